@@ -1,0 +1,59 @@
+"""Progress and logs. They go to standard error, so that standard output holds only results."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+log = logging.getLogger("asrkit")
+
+_PLAIN_LINE_SECONDS = 10.0
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            console.print(f"warning: {record.getMessage()}", style="bold yellow")
+        else:
+            console.print(record.getMessage())
+
+
+def show_logs() -> None:
+    """Print the `asrkit` logger's messages, unless the program has set up logging of its own."""
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    if not log.hasHandlers():
+        log.addHandler(_ConsoleHandler())
+        # absl adds a root handler at its first message, which would print ours twice.
+        log.propagate = False
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield `advance(amount)`, which moves a bar on a terminal and now and then logs a line elsewhere."""
+    if console.is_terminal:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+        with Progress(
+            *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task(description, total=total)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    started = last_line = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, last_line
+        done += amount
+        now = time.monotonic()
+        if now - last_line >= _PLAIN_LINE_SECONDS:
+            last_line = now
+            share = f"{done / total:.0%}" if total else f"{done:,.0f}"
+            log.info("%s: %s after %.0f s", description, share, now - started)
+
+    yield advance

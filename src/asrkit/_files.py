@@ -1,0 +1,66 @@
+"""Writes that appear whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def sync(path: Path) -> None:
+    """Flush a file or a folder's entries to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a UTF-8 file in one step."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f".{path.name}.previous")
+
+
+def surviving_folder(path: Path) -> Path:
+    """`path`, or its last content if a kill fell between the two renames of `atomic_folder`."""
+    return _previous(path) if not path.exists() and _previous(path).exists() else path
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block ends without an error."""
+    partial, previous = path.with_name(f".{path.name}.partial"), _previous(path)
+    if partial.exists():
+        shutil.rmtree(partial)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for entry in [*partial.rglob("*"), partial]:
+            sync(entry)
+        if path.exists():
+            if previous.exists():
+                shutil.rmtree(previous)
+            path.rename(previous)
+        partial.rename(path)
+        sync(path.parent)
+        if previous.exists():
+            shutil.rmtree(previous)
+    finally:
+        if partial.exists():
+            shutil.rmtree(partial)

@@ -1,0 +1,86 @@
+"""What XLA compiles, and which device a graph is built for."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+import tensorflow as tf
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphOptions:
+    xla: bool | None = None
+    target: Literal["cpu", "gpu"] | None = None
+    recompute: bool = False
+
+    @property
+    def for_gpu(self) -> bool:
+        if self.target is None:
+            return bool(tf.config.get_visible_devices("GPU"))
+        return self.target == "gpu"
+
+
+_options: ContextVar[GraphOptions] = ContextVar("graph_options")
+_inside_xla: ContextVar[bool] = ContextVar("inside_xla", default=False)
+
+
+def current_options() -> GraphOptions:
+    return _options.get(GraphOptions())
+
+
+def inside_xla() -> bool:
+    """Whether the ops being traced belong to a `compiled` function that XLA will compile."""
+    return _inside_xla.get()
+
+
+@contextmanager
+def graph_options(
+    *, xla: bool | None = None, target: Literal["cpu", "gpu"] | None = None, recompute: bool = False
+) -> Iterator[None]:
+    """Choose how layers and losses build their graphs in this thread.
+
+    Args:
+        xla: Compile blocks and losses with XLA, once per input shape. `None` compiles only the losses.
+        target: The device that the graph is for; on "gpu", RNNs use cuDNN. `None`: a GPU if one is visible.
+        recompute: Keep only each block's input, and run the block again in the backward pass.
+    """
+    token = _options.set(GraphOptions(xla, target, recompute))
+    try:
+        yield
+    finally:
+        _options.reset(token)
+
+
+def compiled(*, by_default: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Share one trace, and one XLA program per shape, among all callers of a pure function.
+
+    Positional arguments are nests of tensors; keyword arguments are hashable constants. `by_default`
+    says whether to use XLA when `graph_options` has not decided. Without XLA the function is simply called.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def specialise(options: GraphOptions, constants: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+            def traced(*tensors: Any) -> Any:
+                token = _inside_xla.set(True)
+                try:
+                    return function(*tensors, **dict(constants))
+                finally:
+                    _inside_xla.reset(token)
+
+            traced.__name__ = function.__name__.lstrip("_")
+            return tf.function(traced, jit_compile=True, autograph=False)
+
+        @functools.wraps(function)
+        def call(*tensors: Any, **constants: Any) -> Any:
+            options = current_options()
+            if inside_xla() or not (by_default if options.xla is None else options.xla):
+                return function(*tensors, **constants)
+            return specialise(options, tuple(sorted(constants.items())))(*tensors)
+
+        return call
+
+    return decorate
