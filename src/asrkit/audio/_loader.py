@@ -1,0 +1,182 @@
+"""From a file, its bytes or an array to float32 mono samples at the model's rate."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import soxr
+from numpy.typing import ArrayLike
+
+from asrkit.audio._decoders import Decoder, Source, open_decoder
+from asrkit.errors import AudioError
+
+MIN_RATE, MAX_RATE = 1_000, 768_000
+MAX_CHANNELS = 128
+MAX_HOURS = 12  # For one array; a stream has no limit.
+OVERSHOOT_SECONDS = 0.5  # Segment times are often rounded up past the end. Kaldi allows as much.
+
+
+@dataclass(frozen=True)
+class AudioInfo:
+    """A recording as it is stored. `frames` counts the samples of one channel."""
+
+    sample_rate: int
+    channels: int
+    frames: int
+    seconds: float
+
+
+def load_audio(
+    source: Source,
+    *,
+    sample_rate: int = 16000,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
+) -> np.ndarray:
+    """Decode a file, or a file's bytes, to float32 `[samples]`. Floats beyond ±1 keep their values.
+
+    `offset` and `duration` pick a segment, in seconds. Channels are averaged, unless `channel`
+    (from 0) picks one. Raises AudioError rather than return less audio than the file should hold.
+    """
+    with open_decoder(source) as decoder:
+        blocks = _mono_blocks(decoder, offset, duration, channel)
+        limit = MAX_HOURS * 3600
+        too_long = AudioError(f"is longer than the limit of {MAX_HOURS} hours. Give it as segments")
+        _check_format(decoder.rate, decoder.channels)
+        if (duration if duration is not None else (decoder.frames or 0) / decoder.rate - offset) > limit:
+            raise too_long
+        pieces, samples = [], 0
+        for piece in _resample(blocks, decoder.rate, sample_rate):
+            pieces.append(piece)
+            samples += len(piece)
+            if samples > limit * sample_rate:
+                raise too_long
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.float32), *pieces])
+
+
+def stream_audio(
+    path: str | os.PathLike[str], *, sample_rate: int = 16000, block_seconds: float = 30.0
+) -> Iterator[np.ndarray]:
+    """Yield the samples of `load_audio` in blocks of `block_seconds`, the last one shorter."""
+    if not 0 < block_seconds < math.inf:
+        raise AudioError(f"block_seconds must be above 0, not {block_seconds}.")
+    size = max(1, round(block_seconds * sample_rate))
+    with open_decoder(path) as decoder:
+        _check_format(decoder.rate, decoder.channels)
+        pending, samples = [], 0
+        for piece in _resample(_mono_blocks(decoder), decoder.rate, sample_rate):
+            pending.append(piece)
+            samples += len(piece)
+            if samples >= size:
+                joined, samples = np.concatenate(pending), samples % size
+                yield from joined[: len(joined) - samples].reshape(-1, size)
+                pending = [joined[len(joined) - samples :]]
+        if samples:
+            yield np.concatenate(pending)
+
+
+def probe_audio(source: Source) -> AudioInfo:
+    """A recording's rate, channels and length. It is decoded only if its header gives no exact length."""
+    with open_decoder(source) as decoder:
+        _check_format(decoder.rate, decoder.channels)
+        frames = decoder.frames
+        if frames is None:
+            frames = sum(len(block) for _, block in decoder.blocks(0, None))
+        return AudioInfo(decoder.rate, decoder.channels, frames, frames / decoder.rate)
+
+
+def conform_audio(array: ArrayLike, rate: int, *, sample_rate: int = 16000) -> np.ndarray:
+    """Turn `[samples]`, `[samples, channels]` or `[channels, samples]` at `rate` into float32 `[samples]`.
+
+    Integers are scaled by the range of their type. 64-bit integers, which is what a Python list
+    becomes, are taken as 16-bit samples.
+    """
+    try:
+        samples = _to_float(np.asarray(array))
+        if samples.ndim == 1:
+            samples = samples[:, None]
+        if samples.ndim != 2:
+            raise AudioError(f"has shape {samples.shape}; give [samples] or [samples, channels]")
+        if samples.size and samples.shape[0] < samples.shape[1]:
+            samples = samples.T
+        _check_format(rate, samples.shape[1] if samples.size else 1)
+        pieces = list(_resample([_downmix(samples)] if samples.size else [], int(rate), sample_rate))
+    except AudioError as error:
+        raise AudioError(f"The audio array {error}.") from None
+    return np.concatenate([np.empty(0, np.float32), *pieces])
+
+
+def _to_float(array: np.ndarray) -> np.ndarray:
+    kind, bits = array.dtype.kind, 8 * array.dtype.itemsize
+    if kind not in "fiu":
+        raise AudioError(f"holds {array.dtype}, not floats or integers")
+    with np.errstate(over="ignore"):  # Infinities are refused later.
+        samples = array.astype(np.float32, copy=False)
+    if kind == "f":
+        return samples
+    if bits == 64:
+        if kind == "u" or np.abs(samples).max(initial=0) > 32768:
+            raise AudioError(f"holds {array.dtype} of unknown scale. Give int16, int32 or floats within ±1")
+        bits = 16
+    return samples / 2.0 ** (bits - 1) - (1.0 if kind == "u" else 0.0)
+
+
+def _check_format(rate: int, channels: int) -> None:
+    if rate is None:
+        raise AudioError("needs its sample rate, in Hz")
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise AudioError(f"has a rate of {rate:,} Hz, outside the limits of {MIN_RATE:,} to {MAX_RATE:,} Hz")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise AudioError(f"has {channels:,} channels, outside the limits of 1 to {MAX_CHANNELS}")
+
+
+def _mono_blocks(
+    decoder: Decoder, offset: float = 0.0, duration: float | None = None, channel: int | None = None
+) -> Iterator[np.ndarray]:
+    rate, length = decoder.rate, duration or 0.0
+    if not (0 <= offset < 1e9 and length >= 0):
+        raise AudioError(f"cannot be read from {offset} s for {duration} s")
+    if channel is not None and not 0 <= channel < decoder.channels:
+        raise AudioError(f"has no channel {channel} (counting from 0); it has {decoder.channels}")
+    start = round(offset * rate)
+    stop = None if duration is None else start + round(duration * rate)
+
+    def check_segment(frames: int) -> None:
+        if (start and start >= frames) or (stop or 0) > frames + OVERSHOOT_SECONDS * rate:
+            span = f"from {offset:g} s" + ("" if duration is None else f" to {offset + duration:g} s")
+            raise AudioError(f"ends before the segment {span}: it has at most {frames / rate:g} s")
+
+    if decoder.frames is not None:
+        check_segment(decoder.frames)
+    reached = 0
+    for position, block in decoder.blocks(start, stop):
+        reached = position + len(block)
+        block = block[max(0, start - position) : None if stop is None else max(0, stop - position)]
+        if len(block):
+            yield _downmix(block if channel is None else block[:, channel : channel + 1])
+    if decoder.frames is None:
+        check_segment(reached or start)
+
+
+def _downmix(block: np.ndarray) -> np.ndarray:
+    if not np.isfinite(block).all():
+        raise AudioError("holds NaN or infinite samples")
+    channels = block.shape[1]
+    if channels == 1:
+        return np.ascontiguousarray(block[:, 0])
+    return sum((block[:, index] / channels for index in range(1, channels)), block[:, 0] / channels)
+
+
+def _resample(blocks: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+    if not MIN_RATE <= sample_rate <= MAX_RATE:
+        raise AudioError(f"cannot be resampled to {sample_rate} Hz; give {MIN_RATE:,} to {MAX_RATE:,} Hz")
+    if rate == sample_rate:
+        yield from blocks
+        return
+    resampler = soxr.ResampleStream(rate, sample_rate, 1, dtype="float32", quality="HQ")
+    for block in blocks:
+        yield resampler.resample_chunk(block)
+    yield resampler.resample_chunk(np.empty(0, np.float32), last=True)

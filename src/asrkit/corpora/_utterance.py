@@ -1,0 +1,108 @@
+"""The records that every reader yields."""
+
+import hashlib
+import os
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from asrkit.audio import AudioInfo, load_audio, probe_audio
+
+
+class Audio(Protocol):
+    """Where an utterance's samples are. Its `repr` identifies them."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def duration(self) -> float | None:
+        """The seconds of a segment; None for the rest of the recording."""
+
+    @property
+    def offset(self) -> float: ...
+
+    def load(self, sample_rate: int) -> np.ndarray: ...
+
+    def probe(self) -> AudioInfo: ...
+
+
+@dataclass(frozen=True, slots=True)
+class AudioFile:
+    """A recording, or a segment of one."""
+
+    path: str
+    offset: float = 0.0
+    duration: float | None = None
+    channel: int | None = None
+
+    def load(self, sample_rate: int) -> np.ndarray:
+        return load_audio(
+            self.path,
+            sample_rate=sample_rate,
+            offset=self.offset,
+            duration=self.duration,
+            channel=self.channel,
+        )
+
+    def probe(self) -> AudioInfo:
+        return probe_audio(self.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    """A transcript and the audio that it belongs to. `place` is the file and line that list it."""
+
+    id: str
+    text: str
+    audio: Audio
+    speaker: str = ""
+    place: str = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("id", "text", "speaker"):
+            object.__setattr__(self, name, fold(getattr(self, name)))
+
+    def load(self, sample_rate: int = 16000) -> np.ndarray:
+        """Decode to float32 `[samples]`. Safe to call from several threads. Raises AudioError."""
+        return self.audio.load(sample_rate)
+
+    def signature(self) -> str:
+        """A digest that changes with the id, text, speaker, segment, or the audio file's size or time."""
+        try:
+            status = os.stat(self.audio.path)
+            version: object = status.st_size, status.st_mtime_ns
+        except (OSError, ValueError):  # `load` reports why.
+            version = None
+        content = repr((self.id, self.text, self.speaker, self.audio, version))
+        return hashlib.blake2b(content.encode(), digest_size=16).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """An entry that cannot be used, and why. `place` is the file and line that list it."""
+
+    id: str
+    reason: str
+    place: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", fold(self.id))
+
+
+Entry = Utterance | Problem
+
+
+def fold(text: str) -> str:
+    """NFC, with each run of white space as one space."""
+    if not text.isascii():
+        # File names that are not UTF-8 arrive with surrogates, which could not be stored or printed.
+        text = unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
+    return " ".join(text.split())
+
+
+def name_after(path: str) -> str:
+    """The id of an utterance that has none: its audio file's name, without the extension."""
+    return os.path.splitext(path.replace("\\", "/").rpartition("/")[2])[0]
