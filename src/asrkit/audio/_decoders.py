@@ -107,9 +107,8 @@ class _Sequential(soundfile.SoundFile):
 
 class _Libsndfile:
     def __init__(self, file: BinaryIO, layout: Layout, stack: ExitStack) -> None:
-        mended = _Mended(file, layout)
         if layout.header and layout.frames is None:
-            sound = stack.enter_context(_Sequential(mended))
+            sound = stack.enter_context(_Sequential(_Mended(file, layout)))
         else:
             # By descriptor, the extension plays no part and reads run without the GIL. libsndfile
             # closes a descriptor that it fails to open, so it gets its own.
@@ -119,7 +118,7 @@ class _Libsndfile:
         frames = sound.frames
         if layout.frames is not None:
             if frames < layout.frames:
-                sound = stack.enter_context(_Sequential(mended))
+                sound = stack.enter_context(_Sequential(_Mended(file, layout)))
             frames = min(sound.frames, layout.frames)
         self._sound = sound
         self.rate, self.channels = int(sound.samplerate), int(sound.channels)
