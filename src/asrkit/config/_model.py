@@ -1,0 +1,237 @@
+"""Settings under `model`. Their names are the keyword arguments of the layers that they build."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from asrkit.config._section import Rate, Section, Share
+
+
+class FrontendSettings(Section):
+    """The log-mel front end: 25 ms windows every 10 ms."""
+
+    sample_rate: Annotated[int, Field(ge=8000, le=48000)] = 16000
+    """Audio is resampled to this rate."""
+    mels: Annotated[int, Field(ge=16, le=128)] = 80
+    """Mel bands."""
+    normalization: Literal["global", "utterance"] = "global"
+    """Scale each band by the training set's statistics, or by each utterance's (which cannot stream)."""
+
+
+class _Part(Section):
+    dropout: Rate | None = None
+    """This part's own rate, in place of `model.dropout`."""
+
+
+class _Subsampled(_Part):
+    subsampling: Literal[1, 2, 4, 8] = 4
+    """Feature frames per frame after the strided convolutions."""
+    subsampling_kind: Literal["conv2d", "conv1d"] = "conv2d"
+    """3×3 convolutions over time and frequency, or much cheaper ones over time alone."""
+    subsampling_channels: PositiveInt | None = None
+    """Channels of those convolutions; by default the encoder's width."""
+
+
+class _Attending(Section):
+    dim: PositiveInt = 144
+    """Width."""
+    heads: PositiveInt = 4
+    """Attention heads; they must divide `dim`."""
+    feed_forward_dim: PositiveInt | None = None
+    """Hidden width of the feed-forward modules; by default 4 × `dim`."""
+
+    @model_validator(mode="after")
+    def _heads_divide_dim(self) -> Self:
+        if self.dim % self.heads or self.dim % 2:
+            raise ValueError(f"dim ({self.dim}) must be even and a multiple of heads ({self.heads})")
+        return self
+
+
+class ConformerSettings(_Attending, _Subsampled):
+    """Conformer with relative positions."""
+
+    type: Literal["conformer"] = "conformer"
+    layers: PositiveInt = 16
+    """Blocks."""
+    kernel_size: PositiveInt = 31
+    """Frames that the depthwise convolution spans."""
+    causal: bool = False
+    """Convolve over the past alone and attend in chunks, so that the model can stream."""
+    chunk_sizes: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (8, 4, 16, 0)
+    """If causal: chunk sizes in encoder frames (0: the whole utterance). Each training utterance draws one;
+    streams use the first."""
+    left_context: PositiveInt = 64
+    """If causal: encoder frames before its chunk that a frame attends to."""
+
+    @model_validator(mode="after")
+    def _first_chunk_is_finite(self) -> Self:
+        if self.causal and not self.chunk_sizes[0]:
+            raise ValueError("chunk_sizes must start with the size to stream with, which cannot be 0")
+        return self
+
+
+class TransformerSettings(_Attending, _Subsampled):
+    """Transformer with sinusoidal positions."""
+
+    type: Literal["transformer"]
+    layers: PositiveInt = 6
+    """Blocks."""
+
+
+class RNNSettings(_Subsampled):
+    """A stack of LSTM or GRU layers."""
+
+    type: Literal["rnn"]
+    cell: Literal["lstm", "gru"] = "lstm"
+    """The cell, which also names the layers (`encoder/lstm_0`)."""
+    layers: PositiveInt = 4
+    """Recurrent layers."""
+    units: PositiveInt = 512
+    """Units per layer and direction."""
+    bidirectional: bool = False
+    """Also run backwards in time; such a model cannot stream."""
+    projection: PositiveInt | None = None
+    """Project each layer's output to this width."""
+    time_reduction: tuple[PositiveInt, ...] = ()
+    """Frames to stack into one after each layer, from the first: `[1, 2]` halves the rate after the second."""
+
+
+class DeepSpeechSettings(_Part):
+    """DeepSpeech: dense layers over a window of frames, a recurrent layer, one more dense layer."""
+
+    type: Literal["deepspeech"]
+    units: PositiveInt = 2048
+    """Width of every layer."""
+    dense_layers: PositiveInt = 3
+    """Dense layers before the recurrent one."""
+    context: NonNegativeInt = 9
+    """Feature frames on each side of the window's centre."""
+    stride: PositiveInt = 2
+    """Feature frames between windows."""
+    cell: Literal["lstm", "gru"] = "lstm"
+    """The recurrent cell."""
+    bidirectional: bool = False
+    """Also run backwards in time."""
+
+
+class CustomEncoderSettings(Section):
+    """Your own Keras layer, mapping `(features, lengths)` to `(encoded, lengths)`."""
+
+    type: Literal["custom"]
+    path: Annotated[str, Field(pattern=r"^[\w.]+[.:]\w+$")]
+    """Its import path, such as `my_package.encoders:MyEncoder`."""
+    options: dict[str, Any] = {}
+    """Keyword arguments for its constructor."""
+
+
+class _Head(_Part):
+    loss_weight: PositiveFloat = 1.0
+    """This head's weight in the total loss."""
+
+
+class CTCSettings(_Head):
+    """A CTC head."""
+
+    intermediate_layers: tuple[NonNegativeInt, ...] = ()
+    """Encoder layers, counted from 0, whose outputs also get the CTC loss."""
+    intermediate_weight: Share = 0.3
+    """Their share of this head's loss."""
+    consistency_weight: NonNegativeFloat = 0.0
+    """CR-CTC: train on two augmented views, and weigh their disagreement by this (0.2 is usual)."""
+
+
+class TransducerSettings(_Head):
+    """A transducer head: prediction network and joint."""
+
+    predictor: Literal["lstm", "gru", "stateless"] = "lstm"
+    """The prediction network."""
+    predictor_dim: PositiveInt = 320
+    """Its width."""
+    predictor_layers: PositiveInt = 1
+    """Its recurrent layers."""
+    embedding_dim: PositiveInt | None = None
+    """Width of the label embedding; by default `predictor_dim`."""
+    context_size: PositiveInt = 2
+    """Labels that a stateless predictor sees."""
+    joint_dim: PositiveInt = 320
+    """Width of the joint network."""
+    loss: Literal["pruned", "exact"] = "pruned"
+    """Run the joint on a band of the lattice, or on all of it."""
+    band_width: Annotated[int, Field(ge=2)] = 5
+    """Label positions per frame in the band."""
+    simple_weight: PositiveFloat = 0.5
+    """Weight of the simple joiner's loss after the warm-up."""
+    pruned_warmup_steps: NonNegativeInt = 2000
+    """Updates over which the pruned term's weight rises from 0.1 to 1 and the simple term's falls from 1."""
+    predictor_delay_steps: NonNegativeInt = 0
+    """Hold the predictor's output at zero for this many updates, so that the model has to listen."""
+    predictor_fade_steps: NonNegativeInt = 0
+    """Then fade it in over this many updates."""
+    predictor_drop_share: Rate = 0.0
+    """Share of training utterances whose predictor output is zeroed."""
+    label_noise: Rate = 0.0
+    """Share of the predictor's input labels replaced by random ones in training."""
+
+
+class _Decoder(_Head):
+    label_smoothing: Rate = 0.1
+    """Probability spread over all tokens in the target."""
+    label_noise: Rate = 0.0
+    """Share of the decoder's input labels replaced by random ones in training."""
+    monotonic_prior: NonNegativeFloat = 0.0
+    """For small corpora: learn to count labels along the audio, and draw attention for the nth label towards
+    where the count passes n, this strongly."""
+
+
+class LASSettings(_Decoder):
+    """The Listen-Attend-Spell decoder."""
+
+    type: Literal["las"]
+    cell: Literal["lstm", "gru"] = "lstm"
+    """The recurrent cell."""
+    layers: PositiveInt = 2
+    """Recurrent layers."""
+    units: PositiveInt = 1024
+    """Units per layer."""
+    embedding_dim: PositiveInt = 96
+    """Width of the label embedding."""
+    attention: Literal["additive", "location"] = "location"
+    """Attend by content alone, or also by the previous step's weights."""
+    attention_dim: PositiveInt = 128
+    """Hidden width of the attention."""
+
+
+class TransformerDecoderSettings(_Attending, _Decoder):
+    """The Transformer decoder."""
+
+    type: Literal["transformer"] = "transformer"
+    layers: PositiveInt = 4
+    """Blocks."""
+
+
+EncoderSettings = Annotated[
+    ConformerSettings | TransformerSettings | RNNSettings | DeepSpeechSettings | CustomEncoderSettings,
+    Field(discriminator="type"),
+]
+DecoderSettings = Annotated[LASSettings | TransformerDecoderSettings, Field(discriminator="type")]
+
+
+class ModelSettings(Section):
+    """An encoder and its heads. What is left out comes from `init_from`, or else is a Conformer-S transducer."""
+
+    dropout: Rate = 0.1
+    """One rate for the whole model, unless a part sets its own."""
+    frontend: FrontendSettings | None = None
+    encoder: EncoderSettings | None = None
+    transducer: TransducerSettings | None = None
+    attention: DecoderSettings | None = None
+    ctc: CTCSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_types(cls, values: Any) -> Any:
+        if isinstance(values, dict):
+            for key, default in (("encoder", "conformer"), ("attention", "transformer")):
+                if isinstance(values.get(key), dict):
+                    values = {**values, key: {"type": default, **values[key]}}
+        return values

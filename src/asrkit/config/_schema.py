@@ -1,0 +1,249 @@
+"""The settings of a run."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from asrkit.config._model import ModelSettings
+from asrkit.config._section import Rate, Section, Share
+
+
+class CorpusSettings(Section):
+    """One corpus. A plain path stands for `{path: ...}`."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """A manifest or folder, `librispeech:NAME`, or `quickstart:train` or `quickstart:dev`."""
+    weight: PositiveFloat | None = None
+    """Its share of the training audio, relative to the other corpora's weights."""
+    hours: PositiveFloat | None = None
+    """Use only this many hours, balanced across speakers."""
+    speakers: PositiveInt | None = None
+    """Use only this many speakers."""
+    columns: dict[str, str] | None = None
+    """A table's column names, if they are not recognised: `{audio: file, text: words}`."""
+
+
+def _as_corpus_list(value: Any) -> Any:
+    entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [{"path": str(entry)} if isinstance(entry, str | Path) else entry for entry in entries]
+
+
+Corpora = Annotated[tuple[CorpusSettings, ...], BeforeValidator(_as_corpus_list)]
+
+
+class DataSettings(Section):
+    """Corpora, and what is left out of training."""
+
+    train: Annotated[Corpora, Field(min_length=1)]
+    """A corpus or a list of them."""
+    dev: Corpora = ()
+    """Corpora to evaluate on. Without any, `model/` holds the last weights."""
+    cache_dir: Path | None = None
+    """Where shards are kept; by default `$ASRKIT_CACHE`, or else `~/.cache/asrkit`."""
+    min_seconds: NonNegativeFloat = 0.0
+    """Shorter training utterances are left out and reported."""
+    max_seconds: PositiveFloat = 30.0
+    """Longer training utterances are left out and reported, never truncated."""
+    max_target_length: PositiveInt = 512
+    """Training utterances with more labels are left out and reported, never truncated."""
+    max_skipped_share: Share = 0.1
+    """Stop if more than this share of the utterances would be left out."""
+    buckets: PositiveInt | Literal["auto"] = "auto"
+    """Length buckets. More of them mean less padding and more compiling."""
+
+    @model_validator(mode="after")
+    def _weights_for_all_or_none(self) -> Self:
+        if len({corpus.weight is None for corpus in self.train}) > 1:
+            raise ValueError("give every training corpus a weight, or none")
+        return self
+
+
+class ReverbSettings(Section):
+    """Reverberation."""
+
+    folder: Path
+    """A folder of impulse responses."""
+    probability: Share = 0.5
+    """Share of the utterances that get it."""
+
+
+class NoiseSettings(Section):
+    """Added noise."""
+
+    folder: Path
+    """A folder of noise recordings."""
+    probability: Share = 0.5
+    """Share of the utterances that get it."""
+    snr_db: tuple[float, float] = (5.0, 20.0)
+    """Lowest and highest signal-to-noise ratio."""
+
+
+class AugmentSettings(Section):
+    """Augmentation, drawn from the seed, the epoch and the utterance."""
+
+    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (0.9, 1.0, 1.1)
+    """Speed factors to draw from; `[1.0]` turns perturbation off."""
+    frequency_masks: NonNegativeInt = 2
+    """SpecAugment masks across frequency."""
+    frequency_share: Share = 0.3
+    """Widest such mask, as a share of the bands."""
+    time_masks: NonNegativeInt = 10
+    """SpecAugment masks across time."""
+    time_share: Share = 0.05
+    """Widest such mask, as a share of the utterance."""
+    noise: NoiseSettings | None = None
+    reverb: ReverbSettings | None = None
+
+
+class TokenizerSettings(Section):
+    """The tokenizer, trained from the transcripts at the first run, and the text normalisation saved with it."""
+
+    kind: Literal["bpe", "unigram", "characters"] | None = None
+    """By default, the tokenizer of `init_from`, or else `bpe`. With `init_from`, this makes a new vocabulary."""
+    vocab_size: PositiveInt | None = None
+    """Tokens, blank included; by default chosen from the amount of text."""
+    case: Literal["keep", "lower", "upper"] = "keep"
+    """Fold the transcripts' case."""
+    punctuation: Literal["keep", "remove"] = "keep"
+    """Remove punctuation from the transcripts."""
+    replace: dict[str, str] = {}
+    """Strings to replace in the transcripts."""
+
+
+class OptimizerSettings(Section):
+    """The update rule and its schedule. Schedules count updates."""
+
+    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    """The update rule."""
+    lr: PositiveFloat = 1e-3
+    """Peak learning rate."""
+    schedule: Literal["cosine", "inverse_root", "constant"] = "cosine"
+    """What follows the warm-up. Cosine ends at 1% of the peak at `train.max_steps`."""
+    warmup_steps: NonNegativeInt | None = None
+    """Updates of linear warm-up; by default a tenth of `train.max_steps`, at most 10,000."""
+    weight_decay: NonNegativeFloat | None = None
+    """For matrices only: decoupled in AdamW (default 0.01), an L2 term in Adam and SGD (default 0)."""
+    betas: tuple[Rate, Rate] = (0.9, 0.98)
+    """Adam's decay rates."""
+    epsilon: PositiveFloat = 1e-8
+    """Adam's epsilon."""
+    momentum: Rate = 0.0
+    """SGD's momentum."""
+    clip_norm: PositiveFloat | None = 5.0
+    """Limit on the global norm of the whole update's gradient; `null` turns clipping off."""
+
+
+class TrainSettings(Section):
+    """The training loop."""
+
+    max_steps: PositiveInt = 10000
+    """Updates."""
+    batch_seconds: PositiveFloat = 120.0
+    """Audio per update, over all devices."""
+    accumulation_steps: PositiveInt | Literal["auto"] = "auto"
+    """Micro-batches per update. `auto` picks a number that fits in memory."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """What the layers compute in. Weights and losses stay float32; float16 gets loss scaling."""
+    xla: bool = True
+    """Compile blocks and losses with XLA, once per batch shape."""
+    recompute: bool = False
+    """Save memory by running each block again in the backward pass."""
+    log_every: PositiveInt = 50
+    """Updates between lines of metrics.jsonl."""
+    eval_every: PositiveInt = 1000
+    """Updates between evaluations on dev."""
+    checkpoint_every: PositiveInt = 1000
+    """Updates between checkpoints."""
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 3
+    """Checkpoints to keep."""
+    metric: Literal["wer", "cer"] = "wer"
+    """What picks `model/` and stops early. Use `cer` for languages without spaces."""
+    patience: PositiveInt | None = None
+    """Stop after this many evaluations without a better score."""
+    average_steps: NonNegativeInt = 200
+    """Keep a running average of the weights over about this many updates, and save it as `model/` when it
+    scores better. 0 turns it off."""
+    max_bad_updates: PositiveInt = 5
+    """Stop after this many non-finite updates in a row."""
+    stall_warning_seconds: PositiveFloat = 600.0
+    """Report a phase that has made no progress for this long, with every thread's stack."""
+    stall_limit_seconds: PositiveFloat = 3600.0
+    """End the run when a phase has made no progress for this long."""
+    max_memory_share: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """Checkpoint and stop when the host or container has used this share of its memory."""
+    profile: tuple[PositiveInt, PositiveInt] | None = None
+    """First and last update of a TensorFlow profiler trace, written under `tensorboard/`."""
+
+
+class LoRASettings(Section):
+    """Train low-rank additions to some matrices, and no other loaded weight. They are merged into `model/`."""
+
+    rank: PositiveInt = 8
+    """Rank of each addition."""
+    alpha: PositiveFloat = 16.0
+    """Additions are scaled by `alpha / rank`."""
+    targets: Annotated[tuple[str, ...], Field(min_length=1)] = ("*attention/*/kernel",)
+    """Patterns for the names of the matrices."""
+
+
+class FinetuneSettings(Section):
+    """Which weights learn, and how fast. A pattern is a weight's name, a part such as `encoder`, or a glob."""
+
+    freeze: tuple[str, ...] = ()
+    """Patterns for weights that do not learn."""
+    freeze_steps: PositiveInt | None = None
+    """Thaw them after this many updates."""
+    lr_multipliers: dict[str, PositiveFloat] = {}
+    """Factors on the learning rate, by pattern. The last match counts."""
+    lora: LoRASettings | None = None
+    short_context: bool | None = None
+    """Whisper: attend to each utterance's own length, not to 30 s. By default, as in `init_from`."""
+    language: str | None = None
+    """Whisper: the language code, such as `en`. By default, as in `init_from`."""
+    task: Literal["transcribe", "translate"] | None = None
+    """Whisper: the task. By default, as in `init_from`."""
+
+
+class ClusterSettings(Section):
+    """Several machines. Without `workers`, the standard `TF_CONFIG` variable is used if it is set."""
+
+    workers: tuple[str, ...] | None = None
+    """Every worker's `host:port`, in the same order on all of them."""
+    index: NonNegativeInt | None = None
+    """This worker's place in that list."""
+    timeout_seconds: PositiveFloat = 120.0
+    """How long to wait for a worker that does not answer."""
+
+
+class Config(Section):
+    """All settings of a run."""
+
+    run_dir: Path
+    """Where the run lives. The same command again resumes it. By default, `runs/` and the config's name."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The one seed."""
+    devices: str | tuple[str, ...] = "auto"
+    """`auto` (every GPU, or else the CPU), `cpu`, `cpu:N`, `gpu`, or a list such as `[gpu:0, gpu:2]`."""
+    asserts: Literal["off", "basic", "full"] = "basic"
+    """`basic` checks lengths, label ids and finiteness in each step; `full` also finds the layer at fault."""
+    init_from: str | None = None
+    """A model folder, run folder or Hugging Face id to fine-tune: weights and tokenizer, no optimizer state."""
+    trust_code: bool = False
+    """Let `init_from` import the class that its model folder names."""
+    data: DataSettings
+    augment: AugmentSettings = AugmentSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    model: ModelSettings = ModelSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings = TrainSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    cluster: ClusterSettings = ClusterSettings()
