@@ -1,0 +1,114 @@
+"""Word and character error rates."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import zip_longest
+from typing import NamedTuple
+
+import jiwer
+
+from asrkit.text import scoring_normalizer
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """What a model wrote (`text`) for an utterance, beside what was said (`reference`)."""
+
+    id: str
+    reference: str
+    text: str
+    speaker: str = ""
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """Errors over a whole corpus. Rates are fractions; with no reference words they are the error counts."""
+
+    wer: float
+    cer: float
+    substitutions: int
+    deletions: int
+    insertions: int
+    words: int
+    utterances: int
+
+    def as_dict(self) -> dict[str, float]:
+        return asdict(self)
+
+
+class Pair(NamedTuple):
+    """One column of an alignment. The side that has no word is empty."""
+
+    said: str
+    written: str
+
+    @property
+    def kind(self) -> str:
+        if self.said == self.written:
+            return "match"
+        return "insertion" if not self.said else "deletion" if not self.written else "substitution"
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A hypothesis, normalised and lined up with its reference."""
+
+    hypothesis: Hypothesis
+    pairs: list[Pair]
+    words: int
+    errors: int
+    characters: int
+    character_errors: int
+
+
+def _align(hypothesis: Hypothesis, reference: str, text: str) -> Alignment:
+    said, written = reference.split(), text.split()
+    pairs = [
+        Pair(*words)
+        for chunk in jiwer.process_words(reference, text).alignments[0]
+        for words in zip_longest(
+            said[chunk.ref_start_idx : chunk.ref_end_idx],
+            written[chunk.hyp_start_idx : chunk.hyp_end_idx],
+            fillvalue="",
+        )
+    ]
+    # Spaces do not count: in Chinese or Thai they are arbitrary, or only what is left of punctuation.
+    letters = jiwer.process_characters("".join(said), "".join(written))
+    return Alignment(
+        hypothesis,
+        pairs,
+        words=len(said),
+        errors=sum(pair.kind != "match" for pair in pairs),
+        characters=sum(map(len, said)),
+        character_errors=letters.substitutions + letters.deletions + letters.insertions,
+    )
+
+
+def align(hypotheses: Iterable[Hypothesis], normalizer: str) -> list[Alignment]:
+    normalize = scoring_normalizer(normalizer)
+    return [_align(each, normalize(each.reference), normalize(each.text)) for each in hypotheses]
+
+
+def total(alignments: Sequence[Alignment]) -> Score:
+    kinds = [pair.kind for alignment in alignments for pair in alignment.pairs]
+    words = sum(alignment.words for alignment in alignments)
+    characters = sum(alignment.characters for alignment in alignments)
+    return Score(
+        wer=sum(alignment.errors for alignment in alignments) / max(words, 1),
+        cer=sum(alignment.character_errors for alignment in alignments) / max(characters, 1),
+        substitutions=kinds.count("substitution"),
+        deletions=kinds.count("deletion"),
+        insertions=kinds.count("insertion"),
+        words=words,
+        utterances=len(alignments),
+    )
+
+
+def score(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default") -> Score:
+    """WER and CER, with errors and words summed over all utterances. CER leaves out spaces.
+
+    Args:
+        normalizer: a name that `asrkit.text.scoring_normalizer` knows.
+    """
+    return total(align(hypotheses, normalizer))

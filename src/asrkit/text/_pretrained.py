@@ -1,0 +1,94 @@
+"""The byte-level BPE of a published model."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import tokenizers
+
+from asrkit.errors import ModelError
+from asrkit.text._normalizer import Normalizer
+from asrkit.text._tokenizer import SPACE_PIECE, Tokenizer
+
+_DEFINITION_FILE = "tokenizer.json"
+
+# Byte-level vocabularies write printable Latin-1 bytes as themselves, and the others from U+0100 up.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_TO_LATIN_1 = dict(enumerate(sorted({*range(0x100)} - {*_PRINTABLE}), start=0x100))
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def _piece(surface: bytes) -> str:
+    text = surface.decode(errors="surrogateescape").replace(" ", SPACE_PIECE)
+    return _STRAY_BYTE.sub(lambda match: f"<0x{ord(match[0]) - 0xDC00:02X}>", text)
+
+
+class PretrainedTokenizer(Tokenizer):
+    """A Hugging Face `tokenizer.json` of the byte-level kind, such as Whisper's.
+
+    Its added tokens (`<|en|>`, timestamps) keep their names in `pieces`, and have no text.
+
+    Args:
+        path: the `tokenizer.json`.
+        prefix_space: encode the first word with a space before it, like every other word.
+        vocab_size: the width of the model's output, where that exceeds the file's ids.
+    """
+
+    kind = "pretrained"
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        start: int,
+        end: int,
+        blank: int,
+        prefix_space: bool = True,
+        vocab_size: int = 0,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        try:
+            self._definition = Path(path).read_bytes()
+            definition = json.loads(self._definition)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{path} cannot be read: {error}. Copy or download it again.") from error
+        if (definition.get("decoder") or {}).get("type") != "ByteLevel":
+            raise ModelError(f"{path} is not a byte-level BPE tokenizer, the only pretrained kind supported.")
+        self._prefix_space = prefix_space
+        # Without its added tokens and template, it gives text ids alone, whatever the text spells.
+        plain = definition | {"added_tokens": [], "post_processor": None, "padding": None, "truncation": None}
+        backend: Any = tokenizers.Tokenizer.from_str(json.dumps(plain))
+        self._backend = backend.compile() if hasattr(backend, "compile") else backend  # Since tokenizers 1.0.
+
+        special = {token["id"]: token["content"] for token in definition["added_tokens"]}
+        text = {
+            index: token.translate(_TO_LATIN_1).encode("latin-1")
+            for token, index in definition["model"]["vocab"].items()
+            if index not in special
+        }
+        ids = range(max(vocab_size, max([*text, *special]) + 1))
+        for name, index in ("start", start), ("end", end), ("blank", blank):
+            if index in text or index not in ids:
+                raise ModelError(f"{path}: the {name} id, {index}, is not one of its special tokens.")
+        super().__init__(
+            pieces=[_piece(text[i]) if i in text else special.get(i, f"<unused{i}>") for i in ids],
+            surfaces=[text.get(index, b"") for index in ids],
+            blank=blank,
+            start=start,
+            end=end,
+            unknown=None,
+            normalizer=normalizer,
+        )
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._backend.encode(" " + text if text and self._prefix_space else text).ids)
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        ids = {"start": self.start, "end": self.end, "blank": self.blank, "vocab_size": self.vocab_size}
+        return {**ids, "prefix_space": self._prefix_space}, {_DEFINITION_FILE: self._definition}
+
+    @classmethod
+    def _restore(cls, folder: Path, settings: dict[str, Any], normalizer: Normalizer) -> Self:
+        return cls(folder / _DEFINITION_FILE, **settings, normalizer=normalizer)
