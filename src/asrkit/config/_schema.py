@@ -10,9 +10,11 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
+from asrkit.config._devices import parse_devices
 from asrkit.config._model import ModelSettings
 from asrkit.config._section import Rate, Section, Share
 
@@ -247,3 +249,9 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     cluster: ClusterSettings = ClusterSettings()
+
+    @field_validator("devices")
+    @classmethod
+    def _devices_have_a_known_form(cls, devices: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        parse_devices(devices)
+        return devices

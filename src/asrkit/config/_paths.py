@@ -1,0 +1,71 @@
+"""Paths in settings: variables, `~`, and what a relative one is relative to."""
+
+import os
+import re
+from pathlib import Path
+
+from asrkit._console import log
+from asrkit.config._yaml import Place
+from asrkit.errors import ConfigError
+
+_OUTPUTS = {"run_dir", "data.cache_dir"}
+_CORPORA = {"data.train.path", "data.dev.path"}
+PATH_KEYS = {*_OUTPUTS, *_CORPORA, "init_from", "augment.noise.folder", "augment.reverb.folder"}
+
+_NAMED_CORPUS = re.compile(r"(librispeech|quickstart):")
+_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+_URL = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+def expand(text: str, where: str) -> str:
+    """Replace `$NAME`, `${NAME}`, `$$` and a leading `~`."""
+
+    def substitute(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if name is None:
+            return "$"
+        if not os.environ.get(name):
+            raise ConfigError(
+                f"{where}: the environment variable {name} is {'empty' if name in os.environ else 'not set'}. "
+                f"Set it (export {name}=...), or write $$ for a dollar sign."
+            )
+        return os.environ[name]
+
+    if not text.strip() or "\0" in text:
+        raise ConfigError(f"{where}: must be a path, not {text!r}.")
+    if text[0] in "“”„‘’" and text[-1] in "“”‘’":
+        raise ConfigError(f"{where}: {text} stands in curly quotes. Use straight ones, or none.")
+    text = os.path.expanduser(_VARIABLE.sub(substitute, text))
+    if _URL.match(text):
+        raise ConfigError(f"{where}: {text} is a URL. Copy or mount it, and give the local path.")
+    return text
+
+
+def absolute(path: str | Path) -> str:
+    """Links are kept, except where `..` makes them matter."""
+    return os.path.realpath(path) if ".." in Path(path).parts else os.path.abspath(path)
+
+
+def is_name(key: str, text: str) -> bool:
+    """Whether this is a corpus's name or a Hugging Face id, and no local path."""
+    if key == "init_from":
+        return not (os.path.exists(text) or os.path.isabs(text) or text.startswith("."))
+    return key in _CORPORA and bool(_NAMED_CORPUS.match(text))
+
+
+def locate(key: str, text: str, place: Place) -> str:
+    """The absolute path that a setting means. Inputs are sought in the working folder, then beside the file."""
+    text = expand(text, f"{place}: {key.removesuffix('.path')}")
+    if key in _OUTPUTS:
+        return absolute(text)
+    folders = [Path(), *([place.file.parent] if place.file else [])]
+    for spelling in (text, text.replace("\\", "/")):
+        found = [absolute(folder / spelling) for folder in folders if os.path.exists(folder / spelling)]
+        if found:
+            if not os.path.samefile(found[0], found[-1]):
+                log.warning(
+                    "%s: %s is both in the working folder and beside the config. Using %s, not %s.",
+                    *(place, text, found[0], found[-1]),
+                )
+            return found[0]
+    return text if is_name(key, text) else absolute(text)
