@@ -1,0 +1,26 @@
+"""From a corpus to batches: TFRecord shards, the batch plan and the tf.data pipeline.
+
+TensorFlow is loaded when the first batch is asked for, so preparing and planning start at once.
+"""
+
+from asrkit.data._augment import Noise, Reverb
+from asrkit.data._batch import Batch, Position, Split, Update
+from asrkit.data._dataset import dataset
+from asrkit.data._prepare import default_cache_dir, prepare
+from asrkit.data._shards import Shards, overlap
+from asrkit.data._training_data import TrainingData
+
+__all__ = [
+    "Batch",
+    "Noise",
+    "Position",
+    "Reverb",
+    "Shards",
+    "Split",
+    "TrainingData",
+    "Update",
+    "dataset",
+    "default_cache_dir",
+    "overlap",
+    "prepare",
+]

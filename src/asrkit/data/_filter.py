@@ -1,0 +1,138 @@
+"""Leaving out what cannot be trained on, before training starts. Nothing is ever truncated."""
+
+import dataclasses
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from asrkit._console import log
+from asrkit.corpora import Problem
+from asrkit.data._plan import length_at_speed
+from asrkit.data._shards import Shards
+from asrkit.errors import DataError
+from asrkit.text import Tokenizer
+
+#: (samples at the fastest speed, label counts, adjacent repeats, samples at the slowest speed), each `[N]`,
+#: to a list of (`[N]` true for those to leave out, reason, mend).
+LengthRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Sequence[tuple[np.ndarray, str, str]]]
+
+
+class TooMuchSkippedError(DataError):
+    """More would be left out than is allowed. `skipped` lists it all."""
+
+    def __init__(self, message: str, skipped: Sequence[Problem] = ()) -> None:
+        super().__init__(message)
+        self.skipped = list(skipped)
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    min_seconds: float
+    max_seconds: float | None
+    max_target_length: int | None
+    max_skipped_share: float
+    length_rule: LengthRule | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The utterances to train on. Arrays are `[N]`; `corpora` and `rows` say where each is stored."""
+
+    corpora: np.ndarray
+    rows: np.ndarray
+    samples: np.ndarray
+    label_counts: np.ndarray
+    skipped: list[Problem]
+
+
+def select(
+    shards: Sequence[Shards], tokenizer: Tokenizer, limits: Limits, speed_factors: Sequence[float]
+) -> Selection:
+    """Apply `limits`, and log what they leave out; raise if that is too much."""
+    corpora = np.repeat(np.arange(len(shards)), [len(each) for each in shards])
+    rows = np.concatenate([np.arange(len(each)) for each in shards])
+    samples = np.concatenate([each.samples for each in shards])
+    seconds = samples / shards[0].sample_rate
+    label_counts, repeats = _count_labels(shards, tokenizer)
+
+    rules = _setting_rules(seconds, label_counts, limits)
+    if limits.length_rule is not None:
+        fastest, slowest = (length_at_speed(samples, pick(speed_factors)) for pick in (max, min))
+        rules += limits.length_rule(fastest, label_counts, repeats, slowest)
+
+    skipped = [problem for each in shards for problem in each.problems]
+    causes = []
+    if skipped:
+        example = f"unreadable, such as {skipped[0].id}: {skipped[0].reason.rstrip('.')}"
+        causes.append((len(skipped), example, "mend or remove those entries"))
+    kept = np.ones(len(samples), bool)
+    for applies, reason, mend in rules:
+        dropped = np.flatnonzero(kept & applies)
+        kept[dropped] = False
+        for index in dropped:
+            details = f"{reason} ({seconds[index]:.2f} s, {label_counts[index]} labels)"
+            skipped.append(Problem(shards[corpora[index]].ids[rows[index]], details))
+        if len(dropped):
+            causes.append((len(dropped), reason, mend))
+
+    _report(shards, np.count_nonzero(kept), skipped, causes, limits.max_skipped_share)
+    return Selection(corpora[kept], rows[kept], samples[kept], label_counts[kept], skipped)
+
+
+def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's labels and adjacent repeats. The labels themselves would grow with the corpus."""
+    counts = np.zeros((2, sum(map(len, shards))), np.int64)
+    texts, done = itertools.chain.from_iterable(each.texts for each in shards), 0
+    while chunk := list(itertools.islice(texts, 4096)):
+        for labels in tokenizer.encode_batch(chunk):
+            counts[:, done] = len(labels), sum(map(operator.eq, labels, labels[1:]))
+            done += 1
+    return counts[0], counts[1]
+
+
+def _setting_rules(
+    seconds: np.ndarray, label_counts: np.ndarray, limits: Limits
+) -> list[tuple[np.ndarray, str, str]]:
+    rules = [
+        (seconds == 0, "empty audio", "mend or remove those entries"),
+        (
+            seconds < limits.min_seconds,
+            f"shorter than data.min_seconds={limits.min_seconds:g}",
+            "lower data.min_seconds",
+        ),
+    ]
+    if limits.max_seconds is not None:
+        reason = f"longer than data.max_seconds={limits.max_seconds:g}"
+        mend = f"raise data.max_seconds (the longest has {seconds.max(initial=0):.2f} s)"
+        rules.append((seconds > limits.max_seconds, reason, mend))
+    if limits.max_target_length is not None:
+        reason = f"more labels than data.max_target_length={limits.max_target_length}"
+        mend = f"raise data.max_target_length (the longest has {label_counts.max(initial=0)} labels)"
+        rules.append((label_counts > limits.max_target_length, reason, mend))
+    return rules
+
+
+def _report(
+    shards: Sequence[Shards],
+    kept: int,
+    skipped: list[Problem],
+    causes: list[tuple[int, str, str]],
+    max_share: float,
+) -> None:
+    sources, total = ", ".join(each.source for each in shards), kept + len(skipped)
+    if not total:
+        raise TooMuchSkippedError(f"{sources}: there is no utterance to train on. Check data.train.")
+    if not skipped:
+        return
+    causes = sorted(causes, reverse=True)
+    amount = f"{len(skipped):,} of {total:,} training utterances ({len(skipped) / total:.1%})"
+    if kept and len(skipped) / total <= max_share:
+        log.warning("Left out %s: %s.", amount, "; ".join(f"{n:,} {reason}" for n, reason, _ in causes))
+        return
+    lines = [f"{sources}: {amount} would be left out."]
+    lines += [f"  {count:,} {reason}. To keep them: {mend.rstrip('.')}." for count, reason, mend in causes]
+    if kept:
+        lines.append(f"To train without them, raise data.max_skipped_share (now {max_share:g}).")
+    raise TooMuchSkippedError("\n".join(lines), skipped)

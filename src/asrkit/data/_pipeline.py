@@ -1,0 +1,109 @@
+"""The tf.data pipeline: it walks the plan, loads batches in parallel, and keeps some ready."""
+
+from collections.abc import Callable, Generator
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.data._batch import Batch, Position, Shape, Split, Update
+from asrkit.data._plan import BatchPlan, Draws
+from asrkit.data._prepare import usable_cores
+
+_MAX_THREADS = 16
+_UPDATES_AHEAD = 2
+
+_SPEC = Batch(
+    audio=tf.TensorSpec([None, None], tf.float32),
+    audio_lengths=tf.TensorSpec([None], tf.int32),
+    labels=tf.TensorSpec([None, None], tf.int32),
+    label_lengths=tf.TensorSpec([None], tf.int32),
+    weights=tf.TensorSpec([None], tf.float32),
+    seeds=tf.TensorSpec([None], tf.int64),
+    indices=tf.TensorSpec([None], tf.int64),
+)
+
+
+def as_tensors(batch: Batch) -> Batch:
+    with tf.device("CPU"):
+        return Batch(*map(tf.constant, batch))
+
+
+class Pipeline:
+    """A batch is a pure function of its address, (epoch, update, micro-batch, replica).
+
+    So nothing is shuffled in a buffer, threads cannot change the result, and any start is immediate.
+    """
+
+    def __init__(self, plan: BatchPlan, split: Split, collate: Callable[[Draws, Shape], Batch]) -> None:
+        self._plan, self._split, self._collate = plan, split, collate
+
+    def batches(self, start: Position, end_epoch: int | None) -> tf.data.Dataset:
+        """This worker's batches in the order of their addresses, from `start` up to `end_epoch`."""
+
+        def addresses(epoch: tf.Tensor) -> tf.data.Dataset:
+            first = tf.where(epoch == start.epoch, start.update, 0)
+            table = tf.numpy_function(self._addresses, [epoch, first], tf.int64, stateful=False)
+            return tf.data.Dataset.from_tensor_slices(tf.ensure_shape(table, [None, 4]))
+
+        def load(address: tf.Tensor) -> Batch:
+            fields = tf.numpy_function(self._load, [address], [spec.dtype for spec in _SPEC], stateful=False)
+            return Batch(*(tf.ensure_shape(x, spec.shape) for x, spec in zip(fields, _SPEC, strict=True)))
+
+        per_update = self._split.accumulation_steps * len(self._split._local)
+        threads = min(usable_cores(), _MAX_THREADS, _UPDATES_AHEAD * per_update + 2)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # It would grow the buffers into whatever memory is free.
+        options.threading.private_threadpool_size = threads  # A busy training step must not starve it.
+        unwrapped = tf.autograph.experimental.do_not_convert
+        with tf.device("CPU"):
+            return (
+                tf.data.Dataset.range(start.epoch, tf.int64.max if end_epoch is None else end_epoch)
+                .flat_map(unwrapped(addresses))
+                .map(unwrapped(load), num_parallel_calls=threads, deterministic=True)
+                .prefetch(_UPDATES_AHEAD * per_update)
+                .with_options(options)
+            )
+
+    def updates(self, start: Position, sample_rate: int) -> Generator[Update, None, None]:
+        with tf.device("CPU"):
+            batches = iter(self.batches(start, None))
+
+        def take(position: Position, micro_batch: int, replica: int) -> Batch:
+            try:
+                return next(batches)
+            except tf.errors.OpError as error:
+                failure = error
+            # tf.data hides a Python error inside its own. Loading again here raises it as it was.
+            self._load(np.array([*position, micro_batch, replica]))
+            raise failure
+
+        position = start
+        while True:
+            epoch = self._plan.epoch(position.epoch)
+            draws, bucket = epoch.update(position.update)
+            count = self._split._micro_batches(len(draws), self._plan.buckets[bucket].rows)
+            micro_batches = [
+                [take(position, micro_batch, replica) for replica in self._split._local]
+                for micro_batch in range(count)
+            ]
+            following = Position(position.epoch, position.update + 1)
+            if following.update == len(epoch):
+                following = Position(position.epoch + 1, 0)
+            seconds = int(draws.lengths.sum()) / sample_rate
+            yield Update(position, following, micro_batches, draws.indices.copy(), seconds)
+            position = following
+
+    def _addresses(self, epoch: int, first_update: int) -> np.ndarray:
+        plan = self._plan.epoch(int(epoch))
+        rows = np.array([bucket.rows for bucket in self._plan.buckets])[plan.buckets]
+        counts = self._split._micro_batches(plan.sizes, rows)
+        counts[:first_update] = 0
+        updates, micro_batches = np.nonzero(np.arange(counts.max()) < counts[:, None])
+        columns = np.broadcast_arrays(epoch, updates[:, None], micro_batches[:, None], self._split._local)
+        return np.stack(columns, axis=-1).reshape(-1, 4).astype(np.int64)
+
+    def _load(self, address: np.ndarray) -> Batch:
+        epoch, update, micro_batch, replica = address.tolist()
+        draws, bucket = self._plan.epoch(epoch).update(update)
+        share = self._split._share(self._plan.buckets[bucket].rows, micro_batch, replica)
+        return self._collate(draws[share], self._plan.shape(bucket, self._split))

@@ -1,0 +1,241 @@
+"""From a corpus to its shards: found in the cache, or decoded in parallel and written."""
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import random
+import shutil
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import filelock
+
+from asrkit._console import log, progress
+from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
+from asrkit.data._records import PCM, encode_record, quantise
+from asrkit.data._shards import MANIFEST, VERSION, NewerFormatError, Shards, is_prepared
+from asrkit.data._writer import UNFINISHED, Encoded, ShardWriter
+from asrkit.errors import AudioError, DataError
+
+_LOCK = ".asrkit-lock"
+_SIZE_SAMPLE = 24
+_MAX_THREADS = 32
+
+Entries = Callable[[], Iterable[Utterance | Problem]]
+
+
+def default_cache_dir() -> Path:
+    """`$ASRKIT_CACHE`, else `$XDG_CACHE_HOME/asrkit`, else `~/.cache/asrkit`."""
+    if chosen := os.environ.get("ASRKIT_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "asrkit")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def prepare(
+    corpus: Corpus | str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    sample_rate: int = 16000,
+) -> Shards:
+    """Decode a corpus into TFRecord shards, unless that has been done and the corpus is unchanged.
+
+    An interrupted call continues where it stopped. Processes that prepare the same corpus share the result.
+
+    Args:
+        corpus: A corpus, its path, or a folder that is already prepared.
+        out: The folder to write: new, empty, or prepared earlier. By default, one under `cache_dir`.
+        cache_dir: By default, `default_cache_dir()`.
+        sample_rate: The rate to store.
+    """
+    if sample_rate < 1:
+        raise DataError(f"The sample rate is {sample_rate}; it must be positive, such as 16000.")
+    if isinstance(corpus, str | os.PathLike):
+        path = Path(corpus).expanduser()
+        if is_prepared(path):
+            return _open_prepared(path, out, sample_rate)
+        if (path / UNFINISHED).is_dir():
+            raise DataError(f"{path}: preparing has not finished. Run the same `asrkit prepare` again.")
+        corpus = read_corpus(path)
+    return prepare_entries(
+        str(corpus.source), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
+    )
+
+
+def prepare_entries(
+    source: str,
+    entries: Entries,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None,
+    sample_rate: int,
+) -> Shards:
+    survey = _survey(entries, sample_rate)
+    cache = Path(cache_dir or default_cache_dir(), "shards", survey.fingerprint)
+    folder = (cache if out is None else Path(out)).expanduser().absolute()
+    elsewhere = "set data.cache_dir to another folder" if out is None else "give another output folder"
+    try:
+        if (shards := _reusable(folder, survey, entries, sample_rate)) is not None:
+            return shards
+        if out is not None:
+            _refuse_foreign_folder(folder)
+        with _locked(folder):
+            if (shards := _reusable(folder, survey, entries, sample_rate)) is not None:
+                return shards
+            if is_prepared(folder):
+                log.info("The shards in %s are damaged or out of date, and will be replaced.", folder)
+            writer = ShardWriter(folder, survey.fingerprint)
+            _check_disk(folder, survey, writer.entries_done, sample_rate, elsewhere)
+            _write(writer, source, entries, survey, sample_rate)
+            writer.publish(source=source, sample_rate=sample_rate)
+            return Shards(folder)
+    except OSError as error:
+        raise DataError(
+            f"{error.filename or folder}: {error.strerror or error}, while preparing {source}. "
+            f"Mend that and run again to continue, or {elsewhere}."
+        ) from error
+
+
+def _open_prepared(path: Path, out: str | os.PathLike[str] | None, sample_rate: int) -> Shards:
+    shards = Shards(path)
+    if out is not None and Path(out).expanduser().resolve() != path.resolve():
+        raise DataError(f"{path} is already prepared. Use it as it is, or copy the folder to {out}.")
+    if shards.sample_rate != sample_rate:
+        raise DataError(
+            f"{path} was prepared at {shards.sample_rate} Hz, but {sample_rate} Hz is needed. "
+            f"Prepare {shards.source} again with --sample-rate {sample_rate}."
+        )
+    return shards
+
+
+@dataclasses.dataclass(frozen=True)
+class _Survey:
+    """What one pass over the entries tells, with no audio decoded."""
+
+    fingerprint: str
+    entries: int
+    sample: list[Utterance | Problem]
+
+
+def _survey(entries: Entries, sample_rate: int) -> _Survey:
+    digest = hashlib.sha256(f"{VERSION} {sample_rate}".encode())
+    sample: list[Utterance | Problem] = []
+    chooser, count = random.Random(0), 0
+    for count, entry in enumerate(entries(), start=1):
+        digest.update((ascii(entry) if isinstance(entry, Problem) else entry.signature()).encode())
+        if count <= _SIZE_SAMPLE:
+            sample.append(entry)
+        elif (slot := chooser.randrange(count)) < _SIZE_SAMPLE:
+            sample[slot] = entry
+    return _Survey(digest.hexdigest()[:32], count, sample)
+
+
+def _reusable(folder: Path, survey: _Survey, entries: Entries, sample_rate: int) -> Shards | None:
+    """The shards in `folder` if they are whole and current."""
+    if not is_prepared(folder):
+        return None
+    try:
+        shards = Shards(folder)
+    except NewerFormatError:
+        raise
+    except DataError:
+        return None
+    if shards.fingerprint != survey.fingerprint:
+        return None
+    # A new decoder or a changed permission makes a file readable without changing the fingerprint.
+    unreadable = {problem.id for problem in shards.problems}
+    if unreadable:
+        unreadable.difference_update(shards.ids)
+        if any(entry.id in unreadable and _encode(entry, sample_rate).record for entry in entries()):
+            return None
+    return shards
+
+
+def _refuse_foreign_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise DataError(f"{folder} is a file. Give a new or empty folder for the shards.")
+    if not folder.exists():
+        return
+    names = {entry.name for entry in folder.iterdir()} - {_LOCK, "lost+found", ".DS_Store"}
+    if names and UNFINISHED not in names and not (MANIFEST in names and is_prepared(folder)):
+        raise DataError(
+            f"{folder} holds other files, such as {min(names)}. Give a new or empty folder for the shards."
+        )
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info("Waiting for another process that is preparing %s", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_disk(folder: Path, survey: _Survey, done: int, sample_rate: int, elsewhere: str) -> None:
+    # Manifests may give wrong durations or none, so the size is estimated by decoding a random sample.
+    sampled = sum(len(_encode(entry, sample_rate).record) for entry in survey.sample)
+    needed = sampled * (survey.entries - done) / max(len(survey.sample), 1)
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise DataError(
+            f"{folder}: the shards need about {needed / 1e6:,.0f} MB more, and the disk has "
+            f"{free / 1e6:,.0f} MB free. Free some space, or {elsewhere}."
+        )
+
+
+def _write(writer: ShardWriter, source: str, entries: Entries, survey: _Survey, sample_rate: int) -> None:
+    done = writer.entries_done
+    resumed = f", continuing after {done:,}" if done else ""
+    log.info("Preparing %s: %s entries%s", source, f"{survey.entries:,}", resumed)
+    threads = min(usable_cores(), _MAX_THREADS)
+
+    def encoded(advance: Callable[[float], None]) -> Generator[Encoded, None, None]:
+        # Decoders release the GIL. A short queue keeps the order, and the memory bounded.
+        pending: deque[Future[Encoded]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for entry in itertools.islice(entries(), done, None):
+                pending.append(pool.submit(_encode, entry, sample_rate))
+                if len(pending) > 4 * threads:
+                    yield pending.popleft().result()
+                    advance(1)
+            yield from (future.result() for future in pending)
+
+    with progress("Preparing", survey.entries - done) as advance, closing(encoded(advance)) as records:
+        writer.write(records)
+    if _survey(entries, sample_rate).fingerprint != survey.fingerprint:
+        writer.discard()
+        raise DataError(f"{source} changed while it was being prepared. Run again when it is complete.")
+
+
+def _encode(entry: Utterance | Problem, sample_rate: int) -> Encoded:
+    if isinstance(entry, Problem):
+        return Encoded({"problem": dataclasses.asdict(entry)})
+    try:
+        pcm, gain = quantise(entry.load(sample_rate))
+    except AudioError as error:
+        return _encode(Problem(entry.id, str(error), entry.place), sample_rate)
+    strings = {"id": entry.id, "text": entry.text, "speaker": entry.speaker}
+    record, checksum = encode_record(**strings, sample_rate=sample_rate, gain=gain, pcm=pcm)
+    audio_hash = int.from_bytes(hashlib.sha256(pcm).digest()[:8], "little")
+    facts = {
+        "samples": len(pcm) // PCM.itemsize,
+        "gain": gain,
+        "checksum": checksum,
+        "audio_hash": audio_hash,
+    }
+    return Encoded(strings | facts, record)

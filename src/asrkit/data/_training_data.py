@@ -1,0 +1,199 @@
+"""Prepared corpora, filtered, planned and served as updates."""
+
+import math
+import os
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from asrkit.corpora import Problem
+from asrkit.data._augment import Augmenter, Noise, Reverb
+from asrkit.data._batch import Batch, Position, Shape, Split, Update
+from asrkit.data._filter import LengthRule, Limits, TooMuchSkippedError, select
+from asrkit.data._plan import BatchPlan, Draws
+from asrkit.data._shards import Shards
+from asrkit.errors import ConfigError, DataError
+from asrkit.text import Tokenizer
+
+if TYPE_CHECKING:
+    from asrkit.data._pipeline import Pipeline
+
+_UNSPLIT, _BEGINNING = Split(), Position()
+
+
+class TrainingData:
+    """An endless, reproducible sequence of updates. Its usable utterances are numbered from 0.
+
+    Args:
+        shards: The corpora, from `prepare`.
+        batch_seconds: The real audio wanted in an update, over all devices.
+        corpus_weights: Each corpus's share of an epoch's audio. By default, every utterance is used once.
+        speed_factors: Each use of an utterance draws one.
+        min_seconds, max_seconds, max_target_length: Utterances beyond these, as recorded, are left out.
+        max_skipped_share: The share that may be left out, unreadable entries included.
+        length_rule: The model's own limits; see docs/data.md.
+        buckets: The most length buckets, or "auto" for the fewest that keep padding under 10%.
+        cache_dir: Where the folders of `noise` and `reverb` are prepared.
+
+    Raises:
+        DataError: Too much would be left out. The error's `skipped` lists it.
+    """
+
+    def __init__(
+        self,
+        shards: Sequence[Shards],
+        *,
+        tokenizer: Tokenizer,
+        batch_seconds: float,
+        seed: int = 0,
+        corpus_weights: Sequence[float] | None = None,
+        speed_factors: Sequence[float] = (1.0,),
+        min_seconds: float = 0.0,
+        max_seconds: float | None = None,
+        max_target_length: int | None = None,
+        max_skipped_share: float = 0.1,
+        length_rule: LengthRule | None = None,
+        buckets: int | Literal["auto"] = "auto",
+        noise: Noise | None = None,
+        reverb: Reverb | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        _check_arguments(shards, batch_seconds, corpus_weights, speed_factors, buckets)
+        self._shards, self._tokenizer = list(shards), tokenizer
+        self.sample_rate = shards[0].sample_rate
+        limits = Limits(min_seconds, max_seconds, max_target_length, max_skipped_share, length_rule)
+        self._kept = select(shards, tokenizer, limits, speed_factors)
+        self.skipped: list[Problem] = self._kept.skipped
+        self.seconds = int(self._kept.samples.sum()) / self.sample_rate
+
+        sizes = np.bincount(self._kept.corpora, minlength=len(shards)).tolist()
+        if corpus_weights is not None and 0 in sizes:
+            raise TooMuchSkippedError(
+                f"{shards[sizes.index(0)].source} has a weight, but no usable utterance. "
+                "Remove it from data.train, or relax the limits that leave its utterances out.",
+                self.skipped,
+            )
+        self._plan = BatchPlan(
+            self._kept.samples,
+            self._kept.label_counts,
+            batch_samples=batch_seconds * self.sample_rate,
+            seed=seed,
+            speed_factors=speed_factors,
+            corpus_sizes=sizes,
+            corpus_weights=corpus_weights,
+            buckets=None if buckets == "auto" else buckets,
+        )
+        self._augment = Augmenter(
+            sample_rate=self.sample_rate, noise=noise, reverb=reverb, cache_dir=cache_dir
+        )
+
+    def __len__(self) -> int:
+        return len(self._kept.rows)
+
+    def utterance_id(self, index: int) -> str:
+        shards, row = self._locate(index)
+        return shards.ids[row]
+
+    def text(self, index: int) -> str:
+        shards, row = self._locate(index)
+        return shards.texts[row]
+
+    def updates_in_epoch(self, epoch: int) -> int:
+        """It varies a little from epoch to epoch when speeds or corpus weights are drawn."""
+        return len(self._plan.epoch(epoch))
+
+    def padding_share(self, split: Split = _UNSPLIT, epoch: int = 0) -> float:
+        """The share of the samples fed to the model that are padding or filler rows."""
+        return self._plan.padding_share(split, epoch)
+
+    def shapes(self, split: Split = _UNSPLIT) -> list[Shape]:
+        """Every (rows, samples, labels) that a batch can have in any epoch, the longest first."""
+        return [self._plan.shape(bucket, split) for bucket in range(len(self._plan.buckets))]
+
+    def worst_batches(self, split: Split = _UNSPLIT) -> list[Batch]:
+        """A full batch of real utterances for each shape that may need the most memory."""
+        from asrkit.data._pipeline import as_tensors
+
+        costs = (
+            lambda shape: shape.rows * shape.samples * shape.labels,
+            lambda shape: shape.rows * shape.samples**2,  # Attention.
+            lambda shape: shape.rows * shape.samples,
+            lambda shape: shape.rows * shape.labels,
+        )
+        worst = dict.fromkeys(max(self.shapes(split), key=cost) for cost in costs)
+        return [as_tensors(self._collate(self._plan.hardest_draws(shape), shape)) for shape in worst]
+
+    def sample_audio(self, count: int) -> list[np.ndarray]:
+        """Up to `count` waveforms as recorded, spread evenly over the corpora."""
+        indices = np.linspace(0, len(self), min(count, len(self)), endpoint=False).astype(np.int64)
+        return [shards.audio(row) for shards, row in map(self._locate, indices)]
+
+    def updates(self, split: Split = _UNSPLIT, start: Position = _BEGINNING) -> Generator[Update, None, None]:
+        """The updates from `start` on, without end. `close()` stops the reading."""
+        if min(start) < 0 or start.update >= self.updates_in_epoch(start.epoch):
+            raise DataError(
+                f"There is no update {start.update} in epoch {start.epoch} of this data. "
+                "Resume with the corpora and the settings that the position came from."
+            )
+        return self._pipeline(split).updates(start, self.sample_rate)
+
+    def _pipeline(self, split: Split) -> "Pipeline":
+        from asrkit.data._pipeline import Pipeline
+
+        return Pipeline(self._plan, split, self._collate)
+
+    def _locate(self, index: int) -> tuple[Shards, int]:
+        if index < 0:
+            raise IndexError(f"{index} is not an utterance: filler rows have index -1.")
+        return self._shards[self._kept.corpora[index]], int(self._kept.rows[index])
+
+    def _collate(self, draws: Draws, shape: Shape) -> Batch:
+        batch = Batch(
+            audio=np.zeros((shape.rows, shape.samples), np.float32),
+            audio_lengths=np.zeros(shape.rows, np.int32),
+            labels=np.zeros((shape.rows, shape.labels), np.int32),
+            label_lengths=np.zeros(shape.rows, np.int32),
+            weights=np.zeros(shape.rows, np.float32),
+            seeds=np.zeros(shape.rows, np.int64),
+            indices=np.full(shape.rows, -1, np.int64),
+        )
+        real = slice(len(draws))
+        batch.audio_lengths[real], batch.weights[real] = draws.lengths, 1
+        batch.seeds[real], batch.indices[real] = draws.seeds, draws.indices
+        for row, (shards, stored) in enumerate(map(self._locate, draws.indices)):
+            length, labels = draws.lengths[row], self._tokenizer.encode(shards.texts[stored])
+            batch.audio[row, :length] = self._augment(
+                shards.audio(stored), speed=draws.speeds[row], length=length, seed=draws.seeds[row]
+            )
+            batch.labels[row, : len(labels)], batch.label_lengths[row] = labels, len(labels)
+        return batch
+
+
+def _check_arguments(
+    shards: Sequence[Shards],
+    batch_seconds: float,
+    corpus_weights: Sequence[float] | None,
+    speed_factors: Sequence[float],
+    buckets: int | str,
+) -> None:
+    if not shards:
+        raise ConfigError("There is no corpus to train on. Set data.train.")
+    if len({each.sample_rate for each in shards}) > 1:
+        rates = ", ".join(f"{each.path} has {each.sample_rate} Hz" for each in shards)
+        raise DataError(f"The corpora differ in sample rate: {rates}. Prepare them at one rate.")
+    if not 0 < batch_seconds < math.inf:
+        raise ConfigError(f"batch_seconds is {batch_seconds}; it must be positive.")
+    if corpus_weights is not None and (
+        len(corpus_weights) != len(shards) or not all(0 < weight < math.inf for weight in corpus_weights)
+    ):
+        raise ConfigError(
+            f"The corpus weights are {list(corpus_weights)}; "
+            f"give a positive one for each of the {len(shards)} corpora."
+        )
+    if not len(speed_factors) or not all(0.5 <= speed <= 2 for speed in speed_factors):
+        raise ConfigError(
+            f"speed_factors is {list(speed_factors)}; give factors from 0.5 to 2, such as [0.9, 1.0, 1.1]."
+        )
+    if buckets != "auto" and not (isinstance(buckets, int) and buckets >= 1):
+        raise ConfigError(f'buckets is {buckets!r}; give "auto" or a positive whole number.')

@@ -1,0 +1,141 @@
+"""Writing a prepared folder, so that a kill at any moment loses at most one shard.
+
+Work happens in a hidden folder. A shard is done once its journal, a line per corpus entry, lies beside it.
+At the end the journals become the index, the files move into place, and the manifest is written last.
+"""
+
+import hashlib
+import itertools
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrkit._files import sync, write_json, write_text
+from asrkit.data._shards import (
+    FORMAT,
+    INDEX,
+    INDEX_ROW,
+    MANIFEST,
+    PROBLEMS,
+    STRINGS,
+    VERSION,
+    file_checksum,
+    shard_name,
+)
+
+UNFINISHED = ".asrkit-unfinished"
+SHARD_BYTES = 64 << 20
+SHARD_ENTRIES = 4096
+_SHARD_FILE = re.compile(r"shard-\d{5,}\.tfrecord")
+
+
+class Encoded(NamedTuple):
+    """A corpus entry, ready to write. An unreadable one has no record, and a `problem` for its facts."""
+
+    facts: dict[str, Any]
+    record: bytes = b""
+
+
+class ShardWriter:
+    """Continues whatever an earlier writer left in `folder` for the same fingerprint."""
+
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._folder, self._fingerprint = folder, fingerprint
+        self._work = folder / UNFINISHED / fingerprint
+        self._work.mkdir(parents=True, exist_ok=True)
+        for other in (folder / UNFINISHED).iterdir():
+            if other != self._work and other.is_dir():
+                shutil.rmtree(other)
+        self._shards = self.entries_done = 0
+        while self._is_done(self._shards):
+            self.entries_done += len(self._journal(self._shards))
+            self._shards += 1
+        for journal in self._work.glob("*.jsonl"):
+            if not journal.stem.isdigit() or int(journal.stem) >= self._shards:
+                journal.unlink()
+
+    def write(self, entries: Iterator[Encoded]) -> None:
+        for first in entries:
+            path, journal = self._work / shard_name(self._shards), []
+            with path.open("wb") as shard:
+                for entry in itertools.chain([first], entries):
+                    place = {"offset": shard.tell(), "size": len(entry.record)}
+                    journal.append(json.dumps(entry.facts | place) + "\n")
+                    shard.write(entry.record)
+                    if shard.tell() >= SHARD_BYTES or len(journal) >= SHARD_ENTRIES:
+                        break
+            sync(path)
+            write_text(self._journal_path(self._shards), "".join(journal))
+            self._shards += 1
+
+    def discard(self) -> None:
+        shutil.rmtree(self._work)
+
+    def publish(self, *, source: str, sample_rate: int) -> None:
+        """Put the new files in the place of the old ones. Files that are not ours stay."""
+        content_hash = self._write_index(sample_rate)
+        tables = [INDEX, STRINGS, PROBLEMS]
+        names = [*tables, *map(shard_name, range(self._shards))]
+        manifest = {
+            "format": FORMAT,
+            "version": VERSION,
+            "source": source.encode(errors="backslashreplace").decode(),
+            "fingerprint": self._fingerprint,
+            "content_hash": content_hash,
+            "sample_rate": sample_rate,
+            "sizes": {name: (self._work / name).stat().st_size for name in names},
+            "checksums": {name: file_checksum(self._work / name) for name in tables},
+        }
+        (self._folder / MANIFEST).unlink(missing_ok=True)
+        for old in self._folder.iterdir():
+            if _SHARD_FILE.fullmatch(old.name):
+                old.unlink()
+        for name in names:
+            (self._work / name).replace(self._folder / name)
+        sync(self._folder)
+        write_json(self._folder / MANIFEST, manifest)
+        shutil.rmtree(self._folder / UNFINISHED)
+
+    def _write_index(self, sample_rate: int) -> str:
+        """Turn the journals into the index files, one shard at a time, and return the content hash."""
+        content = hashlib.sha256(str(sample_rate).encode())
+        with (
+            (self._work / INDEX).open("wb") as index,
+            (self._work / STRINGS).open("wb") as strings,
+            (self._work / PROBLEMS).open("w", encoding="utf-8") as problems,
+        ):
+            for shard in range(self._shards):
+                rows = []
+                for facts in self._journal(shard):
+                    if "problem" in facts:
+                        print(json.dumps(facts["problem"]), file=problems)
+                        continue
+                    bounds = [strings.tell()]
+                    for key in "id", "text", "speaker":
+                        bounds.append(bounds[-1] + strings.write(facts[key].encode()))
+                    row = facts | {"shard": shard, "strings": bounds}
+                    rows.append(tuple(row[name] for name in INDEX_ROW.names or ()))
+                    content.update(
+                        json.dumps([row[k] for k in ("id", "text", "gain", "audio_hash")]).encode()
+                    )
+                index.write(np.array(rows, INDEX_ROW).tobytes())
+        for name in INDEX, STRINGS, PROBLEMS:
+            sync(self._work / name)
+        return content.hexdigest()[:32]
+
+    def _journal_path(self, shard: int) -> Path:
+        return self._work / f"{shard:05d}.jsonl"
+
+    def _journal(self, shard: int) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self._journal_path(shard).read_bytes().splitlines()]
+
+    def _is_done(self, shard: int) -> bool:
+        path = self._work / shard_name(shard)
+        if not (path.exists() and self._journal_path(shard).exists()):
+            return False
+        return path.stat().st_size == sum(facts["size"] for facts in self._journal(shard))
