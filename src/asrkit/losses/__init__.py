@@ -1,0 +1,19 @@
+"""Transducer and CTC losses in stock TensorFlow ops. Each gives -log P per utterance, in float32."""
+
+from asrkit.losses._band import band_covers
+from asrkit.losses._ctc import ctc_loss
+from asrkit.losses._joint import joint_rnnt_loss
+from asrkit.losses._keras import CTCLoss, RNNTLoss
+from asrkit.losses._pruned import PrunedLoss, pruned_rnnt_loss
+from asrkit.losses._rnnt import rnnt_loss
+
+__all__ = [
+    "CTCLoss",
+    "PrunedLoss",
+    "RNNTLoss",
+    "band_covers",
+    "ctc_loss",
+    "joint_rnnt_loss",
+    "pruned_rnnt_loss",
+    "rnnt_loss",
+]

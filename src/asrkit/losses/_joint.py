@@ -1,0 +1,112 @@
+"""The joint network and the exact transducer loss together, a piece of the lattice at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.losses._gradient import differentiable
+from asrkit.losses._inputs import Targets, checked
+from asrkit.losses._lattice import Moves, real_nodes, sum_alignments
+from asrkit.losses._piece import Joint, Piece
+from asrkit.runtime._compilation import compiled, current_options
+
+# Nodes in a piece: few enough for a CPU's cache, or enough to fill a GPU.
+_CPU_PIECE, _GPU_PIECE = 1024, 32768
+
+# A frame's posteriors add up to at least 1, so float32 cannot register a node with less than this.
+_NEGLIGIBLE = 1e-12
+
+
+@tf.autograph.experimental.do_not_convert
+def joint_rnnt_loss(
+    encoded: Any,
+    predicted: Any,
+    kernel: Any,
+    bias: Any,
+    labels: Any,
+    logit_lengths: Any,
+    label_lengths: Any,
+    *,
+    blank: int = 0,
+) -> tf.Tensor:
+    """`rnnt_loss` of `tanh(encoded[:, :, None] + predicted[:, None]) @ kernel + bias`, in little memory.
+
+    The logits are made a piece at a time and never for padding. The backward pass makes them again,
+    but only where alignments pass. Matrix products are in the type of `encoded`.
+
+    Args:
+        encoded: `[B, T, J]`.
+        predicted: `[B, U+1, J]`.
+        kernel: `[J, V]`.
+        bias: `[V]`.
+        labels: `[B, U]`.
+        logit_lengths: `[B]`, the frames of each row.
+        label_lengths: `[B]`, the labels of each row.
+        blank: The blank's id; a negative one counts from the end.
+
+    Returns:
+        `[B]`, float32.
+    """
+    arguments = Joint.arguments(encoded, predicted, kernel, bias)
+    scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank)
+    return differentiable(joint_forward, joint_backward, scores, targets)
+
+
+@compiled(by_default=True)
+def joint_forward(scores: list[tf.Tensor], targets: Targets) -> tuple[tf.Tensor, tuple]:
+    joint = Joint(*scores)
+    shape = joint.lattice_shape
+
+    def score(piece: Piece, lattices: list[tf.Tensor]) -> list[tf.Tensor]:
+        log_probs, normaliser = piece.log_probs(piece.activations()[1])
+        return list(map(piece.add_to, lattices, (*log_probs, normaliser)))
+
+    empty = [tf.zeros([tf.reduce_prod(shape)])] * 3
+    lattices = _fold_pieces(score, empty, joint, targets, real_nodes(targets, shape[1]))
+    blank, label, normaliser = (tf.reshape(lattice, shape) for lattice in lattices)
+    loss, posteriors = sum_alignments(Moves(blank, label), targets)
+    return targets.flag_invalid(loss, shape[1], tf.shape(joint.kernel)[1]), (posteriors, normaliser)
+
+
+@compiled(by_default=True)
+def joint_backward(
+    scores: list[tf.Tensor], targets: Targets, saved: tuple, upstream: tf.Tensor
+) -> list[tf.Tensor]:
+    joint = Joint(*scores)
+    posteriors, normaliser = saved
+    visited = ~(posteriors.blank + posteriors.label < _NEGLIGIBLE)  # NaN counts as visited.
+    weighted = posteriors.times(upstream)
+
+    def add(piece: Piece, totals: Joint) -> Joint:
+        return piece.add_gradients(totals, *piece.activations(), piece.read(normaliser), weighted)
+
+    return joint.shaped(_fold_pieces(add, joint.zero_gradients(), joint, targets, visited))
+
+
+def _fold_pieces(
+    step: Callable[[Piece, Any], Any], totals: Any, joint: Joint, targets: Targets, chosen: tf.Tensor
+) -> Any:
+    """Run `totals = step(piece, totals)` over the `chosen` nodes `[B, T, U+1]`, packed into pieces."""
+    chosen = tf.reshape(chosen, [-1])
+    nodes = tf.size(chosen)
+    size = tf.minimum(_GPU_PIECE if current_options().for_gpu else _CPU_PIECE, nodes)
+    most = (nodes + size - 1) // size
+
+    # As tf.where(chosen), but with a shape that does not depend on the data, which XLA needs.
+    ranks = tf.cumsum(tf.cast(chosen, tf.int32))
+    slots = tf.where(chosen, ranks - 1, -1)
+    packed = tf.math.unsorted_segment_sum(tf.range(1, nodes + 1), slots, most * size) - 1
+    pieces, count = tf.reshape(packed, [most, size]), (ranks[-1] + size - 1) // size
+
+    return tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, totals: (index + 1, step(Piece(joint, targets, tf.gather(pieces, index)), totals)),
+        (0, totals),
+        shape_invariants=(tf.TensorShape([]), tf.nest.map_structure(_any_shape, totals)),
+        parallel_iterations=1,  # Each piece in flight would hold its own logits.
+    )[1]
+
+
+def _any_shape(x: tf.Tensor) -> tf.TensorShape:
+    return tf.TensorShape([None] * x.shape.rank)

@@ -1,0 +1,54 @@
+"""The exact transducer loss (Graves 2012), from logits."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.losses._gradient import differentiable
+from asrkit.losses._inputs import Targets, checked
+from asrkit.losses._lattice import Moves, logit_gradient, move_log_probs, sum_alignments
+from asrkit.runtime._compilation import compiled
+
+
+@tf.autograph.experimental.do_not_convert
+def rnnt_loss(logits: Any, labels: Any, logit_lengths: Any, label_lengths: Any, blank: int = 0) -> tf.Tensor:
+    """The transducer loss: -log P(labels), summed over every alignment.
+
+    Args:
+        logits: `[B, T, U+1, V]`, before the softmax, of any floating-point type.
+        labels: `[B, U]`.
+        logit_lengths: `[B]`, the frames of each row.
+        label_lengths: `[B]`, the labels of each row.
+        blank: The blank's id; a negative one counts from the end.
+
+    Returns:
+        `[B]`, float32. Padding is ignored, whatever it holds, and its gradient is zero.
+    """
+    scores, targets = checked(
+        {"logits": (logits, "B, T, U+1, V")}, labels, logit_lengths, label_lengths, blank
+    )
+    return differentiable(_rnnt_forward, _rnnt_backward, scores, targets)
+
+
+def _by_node(logits: tf.Tensor, targets: Targets) -> tuple[tf.Tensor, tf.Tensor]:
+    """Float32 logits `[K, V]` and next labels `[K]`, for all K nodes."""
+    shape = tf.shape(logits)
+    labels = tf.broadcast_to(targets.next_labels(shape[3])[:, None], shape[:3])
+    return tf.cast(tf.reshape(logits, [-1, shape[3]]), tf.float32), tf.reshape(labels, [-1])
+
+
+@compiled(by_default=True)
+def _rnnt_forward(scores: list[tf.Tensor], targets: Targets) -> tuple[tf.Tensor, tuple]:
+    shape = tf.shape(scores[0])
+    log_probs, normaliser = move_log_probs(*_by_node(scores[0], targets), targets.blank)
+    loss, posteriors = sum_alignments(Moves(*(tf.reshape(x, shape[:3]) for x in log_probs)), targets)
+    return targets.flag_invalid(loss, shape[1], shape[3]), (posteriors, normaliser)
+
+
+@compiled(by_default=True)
+def _rnnt_backward(scores: list[tf.Tensor], targets: Targets, saved: tuple, upstream: tf.Tensor) -> tf.Tensor:
+    posteriors, normaliser = saved
+    logits, labels = _by_node(scores[0], targets)
+    posteriors = Moves(*(tf.reshape(x, [-1]) for x in posteriors.times(upstream)))
+    gradient = logit_gradient(logits, normaliser, posteriors, labels, targets.blank)
+    return tf.cast(tf.reshape(gradient, tf.shape(scores[0])), scores[0].dtype)

@@ -1,0 +1,75 @@
+"""The forward-backward algorithm, which every loss here rests on."""
+
+import functools
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+# Stands for log 0. It is finite so that the difference of two of them is not NaN.
+IMPOSSIBLE = -1e30
+
+
+def sum_paths(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """Sum over the paths that start in state 0, take N moves to the right, and end in a final state.
+
+    Args:
+        weights: `weights[k]` `[N, B, S]` is the log weight of moving from state s to s + k at step n.
+        final: `[B, S]`, boolean.
+
+    Returns:
+        -log of the sum `[B]`, and the share of it that takes each move, shaped like `weights`.
+        A row with no path has +inf, and shares of zero.
+    """
+    weights = [tf.where(weight < IMPOSSIBLE, IMPOSSIBLE, weight) for weight in weights]
+    alphas, betas, total = _sweep(weights, final)
+    possible = ~(total < IMPOSSIBLE / 2)  # NaN counts as possible, so that it reaches the caller.
+
+    # Every path takes one move at each step. Normalising step by step, and not by the total,
+    # cancels the rounding error that builds up along a long utterance.
+    scores = [alphas + weight + shift(betas, -jump) for jump, weight in enumerate(weights)]
+    peak = tf.reduce_max(functools.reduce(tf.maximum, scores), axis=2, keepdims=True)
+    shares = [tf.exp(score - peak) for score in scores]
+    scale = 1.0 / tf.reduce_sum(sum(shares), axis=2, keepdims=True)
+    scale = tf.where(possible[:, None], scale, 0.0)
+    return tf.where(possible, 0.0 - total, float("inf")), [share * scale for share in shares]
+
+
+def shift(x: tf.Tensor, by: int, fill: float = IMPOSSIBLE) -> tf.Tensor:
+    """Move the last axis to the right (or to the left, if negative), keeping its size."""
+    if by == 0:
+        return x
+    paddings = [[0, 0]] * (x.shape.rank - 1) + [[max(by, 0), max(-by, 0)]]
+    padded = tf.pad(x, paddings, constant_values=fill)
+    return padded[..., :-by] if by > 0 else padded[..., -by:]
+
+
+def _sweep(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Forward variables before each step and backward ones after it, `[N, B, S]`, and the total `[B]`."""
+    steps = tf.shape(weights[0])[0]
+
+    def advance(
+        step: tf.Tensor, alpha: tf.Tensor, beta: tf.Tensor, alphas: tf.TensorArray, betas: tf.TensorArray
+    ) -> tuple:
+        mirror = steps - 1 - step
+        arriving = [shift(alpha + tf.gather(weight, step), jump) for jump, weight in enumerate(weights)]
+        leaving = [shift(beta, -jump) + tf.gather(weight, mirror) for jump, weight in enumerate(weights)]
+        alphas, betas = alphas.write(step, alpha), betas.write(mirror, beta)
+        return step + 1, _log_sum(arriving), _log_sum(leaving), alphas, betas
+
+    end = tf.where(final, 0.0, IMPOSSIBLE)
+    start = tf.where(tf.range(tf.shape(final)[1]) > 0, IMPOSSIBLE, tf.zeros_like(end))
+    histories = [tf.TensorArray(tf.float32, size=steps) for _ in range(2)]
+    anything, rows = tf.TensorShape(None), tf.TensorShape([None, None])
+    _, _, beta, alphas, betas = tf.while_loop(
+        lambda step, *_: step < steps,
+        advance,
+        (0, start, end, *histories),
+        shape_invariants=(tf.TensorShape([]), rows, rows, anything, anything),
+        maximum_iterations=steps,
+    )
+    return alphas.stack(), betas.stack(), beta[:, 0]
+
+
+def _log_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
+    peak = functools.reduce(tf.maximum, terms)
+    return peak + tf.math.log(tf.add_n([tf.exp(term - peak) for term in terms]))
