@@ -13,6 +13,14 @@ log = logging.getLogger("asrkit")
 
 _PLAIN_LINE_SECONDS = 10.0
 
+progress_listeners: list[Callable[[], None]] = []
+
+
+def note_progress() -> None:
+    """Tell whoever watches for stalls that work goes on."""
+    for listener in progress_listeners:
+        listener()
+
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -41,7 +49,12 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
             *columns, TimeElapsedColumn(), console=console, transient=True, redirect_stdout=False
         ) as bar:
             task = bar.add_task(description, total=total)
-            yield lambda amount: bar.advance(task, amount)
+
+            def advance_bar(amount: float) -> None:
+                note_progress()
+                bar.advance(task, amount)
+
+            yield advance_bar
         return
 
     started = last_line = time.monotonic()
@@ -49,6 +62,7 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
 
     def advance(amount: float) -> None:
         nonlocal done, last_line
+        note_progress()
         done += amount
         now = time.monotonic()
         if now - last_line >= _PLAIN_LINE_SECONDS:

@@ -1,0 +1,72 @@
+"""Starting TensorFlow without its start-up noise."""
+
+import importlib
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from asrkit.errors import DeviceError
+
+# Native code writes these straight to the descriptor, whatever TF_CPP_MIN_LOG_LEVEL says.
+_NOISE = (
+    rb"WARNING: All log messages before absl::InitializeLog"
+    rb"|[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\]"
+    rb"|[\d-]{10} [\d:.]+: [IW] "
+    rb"|To enable the following instructions"
+    rb"|Skipping registering GPU devices"
+    rb"|(E\d{4} |[\d-]{10} [\d:.]+: E ).*(Unable to register cu\w+ factory|failed call to cuInit)"
+)
+# The filter is a process of its own, so that TensorFlow's last words get out even if it aborts this one.
+_FILTER = f"""
+import os, re, sys
+for line in sys.stdin.buffer:
+    if not re.match({_NOISE!r}, line):
+        os.write(2, line)
+"""
+
+_quiet = False
+
+
+def import_quietly(verbose: bool = False) -> None:
+    """Import TensorFlow, and Keras on it. Their chatter is hidden unless `verbose` or `$ASRKIT_VERBOSE`."""
+    global _quiet
+    _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
+    if "keras" not in sys.modules or "tensorflow" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        if _quiet:
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+            os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+        with hidden_noise():
+            tensorflow = importlib.import_module("tensorflow")
+            importlib.import_module("keras")
+        if _quiet:
+            tensorflow.get_logger().setLevel(logging.ERROR)
+    if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":
+        raise DeviceError(
+            f"Keras is already running on {backend}, and asrkit needs it on TensorFlow. "
+            "Set KERAS_BACKEND=tensorflow before importing Keras."
+        )
+
+
+@contextmanager
+def hidden_noise() -> Iterator[None]:
+    """After a quiet `import_quietly`, drop TensorFlow's notices from standard error. All else passes."""
+    if not _quiet or sys.stderr is None:
+        yield
+        return
+    sys.stderr.flush()
+    command = [sys.executable, "-I", "-S", "-c", _FILTER]
+    # In its own session, so that Ctrl-C does not reach it.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as sieve:
+        assert sieve.stdin
+        original = os.dup(2)
+        try:
+            os.dup2(sieve.stdin.fileno(), 2)
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)

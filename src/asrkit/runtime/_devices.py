@@ -1,0 +1,184 @@
+"""From the `devices` and `cluster` settings to a distribution strategy."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from asrkit import __version__
+from asrkit._console import log
+from asrkit._tensorflow import hidden_noise
+from asrkit.config._devices import DeviceRequest, parse_devices
+from asrkit.config._schema import ClusterSettings
+from asrkit.errors import ClusterError, ConfigError, DeviceError
+from asrkit.runtime import _nvidia
+from asrkit.runtime._channel import Channel
+from asrkit.runtime._cluster import Cluster, find_cluster
+
+_MEND = "Run `asrkit doctor` to see why, or set devices=cpu."
+_FRESH_PROCESS = (
+    "Start a new process (in a notebook, restart the kernel) and train before any other TensorFlow op."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Runtime:
+    """The devices of this worker, and its way to the others."""
+
+    strategy: tf.distribute.Strategy
+    target: Literal["cpu", "gpu"]
+    devices: tuple[str, ...]
+    worker_index: int
+    worker_count: int
+    _channel: Channel
+
+    @property
+    def replicas(self) -> int:
+        return len(self.devices) * self.worker_count
+
+    @property
+    def local_replicas(self) -> range:
+        return range(self.worker_index * len(self.devices), (self.worker_index + 1) * len(self.devices))
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker_index == 0
+
+    def describe(self) -> str:
+        count = len(self.devices)
+        if self.target == "cpu":
+            text = "CPU" if count == 1 else f"{count} CPU replicas"
+        else:
+            details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+            models = ", ".join(sorted({detail.get("device_name", "unknown model") for detail in details}))
+            text = f"{count} GPU{'s' * (count > 1)} ({models})"
+        if self.worker_count > 1:
+            text += f" on each of {self.worker_count} workers; this is worker {self.worker_index}"
+        return text
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's JSON value, in their order, on every worker. Waits for as long as they live."""
+        return self._channel.gather(value)
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        """Raise a ClusterError on every worker, naming the keys on which any of them differ."""
+        self._channel.agree(facts)
+
+
+@contextmanager
+def start_runtime(
+    devices: str | Sequence[str], cluster: ClusterSettings, *, agreement: Mapping[str, str], run_dir: Path
+) -> Iterator[Runtime]:
+    """Claim the devices and, in a cluster, meet the other workers. Call it before any other TensorFlow op.
+
+    Args:
+        agreement: What must be the same on every worker.
+        run_dir: The folder that every worker must see.
+    """
+    members = find_cluster(cluster)
+    channel = Channel(members)
+    try:
+        target, names = claim_devices(devices)
+        if members is None:
+            strategy = tf.distribute.MirroredStrategy(names)
+        else:
+            if target == "cpu" and len(names) > 1:
+                raise ClusterError(f"devices: {devices}: a worker has one CPU replica. Set devices=cpu.")
+            channel.agree({"asrkit": __version__, "TensorFlow": tf.__version__})
+            channel.agree({**agreement, "devices": f"{len(names)} {target.upper()}"})
+            channel.check_shared(run_dir)
+            strategy = _join_workers(members, len(names) if target == "gpu" else 0)
+        index, count = (members.index, len(members.workers)) if members else (0, 1)
+        yield Runtime(strategy, target, tuple(strategy.extended.worker_devices), index, count, channel)
+    except BaseException as error:
+        # A collective that lost a worker fails in TensorFlow's words; the channel knows the cause.
+        cause = channel.failure(wait_seconds=1.0) if isinstance(error, tf.errors.OpError) else None
+        channel.close(error)
+        if cause:
+            raise ClusterError(cause) from error
+        raise
+    channel.close()
+
+
+def claim_devices(devices: str | Sequence[str]) -> tuple[Literal["cpu", "gpu"], list[str]]:
+    """Make the chosen devices the visible ones, and return their kind and names."""
+    try:
+        request = parse_devices(devices)
+    except ValueError as error:
+        raise ConfigError(f"devices: {error}.") from error
+    with hidden_noise():
+        gpus = tf.config.list_physical_devices("GPU")
+        if request.kind == "gpu" or (request.kind == "auto" and gpus):
+            return "gpu", _claim_gpus(request, gpus)
+        names = _claim_cpus(len(request.indices or (0,)))
+    if request.kind == "auto" and not _nvidia.hidden_on_purpose() and (count := _nvidia.count_devices()):
+        log.warning(
+            "TRAINING ON THE CPU: this machine has %d NVIDIA device(s), but TensorFlow can use none. %s",
+            *(count, _MEND),
+        )
+    return "cpu", names
+
+
+def _claim_gpus(request: DeviceRequest, gpus: list[Any]) -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    limited = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
+    if not gpus:
+        raise DeviceError(f"devices: asks for a GPU, but TensorFlow finds no GPU{limited}. {_MEND}")
+    indices = request.indices or range(len(gpus))
+    if max(indices) >= len(gpus):
+        raise DeviceError(
+            f"devices: asks for gpu:{max(indices)}, but TensorFlow finds {len(gpus)}, counted from 0{limited}."
+        )
+    if request.indices is None and visible is None and (present := _nvidia.count_devices()) > len(gpus):
+        log.warning(
+            "TensorFlow can use only %d of %d NVIDIA devices. Run `asrkit doctor`.", len(gpus), present
+        )
+    chosen = [gpus[index] for index in indices]
+    try:
+        tf.config.set_visible_devices(chosen, "GPU")
+    except RuntimeError as error:  # TensorFlow has started, and its devices are fixed.
+        started = tf.config.get_visible_devices("GPU")
+        if not set(chosen) <= set(started):
+            raise DeviceError(f"devices: TensorFlow has started with other GPUs. {_FRESH_PROCESS}") from error
+        return [f"/GPU:{started.index(gpu)}" for gpu in chosen]
+    try:
+        for gpu in chosen:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except (RuntimeError, ValueError) as error:
+        log.warning("GPU memory cannot be set to grow on demand: %s", error)
+    return [f"/GPU:{index}" for index in range(len(chosen))]
+
+
+def _claim_cpus(count: int) -> list[str]:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    have = len(tf.config.get_logical_device_configuration(cpu) or [cpu])
+    try:
+        tf.config.set_visible_devices([], "GPU")
+        if have < count:
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+    except RuntimeError as error:  # TensorFlow has started; the strategy still keeps to the CPUs named.
+        if have < count:
+            raise DeviceError(
+                f"devices: cpu:{count} needs {count} logical CPUs, but TensorFlow has already started with "
+                f"{have}. {_FRESH_PROCESS}"
+            ) from error
+    return [f"/CPU:{index}" for index in range(count)]
+
+
+def _join_workers(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": list(cluster.workers)}),
+        task_type="worker",
+        task_id=cluster.index,
+        num_accelerators={"GPU": gpus},
+        rpc_layer="grpc",
+    )
+    try:
+        with hidden_noise():
+            return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    except RuntimeError as error:
+        raise ClusterError(f"TensorFlow cannot join the cluster: {error}. {_FRESH_PROCESS}") from error
