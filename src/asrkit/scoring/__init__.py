@@ -1,5 +1,18 @@
 """Error rates, their uncertainty, and the error report."""
 
+from asrkit.scoring._bootstrap import Comparison, compare, wer_interval
+from asrkit.scoring._hypotheses import read_hypotheses, write_hypotheses
+from asrkit.scoring._report import write_report
 from asrkit.scoring._score import Hypothesis, Score, score
 
-__all__ = ["Hypothesis", "Score", "score"]
+__all__ = [
+    "Comparison",
+    "Hypothesis",
+    "Score",
+    "compare",
+    "read_hypotheses",
+    "score",
+    "wer_interval",
+    "write_hypotheses",
+    "write_report",
+]

@@ -85,9 +85,14 @@ def _align(hypothesis: Hypothesis, reference: str, text: str) -> Alignment:
     )
 
 
-def align(hypotheses: Iterable[Hypothesis], normalizer: str) -> list[Alignment]:
+def align(hypotheses: Iterable[Hypothesis], normalizer: str, *, characters: bool = False) -> list[Alignment]:
+    """Line up words or, with `characters`, treat each character as a word."""
     normalize = scoring_normalizer(normalizer)
-    return [_align(each, normalize(each.reference), normalize(each.text)) for each in hypotheses]
+
+    def units(text: str) -> str:
+        return " ".join(normalize(text).replace(" ", "")) if characters else normalize(text)
+
+    return [_align(each, units(each.reference), units(each.text)) for each in hypotheses]
 
 
 def total(alignments: Sequence[Alignment]) -> Score:

@@ -1,19 +1,28 @@
 """Normalisers, tokenizers, and the scorers that steer a beam search."""
 
 from asrkit.text._characters import CharacterTokenizer
+from asrkit.text._kneser_ney import train_ngram_model
 from asrkit.text._loading import load_tokenizer
+from asrkit.text._ngram import NGramModel
 from asrkit.text._normalizer import Normalizer, scoring_normalizer
 from asrkit.text._pretrained import PretrainedTokenizer
+from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
 from asrkit.text._tokenizer import Tokenizer, match_case
 from asrkit.text._training import train_tokenizer
 
 __all__ = [
     "CharacterTokenizer",
+    "HotwordScorer",
+    "NGramModel",
+    "NGramScorer",
     "Normalizer",
     "PretrainedTokenizer",
+    "Scorer",
+    "SumScorer",
     "Tokenizer",
     "load_tokenizer",
     "match_case",
     "scoring_normalizer",
+    "train_ngram_model",
     "train_tokenizer",
 ]

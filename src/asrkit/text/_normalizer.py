@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from asrkit.errors import ConfigError
+from asrkit.text._whisper_english import american_spellings, normalize_english
 
 _CASES = ("keep", "lower", "upper")
 _PUNCTUATION = ("keep", "remove")
 _APOSTROPHES = "'’"
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 class _PunctuationTable(dict[int, str]):
@@ -71,14 +73,26 @@ class Normalizer:
         return " ".join(_nfc(text).split())
 
 
+def fold(text: str) -> str:
+    """`text` with its case folded and its punctuation turned into spaces. White space stays as it is."""
+    return _nfc(_nfc(text).casefold().translate(_PUNCTUATION_TO_SPACES))
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether the character's script is written with no spaces between words."""
+    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
 def scoring_normalizer(name: str) -> Callable[[str], str]:
     """The function that references and hypotheses pass through before they are compared.
 
-    "default" folds case and turns punctuation into spaces; "none" only applies NFC and folds white space.
+    "default" folds case and turns punctuation into spaces. "none" only applies NFC and folds white space.
+    "whisper_english" is the one in Whisper's paper; it downloads its spelling table once.
     """
     if name == "default":
-        without_punctuation = Normalizer(punctuation="remove")
-        return lambda text: without_punctuation(_nfc(text).casefold())
+        return lambda text: " ".join(fold(text).split())
     if name == "none":
         return Normalizer()
-    raise ConfigError(f"There is no scoring normaliser {name!r}. Use one of: default, none.")
+    if name == "whisper_english":
+        return partial(normalize_english, spellings=american_spellings())
+    raise ConfigError(f"There is no scoring normaliser {name!r}. Use one of: default, none, whisper_english.")

@@ -17,6 +17,8 @@ class SentencePieceTokenizer(Tokenizer):
     kind = "sentencepiece"
 
     def __init__(self, model: bytes, *, normalizer: Normalizer | None = None) -> None:
+        if not model:
+            raise ValueError("the SentencePiece model is empty")
         self._model = model
         self._processor = SentencePieceProcessor(model_proto=model)
         blank, unknown = self._processor.pad_id(), self._processor.unk_id()

@@ -1,0 +1,205 @@
+"""The error report: one HTML page that needs no other file and runs no script."""
+
+import base64
+import io
+import os
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from html import escape
+from importlib import resources
+
+import numpy as np
+import soundfile
+
+from asrkit._console import log
+from asrkit.audio import conform_audio
+from asrkit.errors import AudioError, DataError
+from asrkit.scoring._bootstrap import interval
+from asrkit.scoring._hypotheses import write_result
+from asrkit.scoring._score import Alignment, Hypothesis, Pair, align, total
+from asrkit.text._normalizer import is_unspaced
+
+_WORST_UTTERANCES = 20
+_VISIBLE_ROWS = 7
+_CONFUSIONS = 30
+_DURATION_EDGES = (0, 2, 4, 8, 12, 16, 30)
+_CLIP_RATE, _CLIP_SECONDS = 16_000, 120
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _figure(label: str, value: str, note: str, style: str = "") -> str:
+    return f'<div class="card figure {style}"><h2>{label}</h2><b>{value}</b><small>{note}</small></div>'
+
+
+def _figures(alignments: Sequence[Alignment], unit: str) -> str:
+    score, (low, high) = total(alignments), interval(alignments)
+    wrong = sum(each.errors > 0 for each in alignments)
+    figures = [
+        _figure(
+            f"{unit.title()} error rate", f"{score.wer:.2%}", f"95% interval {low:.2%} to {high:.2%}", "main"
+        )
+    ]
+    if unit == "word":
+        figures.append(_figure("Character error rate", f"{score.cer:.2%}", "spaces left out"))
+    figures.append(
+        _figure("Utterances wrong", f"{wrong / len(alignments):.0%}", f"{wrong:,} of {len(alignments):,}")
+    )
+    kinds = {"substitution": score.substitutions, "deletion": score.deletions, "insertion": score.insertions}
+    for kind, count in kinds.items():
+        share = f"{count / max(score.words, 1):.2%} of {unit}s"
+        figures.append(_figure(f"{kind.title()}s", f"{count:,}", share, kind))
+    return f'<section class="figures">{"".join(figures)}</section>'
+
+
+def _panel(heading: str, rows: list[str]) -> str:
+    """A card of rows, with all but the first few folded away. Nothing, if there are no rows."""
+    body, rest = "".join(rows[:_VISIBLE_ROWS]), rows[_VISIBLE_ROWS:]
+    if rest:
+        body += f"<details><summary>{len(rest):,} more</summary>{''.join(rest)}</details>"
+    return f'<div class="card"><h2>{heading}</h2>{body}</div>' if rows else ""
+
+
+def _rate(alignments: Sequence[Alignment]) -> float:
+    return sum(each.errors for each in alignments) / max(sum(each.words for each in alignments), 1)
+
+
+def _bars(groups: Mapping[str, Sequence[Alignment]], unit: str) -> list[str]:
+    longest = max(map(_rate, groups.values()), default=0) or 1
+    return [
+        f'<div class="row"><bdi class="name" title="{escape(name)}">{escape(name)}</bdi>'
+        f'<span class="bar"><i style="width:{_rate(group) / longest:.1%}"></i></span>'
+        f"<b>{_rate(group):.1%}</b><small>{_counted(sum(each.words for each in group), unit)}</small></div>"
+        for name, group in groups.items()
+    ]
+
+
+def _by_speaker(alignments: Sequence[Alignment]) -> dict[str, list[Alignment]]:
+    groups = defaultdict(list)
+    if any(each.hypothesis.speaker for each in alignments):
+        for each in alignments:
+            groups[each.hypothesis.speaker or "(unknown)"].append(each)
+    return dict(sorted(groups.items(), key=lambda group: -_rate(group[1])))
+
+
+def _by_duration(alignments: Sequence[Alignment]) -> dict[str, list[Alignment]]:
+    edges = _DURATION_EDGES
+    names = [*map("{} to {} s".format, edges, edges[1:]), f"{edges[-1]} s up"]
+    groups: dict[str, list[Alignment]] = {name: [] for name in names}
+    for each in alignments:
+        if each.hypothesis.seconds is not None:
+            groups[names[bisect_right(edges, each.hypothesis.seconds) - 1]].append(each)
+    return {name: group for name, group in groups.items() if group}
+
+
+def _pair(pair: Pair) -> str:
+    if pair.kind == "match":
+        return escape(pair.said)
+    said = f"<del>{escape(pair.said)}</del>" if pair.said else ""
+    written = f"<ins>{escape(pair.written)}</ins>" if pair.written else ""
+    return f'<span class="error {pair.kind}" title="{pair.kind}">{said}{written}</span>'
+
+
+def _confusions(alignments: Sequence[Alignment]) -> list[str]:
+    counts = Counter(pair for each in alignments for pair in each.pairs if pair.kind != "match")
+    return [
+        f'<div class="row confusion"><bdi>{_pair(pair)}</bdi><b>{count:,}</b></div>'
+        for pair, count in counts.most_common(_CONFUSIONS)
+    ]
+
+
+def _player(name: str, audio: Callable[[str], np.ndarray], sample_rate: int) -> str:
+    try:
+        samples = conform_audio(audio(name), sample_rate, sample_rate=_CLIP_RATE)
+    except AudioError as error:
+        log.warning("The report has no audio for %s: %s", name, error)
+        return f"<small>No audio: {escape(str(error))}</small>"
+    if not len(samples):
+        return "<small>The recording is empty.</small>"
+    clip, file = samples[: _CLIP_SECONDS * _CLIP_RATE], io.BytesIO()
+    soundfile.write(file, clip / max(1.0, np.abs(clip).max()), _CLIP_RATE, format="MP3")
+    note = f"<small>first {_CLIP_SECONDS} s</small>" if len(clip) < len(samples) else ""
+    encoded = base64.b64encode(file.getvalue()).decode()
+    return f'{note}<audio controls src="data:audio/mpeg;base64,{encoded}"></audio>'
+
+
+def _utterance(alignment: Alignment, unit: str, player: str) -> str:
+    hypothesis = alignment.hypothesis
+    facts = [f"{_counted(alignment.errors, 'error')} in {_counted(alignment.words, unit)}"]
+    if hypothesis.speaker:
+        facts.append(f"speaker {escape(hypothesis.speaker)}")
+    if hypothesis.seconds is not None:
+        facts.append(f"{hypothesis.seconds:.1f} s")
+    text = (" " if unit == "word" else "").join(map(_pair, alignment.pairs))
+    return (
+        f'<article class="card"><header><h3>{escape(hypothesis.id)}</h3><small>{" · ".join(facts)}</small>'
+        f'{player}</header><p dir="auto">{text}</p></article>'
+    )
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    hypotheses: Iterable[Hypothesis],
+    *,
+    title: str = "Error report",
+    normalizer: str = "default",
+    audio: Callable[[str], np.ndarray] | None = None,
+    sample_rate: int = 16_000,
+) -> None:
+    """Write the page. Where references are mostly in a script without spaces, it counts characters.
+
+    Args:
+        audio: gives the samples, at `sample_rate`, for an utterance's id. Only the worst few are asked for.
+    """
+    hypotheses = list(hypotheses)
+    if not hypotheses:
+        raise DataError(f"{path}: there are no utterances to report on.")
+    letters = Counter(letter for each in hypotheses for letter in each.reference if letter.isalpha())
+    unspaced = 2 * sum(count for letter, count in letters.items() if is_unspaced(letter)) > letters.total()
+    unit = "character" if unspaced else "word"
+    alignments = align(hypotheses, normalizer, characters=unspaced)
+
+    facts = [_counted(len(alignments), "utterance"), _counted(sum(each.words for each in alignments), unit)]
+    if all(each.seconds is not None for each in hypotheses):
+        facts.append(f"{sum(each.seconds or 0 for each in hypotheses) / 60:,.1f} minutes")
+    facts.append(f"normaliser: {normalizer}")
+    panels = [
+        _panel("By speaker, worst first", _bars(_by_speaker(alignments), unit)),
+        _panel("By duration", _bars(_by_duration(alignments), unit)),
+        _panel("Commonest confusions", _confusions(alignments)),
+    ]
+    wrong = sorted((each for each in alignments if each.errors), key=lambda each: (-each.errors, each.words))
+    worst = [
+        _utterance(each, unit, _player(each.hypothesis.id, audio, sample_rate) if audio else "")
+        for each in wrong[:_WORST_UTTERANCES]
+    ]
+    legend = " ".join(map(_pair, [Pair("said", "written"), Pair("missed", ""), Pair("", "added")]))
+    heading = (
+        f"<h2>Utterances with the most errors</h2><span>{legend}</span>" if worst else "<h2>No errors</h2>"
+    )
+    style = (resources.files("asrkit.scoring") / "report.css").read_text(encoding="utf-8")
+    write_result(
+        path,
+        f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{escape(title)}</title>
+<style>{style}</style>
+</head>
+<body>
+<h1>{escape(title)}</h1>
+<small>{" · ".join(facts)}</small>
+{_figures(alignments, unit)}
+<section class="panels">{"".join(panels)}</section>
+<section class="worst"><header>{heading}</header>{"".join(worst)}</section>
+</body>
+</html>
+""",
+    )

@@ -1,0 +1,84 @@
+import unicodedata
+from copy import deepcopy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asrkit.errors import ConfigError
+from asrkit.text import Normalizer, scoring_normalizer
+from asrkit.text._whisper_english import normalize_english
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "expected"),
+    [
+        ({}, " Cafe\u0301,\u00a0\tﬁne² \n", "Café, ﬁne²"),
+        ({"case": "upper"}, "straße", "STRASSE"),
+        ({"case": "lower", "punctuation": "remove"}, "It’s well-known: $5!", "it's well known 5"),
+        ({"punctuation": "remove"}, "नमस्ते, दुनिया।", "नमस्ते दुनिया"),
+        ({"replace": {"a": "b", "b": "a", "ab": "."}}, "a b ab", "b a ."),
+        (
+            {"replace": {"&": " And ", "<noise>": ""}, "case": "lower", "punctuation": "remove"},
+            "R&D <noise>",
+            "r and d",
+        ),
+    ],
+)
+def test_normalizer(options, text, expected):
+    assert Normalizer(**options)(text) == expected
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(), st.sampled_from(["keep", "lower", "upper"]), st.sampled_from(["keep", "remove"]))
+def test_output_is_nfc_with_single_spaces(text, case, punctuation):
+    result = Normalizer(case=case, punctuation=punctuation)(text)
+    assert unicodedata.is_normalized("NFC", result)
+    assert result == " ".join(result.split())
+
+
+def test_normalizers_are_values():
+    normalizer = Normalizer(replace={"a": "b"})
+    assert {normalizer, deepcopy(normalizer)} == {Normalizer(replace={"a": "b"})}
+    assert normalizer != Normalizer()
+
+
+@pytest.mark.parametrize("options", [{"case": "title"}, {"punctuation": "drop"}, {"replace": {"": "x"}}])
+def test_bad_option_is_named(options):
+    with pytest.raises(ConfigError, match=next(iter(options))):
+        Normalizer(**options)
+
+
+def test_scoring_normalizers():
+    assert scoring_normalizer("default")("Straße, O’Neil's 42… मैं") == "strasse o'neil's 42 मैं"
+    assert scoring_normalizer("none")(" Hello,  World ") == "Hello, World"
+    with pytest.raises(ConfigError, match="whisper_english"):
+        scoring_normalizer("whisper")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Mr. Park won't go (aside) [noise], um, he's been ill.", "mister park will not go he has been ill"),
+        ("The naïve colour", "the naive color"),
+        ("two thousand and twenty four", "2024"),
+        ("nineteen ninety nine", "1999"),
+        ("the nineteen sixties", "the 1960s"),
+        ("thirty first", "31st"),
+        ("double oh seven", "007"),
+        ("three point one four", "3.14"),
+        ("two and a half million", "2500000"),
+        ("twenty one dollars and five cents", "$21.05"),
+        ("$0.50", "¢50"),
+        ("minus ten per cent", "-10%"),
+        ("1,000 miles", "1000 miles"),
+        ("no one has a point", "no one has a point"),
+    ],
+)
+def test_whisper_english(text, expected):
+    assert normalize_english(text, {"colour": "color"}) == expected
+
+
+@pytest.mark.hub
+def test_whisper_english_uses_the_published_spellings():
+    assert scoring_normalizer("whisper_english")("My favourite theatre") == "my favorite theater"

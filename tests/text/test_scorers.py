@@ -1,0 +1,120 @@
+import math
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asrkit.errors import ConfigError
+from asrkit.text import HotwordScorer, NGramModel, NGramScorer, SumScorer, train_ngram_model, train_tokenizer
+from tests.text.test_tokenizers import byte_level_tokenizer
+
+SENTENCES = ["the cat sat", "the cat ate the rat", "a rat sat", "the cats sat"]
+SPELLER = train_tokenizer([*SENTENCES, "xyz"], kind="characters")
+
+
+def bonuses(scorer, ids):
+    """The bonus of each token, then that of the end."""
+    state, steps = scorer.start(), []
+    for token in ids:
+        bonus, state = scorer.extend(state, token)
+        steps.append(bonus)
+    return [*steps, scorer.finish(state)]
+
+
+def total(scorer, tokenizer, text):
+    return sum(bonuses(scorer, tokenizer.encode(text)))
+
+
+@pytest.fixture(scope="module", params=[1, 2, 3])
+def model(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("lm") / "lm.arpa"
+    train_ngram_model(SENTENCES, path, order=request.param)
+    return NGramModel(path)
+
+
+@pytest.mark.parametrize("sentence", ["", "the cat sat", "rat the cats", "the ca sat", "a tact"])
+def test_ngram_total_is_the_sentence_probability_however_it_is_written(model, sentence, tmp_path):
+    words = ["<s>", *sentence.split(), "</s>"]
+    log_probability = sum(model.log_probability(words[i], words[:i]) for i in range(1, len(words)))
+    spelling = -2 * sum(len(word) for word in words if word not in model.unigrams)
+    expected = 0.7 * (log_probability + spelling) + 0.4 * len(sentence.split())
+    for tokenizer, text in [
+        (SPELLER, sentence),
+        (train_tokenizer(map(str.upper, SENTENCES), vocab_size=16), sentence.upper()),
+        (byte_level_tokenizer(tmp_path), sentence.title().replace(" ", ", ") + "."),
+    ]:
+        scorer = NGramScorer(model, tokenizer, weight=0.7, word_bonus=0.4)
+        assert total(scorer, tokenizer, text) == pytest.approx(expected)
+
+
+def test_words_are_paid_for_as_they_are_spelled(model):
+    scorer = NGramScorer(model, SPELLER, weight=1, word_bonus=0)
+    c, a, x, y, _ = bonuses(scorer, SPELLER.encode("caxy"))
+    assert c == pytest.approx(max(model.unigrams["cat"], model.unigrams["cats"]))
+    assert a == 0
+    assert x < -5
+    assert y == pytest.approx(-2)
+
+
+def test_unknown_tokens_and_glued_words_do_not_pay(model):
+    scorer = NGramScorer(model, SPELLER)
+    for worse in "thecatsat", "the caQt sat":
+        assert total(scorer, SPELLER, worse) < total(scorer, SPELLER, "the cat sat") - 2
+
+
+def test_a_cased_model_serves_an_uncased_vocabulary(tmp_path):
+    train_ngram_model(["The cat ate the rat"], tmp_path / "lm", order=2, normalizer="none")
+    model = NGramModel(tmp_path / "lm")
+    words = ["<s>", "The", "cat", "ate", "the", "rat", "</s>"]
+    expected = sum(model.log_probability(words[i], words[:i]) for i in range(1, len(words)))
+    scorer = NGramScorer(model, SPELLER, weight=1, word_bonus=0)
+    assert total(scorer, SPELLER, "the cat ate the rat") == pytest.approx(expected)
+
+
+def test_unusable_scorers_are_refused(model):
+    with pytest.raises(ConfigError, match="same language"):
+        NGramScorer(model, train_tokenizer(["кот"]))
+    with pytest.raises(ConfigError, match="weight is nan"):
+        HotwordScorer(["cat"], SPELLER, weight=math.nan)
+
+
+phrases = st.lists(st.sampled_from(["a", "at", "cat", "cats"]), min_size=1, max_size=3).map(" ".join)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(phrases, max_size=4), st.lists(phrases, max_size=3).map(" ".join))
+def test_hotword_total_counts_the_letters_inside_phrases(hotwords, text):
+    matches = (m for phrase in hotwords for m in re.finditer(rf"(?=\b({phrase})\b)", text))
+    covered = {i for match in matches for i in range(*match.span(1)) if text[i] != " "}
+    scorer = HotwordScorer(hotwords, SPELLER, weight=1.5)
+    assert total(scorer, SPELLER, text) == 1.5 * len(covered)
+
+
+def test_a_partial_hotword_is_paid_and_refunded():
+    scorer = HotwordScorer(["Cat"], SPELLER, weight=2)
+    assert bonuses(scorer, SPELLER.encode("cats")) == [2, 2, 2, -6, 0]
+    assert bonuses(scorer, SPELLER.encode("ca")) == [2, 2, -4]
+
+
+def test_hotwords_ignore_case_punctuation_and_pieces(tmp_path):
+    tokenizer = byte_level_tokenizer(tmp_path)
+    scorer = HotwordScorer(["the café", "世界"], tokenizer)
+    assert total(scorer, tokenizer, "At THE, Café!") == total(scorer, tokenizer, "the café") == 7
+    assert total(scorer, tokenizer, "你好世界们") == 2
+
+
+def test_a_hotword_that_cannot_be_spelled_is_named(caplog, monkeypatch):
+    monkeypatch.setattr("asrkit._console.log.propagate", True)
+    HotwordScorer(["cat", "", "R2"], SPELLER)
+    assert "'R2'" in caplog.text
+    assert "cat" not in caplog.text
+
+
+def test_sum(model):
+    parts = NGramScorer(model, SPELLER), HotwordScorer("rat", SPELLER)
+    ids, scorer = SPELLER.encode("a rat"), SumScorer(parts)
+    assert bonuses(scorer, ids) == pytest.approx(
+        [*map(sum, zip(*(bonuses(p, ids) for p in parts), strict=True))]
+    )
+    assert len({scorer.extend(scorer.start(), token)[1] for token in (ids[0], ids[0], ids[2])}) == 2
