@@ -77,7 +77,7 @@ def select(
         if len(dropped):
             causes.append((len(dropped), reason, mend))
 
-    _report(shards, np.count_nonzero(kept), skipped, causes, limits.max_skipped_share)
+    _report(shards, int(kept.sum()), skipped, causes, limits.max_skipped_share)
     return Selection(corpora[kept], rows[kept], samples[kept], label_counts[kept], skipped)
 
 

@@ -1,6 +1,9 @@
 """The tf.data pipeline: it walks the plan, loads batches in parallel, and keeps some ready."""
 
+import atexit
+import time
 from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +26,40 @@ _SPEC = Batch(
 )
 
 
+class _Callbacks:
+    """The Python calls that tf.data's threads make.
+
+    A process aborts if its interpreter shuts down during one, as it would after `next(iter(dataset))`.
+    So at exit we wait for them to cease, which they do once the few buffers are full.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[object] = set()
+        self._last_end = 0.0
+        atexit.register(self._wait_for_quiet)
+
+    def call(self, function: Callable[..., Any], inputs: list[Any], dtypes: Any) -> Any:
+        def tracked(*arrays: np.ndarray) -> Any:
+            self._running.add(token := object())
+            try:
+                return function(*arrays)
+            finally:
+                self._last_end = time.monotonic()
+                self._running.remove(token)
+
+        return tf.numpy_function(tracked, inputs, dtypes, stateful=False)
+
+    def _wait_for_quiet(self, quiet: float = 0.2, at_most: float = 30) -> None:
+        start = time.monotonic()
+        while self._last_end and (now := time.monotonic()) < start + at_most:
+            if not self._running and now > max(start, self._last_end) + quiet:
+                return
+            time.sleep(0.01)
+
+
+_callbacks = _Callbacks()
+
+
 def as_tensors(batch: Batch) -> Batch:
     with tf.device("CPU"):
         return Batch(*map(tf.constant, batch))
@@ -42,11 +79,11 @@ class Pipeline:
 
         def addresses(epoch: tf.Tensor) -> tf.data.Dataset:
             first = tf.where(epoch == start.epoch, start.update, 0)
-            table = tf.numpy_function(self._addresses, [epoch, first], tf.int64, stateful=False)
+            table = _callbacks.call(self._addresses, [epoch, first], tf.int64)
             return tf.data.Dataset.from_tensor_slices(tf.ensure_shape(table, [None, 4]))
 
         def load(address: tf.Tensor) -> Batch:
-            fields = tf.numpy_function(self._load, [address], [spec.dtype for spec in _SPEC], stateful=False)
+            fields = _callbacks.call(self._load, [address], [spec.dtype for spec in _SPEC])
             return Batch(*(tf.ensure_shape(x, spec.shape) for x, spec in zip(fields, _SPEC, strict=True)))
 
         per_update = self._split.accumulation_steps * len(self._split._local)

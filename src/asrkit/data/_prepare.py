@@ -17,7 +17,7 @@ import filelock
 from asrkit._console import log, progress
 from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
 from asrkit.data._records import PCM, encode_record, quantise
-from asrkit.data._shards import MANIFEST, VERSION, NewerFormatError, Shards, is_prepared
+from asrkit.data._shards import MANIFEST, VERSION, NewerFormatError, Shards, is_prepared, read_manifest
 from asrkit.data._writer import UNFINISHED, Encoded, ShardWriter
 from asrkit.errors import AudioError, DataError
 
@@ -52,7 +52,8 @@ def prepare(
 
     Args:
         corpus: A corpus, its path, or a folder that is already prepared.
-        out: The folder to write: new, empty, or prepared earlier. By default, one under `cache_dir`.
+        out: The folder to write: new, empty, or prepared earlier from the same path.
+            By default, one under `cache_dir`.
         cache_dir: By default, `default_cache_dir()`.
         sample_rate: The rate to store.
     """
@@ -78,6 +79,7 @@ def prepare_entries(
     cache_dir: str | os.PathLike[str] | None,
     sample_rate: int,
 ) -> Shards:
+    source = os.path.abspath(source).encode(errors="backslashreplace").decode()
     survey = _survey(entries, sample_rate)
     cache = Path(cache_dir or default_cache_dir(), "shards", survey.fingerprint)
     folder = (cache if out is None else Path(out)).expanduser().absolute()
@@ -91,6 +93,8 @@ def prepare_entries(
             if (shards := _reusable(folder, survey, entries, sample_rate)) is not None:
                 return shards
             if is_prepared(folder):
+                if out is not None:
+                    _refuse_other_corpus(folder, source)
                 log.info("The shards in %s are damaged or out of date, and will be replaced.", folder)
             writer = ShardWriter(folder, survey.fingerprint)
             _check_disk(folder, survey, writer.entries_done, sample_rate, elsewhere)
@@ -169,6 +173,12 @@ def _refuse_foreign_folder(folder: Path) -> None:
         raise DataError(
             f"{folder} holds other files, such as {min(names)}. Give a new or empty folder for the shards."
         )
+
+
+def _refuse_other_corpus(folder: Path, source: str) -> None:
+    # They may be the last copy of that corpus.
+    if (other := read_manifest(folder)["source"]) != source:
+        raise DataError(f"{folder} holds the shards of {other}. Delete it, or give another output folder.")
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from asrkit.errors import DataError
 
 FORMAT, VERSION = "asrkit-shards", 1
 MANIFEST, INDEX, STRINGS, PROBLEMS = "shards.json", "index.bin", "strings.bin", "problems.jsonl"
+_MANIFEST_KEYS = "source", "fingerprint", "content_hash", "sample_rate", "sizes", "checksums"
 INDEX_ROW = np.dtype(
     [
         ("shard", "<u4"),
@@ -48,6 +49,19 @@ def is_prepared(path: Path) -> bool:
     return manifest.is_file() and FORMAT.encode() in manifest.read_bytes()
 
 
+def read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if manifest["version"] > VERSION:
+            raise NewerFormatError(
+                f"{path}: these shards have format version {manifest['version']}, and this asrkit "
+                f"reads up to {VERSION}. Upgrade asrkit, or prepare the corpus into another folder."
+            )
+        return {key: manifest[key] for key in _MANIFEST_KEYS}
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(path, MANIFEST, f"it cannot be parsed ({error!r})") from error
+
+
 class Shards:
     """A prepared corpus: every readable utterance, in the corpus's order, with no length filter.
 
@@ -63,7 +77,8 @@ class Shards:
         self.path = Path(path).absolute()
         if not is_prepared(self.path):
             raise DataError(f"{self.path}: has no {MANIFEST} of asrkit's. Make one with `asrkit prepare`.")
-        manifest = self._read_manifest()
+        manifest = read_manifest(self.path)
+        _check_files(self.path, manifest)
         self.source: str = manifest["source"]
         self.fingerprint: str = manifest["fingerprint"]
         self.content_hash: str = manifest["content_hash"]
@@ -92,7 +107,9 @@ class Shards:
         row = self._index[index]
         example = self._read(row, HEADER_BYTES, row["size"] - HEADER_BYTES - CHECKSUM_BYTES)
         if checksum(example) != row["checksum"]:
-            raise self._damaged(shard_name(row["shard"]), f"utterance {self.ids[index]!r} fails its checksum")
+            raise _damaged(
+                self.path, shard_name(row["shard"]), f"utterance {self.ids[index]!r} fails its checksum"
+            )
         start = len(example) - row["samples"] * PCM.itemsize
         return np.frombuffer(example, PCM, offset=start) * row["gain"]
 
@@ -109,36 +126,10 @@ class Shards:
                 file.seek(row["offset"] + start)
                 content = file.read(size)
         except OSError as error:
-            raise self._damaged(name, f"it cannot be read ({error.strerror})") from error
+            raise _damaged(self.path, name, f"it cannot be read ({error.strerror})") from error
         if len(content) < size:
-            raise self._damaged(name, "it is cut short")
+            raise _damaged(self.path, name, "it is cut short")
         return content
-
-    def _read_manifest(self) -> dict[str, Any]:
-        try:
-            manifest = json.loads((self.path / MANIFEST).read_bytes())
-            if manifest["version"] > VERSION:
-                raise NewerFormatError(
-                    f"{self.path}: these shards have format version {manifest['version']}, and this asrkit "
-                    f"reads up to {VERSION}. Upgrade asrkit, or prepare the corpus into another folder."
-                )
-            sizes, checksums = dict(manifest["sizes"]), dict(manifest["checksums"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._damaged(MANIFEST, f"it cannot be parsed ({error})") from error
-        for name, size in sizes.items():
-            file = self.path / name
-            if not file.is_file():
-                raise self._damaged(name, "it is missing")
-            if file.stat().st_size != size:
-                raise self._damaged(name, f"it has {file.stat().st_size:,} bytes instead of {size:,}")
-            if name in checksums and file_checksum(file) != checksums[name]:
-                raise self._damaged(name, "it fails its checksum")
-        return manifest
-
-    def _damaged(self, name: str, cause: str) -> DataError:
-        return DataError(
-            f"{self.path / name} is damaged: {cause}. Delete {self.path}, and prepare the corpus again."
-        )
 
 
 class NewerFormatError(DataError):
@@ -151,7 +142,9 @@ def overlap(train: Sequence[Shards], dev: Sequence[Shards]) -> list[str]:
     return [
         shards.ids[index]
         for shards in dev
-        for index in np.flatnonzero(np.isin(shards._index["audio_hash"], heard) & (shards.samples > 0))
+        for index in np.flatnonzero(
+            np.isin(shards._index["audio_hash"], heard) & (shards.samples > 0)
+        ).tolist()
     ]
 
 
@@ -177,6 +170,21 @@ class _Strings(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
             yield from self[start : start + 4096]
+
+
+def _check_files(path: Path, manifest: dict[str, Any]) -> None:
+    for name, size in manifest["sizes"].items():
+        file = path / name
+        if not file.is_file():
+            raise _damaged(path, name, "it is missing")
+        if file.stat().st_size != size:
+            raise _damaged(path, name, f"it has {file.stat().st_size:,} bytes instead of {size:,}")
+        if name in manifest["checksums"] and file_checksum(file) != manifest["checksums"][name]:
+            raise _damaged(path, name, "it fails its checksum")
+
+
+def _damaged(path: Path, name: str, cause: str) -> DataError:
+    return DataError(f"{path / name} is damaged: {cause}. Delete {path}, and prepare the corpus again.")
 
 
 def _map(path: Path) -> mmap.mmap | bytes:

@@ -84,7 +84,7 @@ class ShardWriter:
         manifest = {
             "format": FORMAT,
             "version": VERSION,
-            "source": source.encode(errors="backslashreplace").decode(),
+            "source": source,
             "fingerprint": self._fingerprint,
             "content_hash": content_hash,
             "sample_rate": sample_rate,

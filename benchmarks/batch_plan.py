@@ -1,0 +1,77 @@
+"""Padding on a simulated 960-hour index, and the time and memory to plan an epoch of a very large one."""
+
+import argparse
+import json
+import resource
+import time
+
+import numpy as np
+
+from asrkit.data import Split
+from asrkit.data._plan import BatchPlan
+
+RATE, SPEEDS = 16000, (0.9, 1.0, 1.1)
+LIBRISPEECH_UTTERANCES = 281_241
+
+
+def simulated_index(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Samples and label counts shaped like LibriSpeech's: mostly 12 to 17 s, many shorter, a few longer."""
+    random = np.random.default_rng(0)
+    seconds = np.minimum(random.normal(14.4, 1.4, count), 17.3)
+    for share, low, high in (0.3, 1.4, 13.5), (0.0003, 17.3, 30):
+        chosen = random.random(count) < share
+        seconds[chosen] = random.uniform(low, high, chosen.sum())
+    return (seconds * RATE).astype(np.int64), (seconds * random.uniform(2.5, 5, count)).astype(np.int64)
+
+
+def padding(batch_seconds: int) -> dict[str, float]:
+    samples, labels = simulated_index(LIBRISPEECH_UTTERANCES)
+    plan = BatchPlan(samples, labels, batch_samples=batch_seconds * RATE, speed_factors=SPEEDS)
+    epoch = plan.epoch(0)
+    return {
+        "hours": samples.sum() / RATE / 3600,
+        "batch_seconds": batch_seconds,
+        "mean_update_seconds": epoch.draws.lengths.sum() / RATE / len(epoch),
+        "shapes": len(plan.buckets),
+        "padding": plan.padding_share(Split(8)),
+        "padding_2_accumulation_steps": plan.padding_share(Split(8, 2)),
+        "padding_4_accumulation_steps": plan.padding_share(Split(8, 4)),
+    }
+
+
+def cost(utterances: int) -> dict[str, float]:
+    samples, labels = simulated_index(utterances)
+    wall, cpu = time.perf_counter(), time.process_time()
+    BatchPlan(samples, labels, batch_samples=2000 * RATE, speed_factors=SPEEDS).epoch(0)
+    return {
+        "utterances": utterances,
+        "seconds": time.perf_counter() - wall,
+        "cpu_seconds": time.process_time() - cpu,
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--utterances", type=int, default=3_000_000, help="the size of the large index")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    large, sizes = cost(arguments.utterances), [padding(seconds) for seconds in (1500, 2000, 2500)]
+    if arguments.json:
+        print(json.dumps({"large_index": large, "on_8_replicas": sizes}))
+        return
+    print(
+        "{utterances:,} utterances: {seconds:.1f} s ({cpu_seconds:.1f} s CPU), {peak_mb:.0f} MB".format(
+            **large
+        )
+    )
+    for row in sizes:
+        print(
+            "{hours:.0f} h on 8 replicas, batch_seconds={batch_seconds} (mean {mean_update_seconds:.0f}): "
+            "{shapes} shapes, {padding:.1%} padding; with 2 and 4 accumulation steps, "
+            "{padding_2_accumulation_steps:.1%} and {padding_4_accumulation_steps:.1%}".format(**row)
+        )
+
+
+if __name__ == "__main__":
+    main()

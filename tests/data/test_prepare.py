@@ -1,0 +1,249 @@
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import soundfile
+
+from asrkit.cli._prepare import prepare as prepare_command
+from asrkit.corpora import Utterance
+from asrkit.data import Shards, _writer, default_cache_dir, overlap, prepare
+from asrkit.errors import AudioError, DataError
+from tests.data.tones import tone, write_corpus, write_tones
+
+
+@pytest.fixture
+def manifest(tmp_path, monkeypatch):
+    monkeypatch.setattr(_writer, "SHARD_ENTRIES", 4)
+    return write_tones(tmp_path / "corpus", 10)
+
+
+def intercept_loads(monkeypatch, before):
+    load = Utterance.load
+
+    def intercepted(self, sample_rate):
+        before(self)
+        return load(self, sample_rate)
+
+    monkeypatch.setattr(Utterance, "load", intercepted)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
+
+
+def test_16_bit_audio_and_any_text_come_back_exactly(tmp_path):
+    pcm = [np.array([-32768, 32767, 0, 1], np.int16), np.arange(-900, 900, dtype=np.int16)]
+    shards = prepare(write_corpus(tmp_path / "corpus", pcm, ["ёж 猫", ""]))
+    assert (list(shards.ids), list(shards.texts)) == (["u0", "u1"], ["ёж 猫", ""])
+    assert (shards.speakers[-1], shards.ids[1:], shards.samples.tolist()) == ("s1", ["u1"], [4, 1800])
+    for index, expected in enumerate(pcm):
+        np.testing.assert_array_equal(shards.audio(index), expected / np.float32(32768), strict=True)
+
+
+@pytest.mark.parametrize("peak", [1e-6, 1.0, 7.5])
+def test_float_audio_keeps_its_level_and_16_bits_of_precision(tmp_path, peak):
+    audio = tone(500, 2000, peak)
+    shards = prepare(write_corpus(tmp_path / "corpus", [audio], subtype="FLOAT"))
+    np.testing.assert_allclose(shards.audio(0), audio, rtol=0, atol=peak / 60000)
+
+
+def test_tensorflow_reads_the_shards_as_ordinary_tfrecords(manifest):
+    import tensorflow as tf
+
+    shards = prepare(manifest)
+    files = sorted(map(str, shards.path.glob("*.tfrecord")))
+    examples = [tf.train.Example.FromString(r) for r in tf.data.TFRecordDataset(files).as_numpy_iterator()]
+    assert (len(files), len(examples)) == (3, 10)
+    for index, example in enumerate(examples):
+        feature = example.features.feature
+        strings = [feature[key].bytes_list.value[0].decode() for key in ("id", "text", "speaker")]
+        assert strings == [f"u{index}", shards.texts[index], f"s{index % 3}"]
+        assert feature["sample_rate"].int64_list.value == [16000]
+        audio = (
+            np.frombuffer(feature["audio"].bytes_list.value[0], "<i2") * feature["gain"].float_list.value[0]
+        )
+        np.testing.assert_array_equal(audio, soundfile.read(manifest.parent / f"u{index}.wav")[0])
+
+
+def test_an_unchanged_corpus_is_not_decoded_again(manifest, monkeypatch, cache):
+    first, loads = prepare(manifest), []
+    intercept_loads(monkeypatch, loads.append)
+    assert prepare(manifest).path == first.path
+    assert prepare(first.path).content_hash == first.content_hash
+    assert first.path.is_relative_to(cache)
+    assert not loads
+
+
+def test_edits_are_noticed(manifest, tmp_path):
+    out = tmp_path / "out"
+    first = prepare(manifest, out=out)
+    (out / "notes.txt").write_text("mine")
+    soundfile.write(manifest.parent / "u0.wav", tone(999, first.samples[0]), 16000)
+    second = prepare(manifest, out=out)
+    np.testing.assert_allclose(second.audio(0), tone(999, first.samples[0]), atol=1e-4)
+    manifest.write_text(manifest.read_text().splitlines()[0].replace('"a"', '"b"'))
+    third = prepare(manifest, out=out)
+    assert list(third.texts) == ["b"]
+    assert len({each.content_hash for each in (first, second, third)}) == 3
+    assert len(list(out.glob("*.tfrecord"))) == 1
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_the_content_hash_survives_a_move_and_a_touch(manifest, tmp_path):
+    first = prepare(manifest)
+    moved = manifest.parent.rename(tmp_path / "moved")
+    os.utime(moved / "u1.wav", (1, 1))
+    second = prepare(moved / manifest.name)
+    assert second.fingerprint != first.fingerprint
+    assert second.content_hash == first.content_hash
+
+
+def test_unreadable_files_are_listed(manifest, tmp_path, capsys, messages):
+    (manifest.parent / "u2.wav").unlink()
+    (manifest.parent / "u5.wav").write_text("not audio")
+    prepare_command(manifest, out=tmp_path / "out")
+    shards = Shards(capsys.readouterr().out.strip())
+    assert [problem.id for problem in shards.problems] == ["u2", "u5"]
+    assert "u5.wav" in shards.problems[1].reason
+    assert len(shards) == 8
+    assert "Left out 2 unreadable" in messages.text
+
+
+def test_the_command_fails_when_nothing_is_readable(manifest):
+    for path in manifest.parent.glob("*.wav"):
+        path.write_text("not audio")
+    with pytest.raises(DataError, match="none of its 10 entries"):
+        prepare_command(manifest)
+
+
+def test_a_file_that_becomes_readable_is_taken_in(manifest, monkeypatch):
+    def refuse(utterance):
+        if utterance.id == "u3":
+            raise AudioError("no decoder")
+
+    with monkeypatch.context() as patch:
+        intercept_loads(patch, refuse)
+        assert len(prepare(manifest)) == 9
+    assert len(prepare(manifest)) == 10
+
+
+@pytest.mark.parametrize(
+    ("fault", "raised"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space left"), DataError)],
+)
+def test_an_interrupted_run_looks_unfinished_and_continues(manifest, tmp_path, monkeypatch, fault, raised):
+    out, write_text = tmp_path / "out", _writer.write_text
+
+    def fail_at_the_third_shard(path, text):
+        if path.name == "00002.jsonl":
+            raise fault
+        write_text(path, text)
+
+    with monkeypatch.context() as patch, pytest.raises(raised):
+        patch.setattr(_writer, "write_text", fail_at_the_third_shard)
+        prepare(manifest, out=out)
+    assert not contents(out)
+    with pytest.raises(DataError, match="has not finished"):
+        prepare(out)
+
+    unbroken, loaded = prepare(manifest), []
+    monkeypatch.setattr("asrkit.data._prepare._SIZE_SAMPLE", 0)
+    intercept_loads(monkeypatch, lambda utterance: loaded.append(utterance.id))
+    prepare(manifest, out=out)
+    assert sorted(loaded) == ["u8", "u9"]
+    assert contents(out) == contents(unbroken.path)
+
+
+def test_a_corpus_that_changes_meanwhile_is_not_published(manifest, tmp_path, monkeypatch):
+    intercept_loads(monkeypatch, lambda _: os.utime(manifest.parent / "u0.wav", (1, 1)))
+    with pytest.raises(DataError, match="changed while"):
+        prepare(manifest, out=tmp_path / "out")
+    assert not contents(tmp_path / "out")
+
+
+def test_processes_share_one_preparation_and_load_no_tensorflow(tmp_path):
+    manifest = write_tones(tmp_path / "corpus", 200)
+    script = (
+        "import logging, sys; from asrkit.data import prepare; logging.basicConfig(level='INFO');"
+        "print('ready', flush=True); input(); print(len(prepare(sys.argv[1])), 'tensorflow' in sys.modules)"
+    )
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    workers = [subprocess.Popen([sys.executable, "-c", script, manifest], text=True, **pipes) for _ in "ab"]
+    assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 2
+    for worker in workers:
+        print(file=worker.stdin, flush=True)
+    outputs, logs = zip(*(worker.communicate(timeout=60) for worker in workers), strict=True)
+    assert outputs == ("200 False\n",) * 2
+    assert "".join(logs).count("Preparing ") == 1
+
+
+def test_out_never_destroys_what_it_finds(manifest, tmp_path):
+    before = contents(manifest.parent)
+    with pytest.raises(DataError, match="holds other files"):
+        prepare(manifest, out=manifest.parent)
+    with pytest.raises(DataError, match="is a file"):
+        prepare(manifest, out=manifest)
+    assert contents(manifest.parent) == before
+    assert len(os.listdir(manifest.parent)) == len(before)
+
+    other = prepare(write_tones(tmp_path / "other", 2), out=tmp_path / "out")
+    with pytest.raises(DataError, match=r"holds the shards of .*other"):
+        prepare(manifest, out=other.path)
+    assert len(Shards(other.path)) == 2
+
+
+def test_a_full_disk_is_named_before_writing(manifest, cache, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=50_000))
+    with pytest.raises(DataError, match=r"MB free.*data\.cache_dir"):
+        prepare(manifest)
+    assert not list(cache.rglob("*.tfrecord"))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("shard-00001.tfrecord", lambda content: content[:-9], "bytes instead of"),
+        ("index.bin", lambda content: content[::-1], "checksum"),
+        ("strings.bin", bytes.upper, "checksum"),
+        ("shards.json", lambda content: content[:60], "cannot be parsed"),
+    ],
+)
+def test_damage_is_named_and_the_cache_mends_itself(manifest, name, damage, cause):
+    folder = prepare(manifest).path
+    whole = contents(folder)
+    (folder / name).write_bytes(damage(whole[name]))
+    with pytest.raises(DataError, match=f"{name} is damaged: .*{cause}"):
+        prepare(folder)
+    prepare(manifest)
+    assert contents(folder) == whole
+
+
+def test_a_newer_format_or_another_rate_is_refused(manifest, tmp_path):
+    shards = prepare(manifest, out=tmp_path / "out", sample_rate=8000)
+    assert abs(2 * shards.samples - prepare(manifest).samples).max() <= 1
+    with pytest.raises(DataError, match="8000 Hz, but 16000"):
+        prepare(shards.path)
+    path = shards.path / "shards.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    for corpus in shards.path, manifest:
+        with pytest.raises(DataError, match="format version 2"):
+            prepare(corpus, out=shards.path)
+
+
+def test_overlap_goes_by_audio_and_not_by_id(tmp_path):
+    train = prepare(write_corpus(tmp_path / "train", [tone(300, 900), tone(400, 900)]))
+    dev = prepare(write_corpus(tmp_path / "dev", [tone(500, 900), tone(600, 900), tone(300, 900)]))
+    assert overlap([train], [dev]) == ["u2"]
+    assert overlap([], [dev]) == overlap([train], []) == []
+
+
+def test_the_default_cache_follows_the_environment(monkeypatch, tmp_path):
+    monkeypatch.delenv("ASRKIT_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert default_cache_dir() == tmp_path / "asrkit"
