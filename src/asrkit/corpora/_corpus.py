@@ -1,41 +1,38 @@
-"""Detect a corpus's format and read it."""
+"""A corpus in any format, as one sequence of utterances."""
 
-import json
+import dataclasses
+import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from asrkit._textfiles import read_lines
-from asrkit.corpora._utterance import AudioFile, Entry, Utterance, name_after
+from asrkit.corpora._columns import check_roles
+from asrkit.corpora._detect import Reader, detect
+from asrkit.corpora._openslr import find_librispeech
+from asrkit.corpora._subsets import choose_subset
+from asrkit.corpora._utterance import Entry, Problem, Utterance
 from asrkit.errors import CorpusError
 
 
+@dataclasses.dataclass(frozen=True)
 class Corpus:
-    def __init__(self, source: str, path: Path) -> None:
-        self.source, self._path = source, path
-        self.format = "librispeech" if path.is_dir() else "jsonl"
+    """What `read_corpus` returns. Each iteration reads the listing again, in the same order, and no audio."""
 
-    def entries(self) -> Iterator[Entry]:
-        if self._path.is_dir():
-            for file in sorted(self._path.rglob("*.trans.txt")):
-                for _, line in read_lines(file):
-                    name, _, text = line.partition(" ")
-                    yield Utterance(
-                        name, text, AudioFile(str(file.parent / f"{name}.flac")), name.split("-")[0]
-                    )
-            return
-        for _, line in read_lines(self._path):
-            if line.strip():
-                row = json.loads(line)
-                path = str(self._path.parent / row["audio_filepath"])
-                audio = (
-                    AudioFile(path, row["offset"], row.get("duration"))
-                    if "offset" in row
-                    else AudioFile(path)
-                )
-                yield Utterance(
-                    row.get("id") or name_after(path), row["text"], audio, str(row.get("speaker", ""))
-                )
+    source: str
+    format: str
+    _read: Reader = dataclasses.field(repr=False)
+    _subset: Callable[[], set[str]] | None = dataclasses.field(default=None, repr=False)
+
+    def entries(self) -> Iterator[Utterance | Problem]:
+        """Every entry, faulty ones included. An id that comes again gets `#2`, `#3` and so on."""
+        chosen = self._subset() if self._subset else None
+        entry = None
+        for entry in _with_unique_ids(self._read()):
+            if chosen is None or entry.id in chosen:
+                yield entry
+        if entry is None:
+            raise CorpusError(f"{self.source}: lists no utterances.")
 
     def __iter__(self) -> Iterator[Utterance]:
         return (entry for entry in self.entries() if isinstance(entry, Utterance))
@@ -49,7 +46,52 @@ def read_corpus(
     speakers: int | None = None,
     seed: int = 0,
 ) -> Corpus:
-    path = Path(source).absolute()
-    if not path.exists():
-        raise CorpusError(f"{source}: no such file or folder.")
-    return Corpus(os.fspath(source), path)
+    """Open a manifest, a folder, a pattern of TFRecord shards, or `librispeech:NAME`.
+
+    `columns` says which column holds the `audio`, `text`, `id`, `speaker`, `offset`, `duration` or `end`.
+    `hours` and `speakers` cut a subset that is balanced across speakers and fixed by `seed`.
+    Raises CorpusError if the source is unreadable or ambiguous; a fault in one entry is a `Problem`.
+    """
+    source, columns = os.fspath(source), dict(columns or {})
+    check_roles(columns)
+    for name, value in ("hours", hours), ("speakers", speakers):
+        if value is not None and not value > 0:
+            raise CorpusError(f"{source}: `{name}` must be above 0, not {value}.")
+    if not source or "://" in source:
+        raise CorpusError(f"{source!r} is not a local path. Give a manifest or a folder on this machine.")
+    if source.lower().startswith("librispeech:"):
+        path = find_librispeech(source.partition(":")[2].strip())
+    else:
+        path = Path(os.path.expanduser(source)).absolute()
+    try:
+        name, read = detect(path, columns)
+    except OSError as error:
+        raise CorpusError(f"{source}: cannot be read: {error.strerror or error}.") from error
+    if hours is None and speakers is None:
+        return Corpus(source, name, read)
+
+    @functools.cache
+    def subset() -> set[str]:
+        return choose_subset(_with_unique_ids(read()), source, hours=hours, speakers=speakers, seed=seed)
+
+    return Corpus(source, name, read, subset)
+
+
+def _with_unique_ids(entries: Iterable[Entry]) -> Iterator[Entry]:
+    # Eight bytes of hash for each id, where a set of the strings would take over a hundred.
+    buckets: dict[int, bytearray] = defaultdict(bytearray)
+    repeats: Counter[str] = Counter()
+
+    def claim(name: str) -> bool:
+        bucket, digest = buckets[hash("/" + name) & 0xFFFF], hash(name).to_bytes(8, "little", signed=True)
+        if digest in bucket:
+            return False
+        bucket += digest
+        return True
+
+    for entry in entries:
+        name = entry.id
+        while not claim(name):
+            repeats[entry.id] += 1
+            name = f"{entry.id}#{repeats[entry.id] + 1}"
+        yield entry if name is entry.id else dataclasses.replace(entry, id=name)

@@ -95,6 +95,13 @@ class Problem:
 Entry = Utterance | Problem
 
 
+class RowError(Exception):
+    """A fault in one entry. Readers turn it into a Problem and go on."""
+
+    def problem(self, name: str, place: str) -> Problem:
+        return Problem(name, f"{place}: {self}.", place)
+
+
 def fold(text: str) -> str:
     """NFC, with each run of white space as one space."""
     if not text.isascii():

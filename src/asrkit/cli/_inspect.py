@@ -1,0 +1,110 @@
+"""`asrkit inspect`: the picture of a corpus before training."""
+
+import io
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from asrkit._console import log, progress
+from asrkit.errors import CorpusError
+
+_SHOWN = 10
+_BAR_WIDTH = 40
+
+
+def inspect(
+    corpus: Annotated[str, typer.Argument(help="A manifest, a folder, TFRecords, or librispeech:NAME.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
+    as_list: Annotated[
+        bool, typer.Option("--list", help="Print each usable utterance's id, seconds and transcript.")
+    ] = False,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=NAME", help="Name a column, as in audio=file or text=words."),
+    ] = None,
+) -> None:
+    """Decode a corpus and show its hours, speakers, durations, characters and faults."""
+    from asrkit.corpora import Problem, read_corpus
+    from asrkit.corpora._inspection import WARNINGS, Measurement, measure_corpus, summarise
+
+    if as_json and as_list:
+        raise typer.BadParameter("give --json or --list, not both.")
+    if any("=" not in pair for pair in column or ()):
+        raise typer.BadParameter("write ROLE=NAME, as in text=words.", param_hint="--column")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts come in any script, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    opened = read_corpus(corpus, columns=dict(pair.split("=", 1) for pair in column or ()))
+
+    def listed() -> Iterator[Measurement | Problem]:
+        for result in measure_corpus(opened):
+            if isinstance(result, Problem):
+                log.warning("left out %s: %s", _printable(result.id), _printable(result.reason))
+            else:
+                print(f"{result.utterance.id}\t{result.seconds:.3f}\t{result.utterance.text}")
+            yield result
+
+    def counted() -> Iterator[Measurement | Problem]:
+        with progress("Decoding", sum(1 for _ in opened.entries())) as advance:
+            for result in measure_corpus(opened):
+                advance(1)
+                yield result
+
+    report = summarise(opened, listed() if as_list else counted())
+    if as_json:
+        print(json.dumps(report, indent=2, ensure_ascii=False))
+    elif not as_list:
+        print("\n".join(map(_printable, _describe(report, WARNINGS))))
+    if not report["utterances"]:
+        raise CorpusError(f"{corpus}: no utterance is usable. {_printable(report['problems'][0]['reason'])}")
+
+
+def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterator[str]:
+    yield f"Corpus       {report['source']} ({report['format']})"
+    yield f"Utterances   {report['utterances']:,} usable, {len(report['problems']):,} not"
+    if report["utterances"]:
+        yield f"Audio        {report['hours']:,.2f} hours ({report['seconds']:,.1f} s)"
+        yield f"Speakers     {report['speakers'] or 'not given'}"
+        yield "Rates        " + ", ".join(
+            f"{rate} Hz ({count:,})" for rate, count in report["sample_rates"].items()
+        )
+        yield "Channels     " + ", ".join(
+            f"{number} ({count:,})" for number, count in report["channels"].items()
+        )
+        yield "Durations    {shortest:.2f} s to {longest:.2f} s, median {median:.2f} s".format_map(report)
+        yield from _histogram(report["histogram"])
+        characters = "".join(report["characters"])
+        yield f"Characters   {len(characters):,}: {characters[:200].strip()}{'…' if len(characters) > 200 else ''}"
+        yield from _first(
+            [
+                "rare: {character} ({name}) ×{count}, as in {id}".format_map(rare)
+                for rare in report["rare_characters"]
+            ]
+        )
+    for name, ids in report["warnings"].items():
+        if ids:
+            yield f"Warning      {len(ids):,} {warnings[name]}: {', '.join(ids[:3])}{', …' if len(ids) > 3 else ''}"
+    if report["problems"]:
+        yield "Problems"
+        yield from _first(["{id}: {reason}".format_map(problem) for problem in report["problems"]])
+
+
+def _histogram(bins: list[dict[str, Any]]) -> Iterator[str]:
+    filled = [index for index, row in enumerate(bins) if row["utterances"]]
+    tallest = max(row["utterances"] for row in bins)
+    for row in bins[filled[0] : filled[-1] + 1]:
+        label = f"{row['from']}–{row['to']} s" if row["to"] else f"{row['from']}+ s"
+        yield f"  {label:>8} {row['utterances']:>9,} {'█' * -(-_BAR_WIDTH * row['utterances'] // tallest)}".rstrip()
+
+
+def _first(lines: list[str]) -> Iterator[str]:
+    yield from (f"  {line}" for line in lines[:_SHOWN])
+    if len(lines) > _SHOWN:
+        yield f"  and {len(lines) - _SHOWN:,} more; --json lists them all"
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, which would otherwise be invisible or drive the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
