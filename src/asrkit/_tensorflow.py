@@ -19,11 +19,14 @@ _NOISE = (
     rb"|Skipping registering GPU devices"
     rb"|(E\d{4} |[\d-]{10} [\d:.]+: E ).*(Unable to register cu\w+ factory|failed call to cuInit)"
 )
+_CONTINUATION = rb"=== Source Location Trace|\S+\.(cc|h):\d+$|$"
 # The filter is a process of its own, so that TensorFlow's last words get out even if it aborts this one.
 _FILTER = f"""
 import os, re, sys
+noise = False
 for line in sys.stdin.buffer:
-    if not re.match({_NOISE!r}, line):
+    noise = re.match({_NOISE!r}, line) or (noise and re.match({_CONTINUATION!r}, line))
+    if not noise:
         os.write(2, line)
 """
 
@@ -33,8 +36,8 @@ _quiet = False
 def import_quietly(verbose: bool = False) -> None:
     """Import TensorFlow, and Keras on it. Their chatter is hidden unless `verbose` or `$ASRKIT_VERBOSE`."""
     global _quiet
-    _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
     if "keras" not in sys.modules or "tensorflow" not in sys.modules:
+        _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
         os.environ["KERAS_BACKEND"] = "tensorflow"
         if _quiet:
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -42,6 +45,7 @@ def import_quietly(verbose: bool = False) -> None:
         with hidden_noise():
             tensorflow = importlib.import_module("tensorflow")
             importlib.import_module("keras")
+            tensorflow.config.list_physical_devices()  # The first look for GPUs is noisy too. It claims none.
         if _quiet:
             tensorflow.get_logger().setLevel(logging.ERROR)
     if (backend := sys.modules["keras"].backend.backend()) != "tensorflow":

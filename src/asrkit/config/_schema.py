@@ -92,7 +92,11 @@ class NoiseSettings(Section):
 class AugmentSettings(Section):
     """Augmentation, drawn from the seed, the epoch and the utterance."""
 
-    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (0.9, 1.0, 1.1)
+    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (
+        0.9,
+        1.0,
+        1.1,
+    )
     """Speed factors to draw from; `[1.0]` turns perturbation off."""
     frequency_masks: NonNegativeInt = 2
     """SpecAugment masks across frequency."""

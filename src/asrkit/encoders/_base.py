@@ -1,0 +1,69 @@
+"""What asrkit's encoders share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._functional import zero_padding
+from asrkit.layers._module import Module, State
+from asrkit.layers._random import training_seed
+
+Sequences = tuple[tf.Tensor, tf.Tensor]
+
+
+class Encoder(Module):
+    """Maps `(features [B, T, F], lengths)` to `(encoded [B, T', output_dim], lengths)`, zero in the padding."""
+
+    output_dim: int
+    stride: int  # Feature frames per output frame.
+
+    def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
+        super().__init__(name=name, **kwargs)
+
+    def output_lengths(self, lengths: Any) -> Any:
+        """Output frames for a number of feature frames: an integer, an array or a tensor."""
+        return (lengths + (self.stride - 1)) // self.stride
+
+    def hidden_states(
+        self, x: tf.Tensor, lengths: tf.Tensor, seed: tf.Tensor | None = None, **options: Any
+    ) -> Iterator[Sequences]:
+        """Each layer's `(output, lengths)`; the last is the encoder's. With a seed, dropout is on."""
+        raise NotImplementedError
+
+    def call(
+        self,
+        x: tf.Tensor,
+        lengths: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+        **options: Any,
+    ) -> Sequences:
+        *_, (x, lengths) = self.hidden_states(x, lengths, training_seed(seed, training), **options)
+        return zero_padding(x, lengths), lengths
+
+    def training_options(self, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Options for `call` that training draws for each utterance, from its entry in `seeds` `[B]`."""
+        return {}
+
+    def streaming_obstacle(self) -> str | None:
+        """Why this encoder cannot stream, or `None` if it can."""
+        return f"its encoder ({type(self).__name__}) attends to the whole utterance"
+
+    @property
+    def stream_chunk(self) -> int:
+        """Output frames per `stream_step`, unless the caller chooses otherwise."""
+        return max(1, 16 // self.stride)
+
+    def stream_state(self, batch: tf.Tensor | int) -> State:
+        """The state before a stream's first chunk: a flat dict of batch-first tensors of fixed shapes."""
+        raise NotImplementedError
+
+    def stream_step(
+        self, x: tf.Tensor, lengths: tf.Tensor, state: State
+    ) -> tuple[tf.Tensor, tf.Tensor, State]:
+        """Encode the next `[B, chunk * stride, F]` features, whose frame count is known when tracing.
+
+        Only a row's last chunk may have a shorter length.
+        """
+        raise NotImplementedError

@@ -1,0 +1,132 @@
+"""The Conformer encoder, for whole utterances and for streams."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.encoders._base import Encoder, Sequences
+from asrkit.layers._attention import chunk_mask, relative_offsets
+from asrkit.layers._conformer import ConformerBlock, Surroundings
+from asrkit.layers._functional import sinusoids, valid_frames, zero_padding
+from asrkit.layers._module import State, register, scoped, unscoped
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold, uniform_per_row
+from asrkit.layers._subsampling import Subsampling
+
+
+@register
+class ConformerEncoder(Encoder):
+    """Strided convolutions, then Conformer blocks with relative positions. The defaults are Conformer-S.
+
+    A causal encoder also takes `chunk_size` (a number or `[B]`) in `call`, and then gives for the whole
+    utterance what a stream with chunks of that size would.
+
+    Args:
+        dim: Width.
+        layers: Blocks.
+        heads: Attention heads.
+        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
+        kernel_size: Frames that the depthwise convolution spans.
+        subsampling: Feature frames per output frame.
+        subsampling_kind: "conv2d" or "conv1d".
+        subsampling_channels: Channels of the strided convolutions; by default `dim`.
+        causal: Convolve over the past alone, and train with chunked attention.
+        chunk_sizes: Chunk sizes that training draws from; 0 is the whole utterance. Streams use the first.
+        left_context: Frames before its chunk that a frame attends to.
+        dropout: The dropout rate.
+    """
+
+    def __init__(
+        self,
+        *,
+        dim: int = 144,
+        layers: int = 16,
+        heads: int = 4,
+        feed_forward_dim: int | None = None,
+        kernel_size: int = 31,
+        subsampling: int = 4,
+        subsampling_kind: str = "conv2d",
+        subsampling_channels: int | None = None,
+        causal: bool = False,
+        chunk_sizes: Sequence[int] = (8, 4, 16, 0),
+        left_context: int = 64,
+        dropout: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.output_dim, self.stride, self.dropout = dim, subsampling, dropout
+        self.causal, self.chunk_sizes, self.left_context = causal, list(chunk_sizes), left_context
+        dtype = self.dtype_policy.name
+        self.subsampling = Subsampling(
+            dim=dim, factor=subsampling, kind=subsampling_kind, channels=subsampling_channels, dtype=dtype
+        )
+        self.blocks = [
+            ConformerBlock(
+                heads=heads,
+                feed_forward_dim=feed_forward_dim,
+                kernel_size=kernel_size,
+                causal=causal,
+                dropout=dropout,
+                name=f"block_{index}",
+                dtype=dtype,
+            )
+            for index in range(layers)
+        ]
+
+    def build(self, input_shape: Any) -> None:
+        self.subsampling.build(input_shape)
+        for block in self.blocks:
+            block.build((None, None, self.output_dim))
+
+    def hidden_states(
+        self, x: tf.Tensor, lengths: tf.Tensor, seed: tf.Tensor | None = None, **options: Any
+    ) -> Iterator[Sequences]:
+        x, lengths = self.subsampling(x, lengths)
+        x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
+        around = Surroundings.of(x, lengths, self._visible(x, **options))
+        for index, block in enumerate(self.blocks, 1):
+            x = probe(block, block.transform(x, around, fold(seed, index)))
+            yield x, lengths
+
+    def _visible(self, x: tf.Tensor, chunk_size: tf.Tensor | int | None = None) -> tf.Tensor | None:
+        if chunk_size is None:
+            return None
+        if not self.causal:
+            raise ValueError("chunk_size needs an encoder built with causal=True")
+        return chunk_mask(tf.shape(x)[1], tf.reshape(chunk_size, [-1]), self.left_context)
+
+    def training_options(self, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not self.causal:
+            return {}
+        choices = tf.cast(uniform_per_row(seeds, 1)[:, 0] * len(self.chunk_sizes), tf.int32)
+        return {"chunk_size": tf.gather(tf.constant(list(self.chunk_sizes)), choices)}
+
+    def streaming_obstacle(self) -> str | None:
+        return None if self.causal else "its Conformer was not trained with model.encoder.causal: true"
+
+    @property
+    def stream_chunk(self) -> int:
+        return self.chunk_sizes[0]
+
+    def stream_state(self, batch: tf.Tensor | int) -> State:
+        state = {"cached": tf.zeros([batch], tf.int32), **self.subsampling.initial_state(batch)}
+        for block in self.blocks:
+            state |= scoped(block.name, block.initial_state(batch, self.left_context))
+        return state
+
+    def stream_step(
+        self, x: tf.Tensor, lengths: tf.Tensor, state: State
+    ) -> tuple[tf.Tensor, tf.Tensor, State]:
+        frames = x.shape[1] // self.stride
+        x, after = self.subsampling.step(zero_padding(x, lengths), state)
+        lengths = self.output_lengths(lengths)
+        valid = valid_frames(lengths, frames)
+        cached = tf.range(self.left_context, 0, -1)[None, :] <= state["cached"][:, None]
+        positions = sinusoids(relative_offsets(frames, self.left_context + frames), self.output_dim)
+        around = Surroundings(valid, tf.concat([cached, valid], 1)[:, None, None, :], positions)
+        for block in self.blocks:
+            x, own = block.step(x, around, unscoped(block.name, state))
+            after |= scoped(block.name, own)
+        after["cached"] = tf.minimum(state["cached"] + frames, self.left_context)
+        return zero_padding(x, lengths), lengths, after

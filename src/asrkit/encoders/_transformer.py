@@ -1,0 +1,63 @@
+"""The Transformer encoder."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.encoders._base import Encoder, Sequences
+from asrkit.layers._functional import layer_norm, sinusoids, valid_frames
+from asrkit.layers._module import register
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold
+from asrkit.layers._subsampling import Subsampling
+from asrkit.layers._transformer import TransformerBlock
+
+
+@register
+class TransformerEncoder(Encoder):
+    """Strided convolutions, sinusoidal positions, and pre-norm Transformer blocks.
+
+    The arguments mean what they do in `ConformerEncoder`.
+    """
+
+    def __init__(
+        self,
+        *,
+        dim: int = 144,
+        layers: int = 6,
+        heads: int = 4,
+        feed_forward_dim: int | None = None,
+        subsampling: int = 4,
+        subsampling_kind: str = "conv2d",
+        subsampling_channels: int | None = None,
+        dropout: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.output_dim, self.stride, self.dropout = dim, subsampling, dropout
+        dtype = self.dtype_policy.name
+        self.subsampling = Subsampling(
+            dim=dim, factor=subsampling, kind=subsampling_kind, channels=subsampling_channels, dtype=dtype
+        )
+        shared: dict[str, Any] = {"heads": heads, "feed_forward_dim": feed_forward_dim, "dropout": dropout}
+        self.blocks = [TransformerBlock(name=f"block_{i}", dtype=dtype, **shared) for i in range(layers)]
+
+    def build(self, input_shape: Any) -> None:
+        self.subsampling.build(input_shape)
+        for block in self.blocks:
+            block.build((None, None, self.output_dim))
+        self.add_norm("norm", self.output_dim)
+
+    def hidden_states(
+        self, x: tf.Tensor, lengths: tf.Tensor, seed: tf.Tensor | None = None, **options: Any
+    ) -> Iterator[Sequences]:
+        x, lengths = self.subsampling(x, lengths, **options)
+        frames = tf.shape(x)[1]
+        x = probe(self.subsampling, x) + tf.cast(sinusoids(tf.range(frames), self.output_dim), x.dtype)
+        x = dropout(x, self.dropout, fold(seed, 0))
+        visible = valid_frames(lengths, frames)[:, None, None, :]
+        norm = self.params()["norm"]
+        for index, block in enumerate(self.blocks, 1):
+            x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
+            yield layer_norm(norm, x), lengths

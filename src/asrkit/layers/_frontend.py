@@ -1,0 +1,124 @@
+"""Waveforms to normalised log-mel features, on the device."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.layers._functional import valid_frames, zero_padding
+from asrkit.layers._module import Module, State, one_of, register
+
+_POWER_FLOOR = 1e-8  # About the quantisation noise of 16-bit audio, so digital silence is no outlier.
+_VARIANCE_FLOOR = 1e-3
+
+
+class Frontend(Module):
+    """Maps `(audio [B, S], lengths)` to `(features [B, T, feature_dim], lengths)`, always in float32."""
+
+    sample_rate: int
+    feature_dim: int
+    hop: int  # Samples per feature frame.
+    max_samples: int | None = None  # The longest input that it can take.
+
+    def __init__(self, *, name: str = "frontend", **kwargs: Any) -> None:
+        super().__init__(name=name, **{**kwargs, "dtype": "float32"})
+
+    def output_lengths(self, samples: Any) -> Any:
+        """Frames for a number of samples: an integer, an array or a tensor."""
+        return (samples + (self.hop - 1)) // self.hop
+
+    def adapt(self, waveforms: Iterable[np.ndarray]) -> None:
+        """Learn whatever statistics the front end needs from a sample of the training audio."""
+
+    def streaming_obstacle(self) -> str | None:
+        """Why this layer cannot stream, or `None` if it can."""
+        return f"its front end ({type(self).__name__}) needs the whole utterance"
+
+
+@register
+class LogMel(Frontend):
+    """Log-mel features from 25 ms windows every 10 ms.
+
+    Frame `t` ends at sample `(t + 1) * hop`, so no frame looks ahead and `ceil(samples / hop)` come out.
+
+    Args:
+        sample_rate: The rate of the audio.
+        mels: Bands.
+        normalization: "global" scales each band by statistics from `adapt`; "utterance" by the row's own.
+    """
+
+    def __init__(
+        self, *, sample_rate: int = 16000, mels: int = 80, normalization: str = "global", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.sample_rate, self.feature_dim = sample_rate, mels
+        self.normalization = one_of("normalization", normalization, ("global", "utterance"))
+        self.hop, self.window = sample_rate // 100, sample_rate // 40
+        self.fft_size = 1 << (self.window - 1).bit_length()
+
+    def build(self, input_shape: Any = None) -> None:
+        bins = self.fft_size // 2 + 1
+        # A weight, so that a saved model does not depend on the version of librosa that loads it.
+        self.add_param("filters", (bins, self.feature_dim), self._mel_filters, trainable=False)
+        if self.normalization == "global":
+            self.add_param("mean", (self.feature_dim,), "zeros", trainable=False)
+            self.add_param("variance", (self.feature_dim,), "ones", trainable=False)
+
+    def _mel_filters(self, shape: Any, dtype: Any = None) -> tf.Tensor:
+        import librosa.filters
+
+        filters = librosa.filters.mel(sr=self.sample_rate, n_fft=self.fft_size, n_mels=shape[1], norm=None)
+        return tf.constant(filters.T, dtype)
+
+    def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
+        """`[B, window - hop + T * hop]` to `[B, T, mels]`."""
+        spectrum = tf.signal.stft(audio, self.window, self.hop, self.fft_size)
+        power = tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+        return tf.math.log(tf.tensordot(power, self.params()["filters"], 1) + _POWER_FLOOR)
+
+    def _framed_log_mel(self, audio: tf.Tensor) -> tf.Tensor:
+        samples = tf.shape(audio)[1]
+        tail = tf.maximum(self.output_lengths(samples), 1) * self.hop - samples
+        return self._log_mel(tf.pad(audio, [[0, 0], [self.window - self.hop, tail]]))
+
+    def _normalize(self, features: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        if self.normalization == "global":
+            p = self.params()
+            mean, variance = p["mean"], p["variance"]
+        else:
+            valid = tf.cast(valid_frames(lengths, tf.shape(features)[1]), tf.float32)[:, :, None]
+            shares = valid / tf.maximum(tf.reduce_sum(valid, 1, keepdims=True), 1.0)
+            mean = tf.reduce_sum(features * shares, 1, keepdims=True)
+            variance = tf.reduce_sum(tf.square(features - mean) * shares, 1, keepdims=True)
+        return zero_padding((features - mean) * tf.math.rsqrt(variance + _VARIANCE_FLOOR), lengths)
+
+    def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        frames = self.output_lengths(tf.cast(lengths, tf.int32))
+        return self._normalize(self._framed_log_mel(zero_padding(audio, lengths)), frames), frames
+
+    def adapt(self, waveforms: Iterable[np.ndarray]) -> None:
+        """Set the global mean and variance from unpadded mono waveforms."""
+        if self.normalization != "global":
+            return
+        if not self.built:
+            self.build()
+        frames = [self._framed_log_mel(tf.constant(audio, tf.float32)[None])[0] for audio in waveforms]
+        features = np.concatenate(frames, dtype=np.float64)
+        self._own_weights["mean"].assign(features.mean(0))
+        self._own_weights["variance"].assign(features.var(0))
+
+    def streaming_obstacle(self) -> str | None:
+        if self.normalization == "utterance":
+            return "its features are normalised per utterance (model.frontend.normalization)"
+        return None
+
+    def initial_state(self, batch: tf.Tensor | int) -> State:
+        return {"samples": tf.zeros([batch, self.window - self.hop])}
+
+    def step(self, audio: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[tf.Tensor, tf.Tensor, State]:
+        """The next `[B, n * hop]` samples of a stream; only a row's last piece may have a shorter length."""
+        joined = tf.concat([state["samples"], zero_padding(audio, lengths)], 1)
+        frames = self.output_lengths(lengths)
+        features = self._normalize(self._log_mel(joined), frames)
+        return features, frames, {"samples": joined[:, self.hop - self.window :]}

@@ -1,0 +1,65 @@
+"""Pure functions that blocks are made of. `p` is a branch of a `Module`'s params."""
+
+import math
+
+import tensorflow as tf
+
+from asrkit.layers._module import Params
+from asrkit.layers._random import dropout, fold
+from asrkit.runtime._blocks import keep
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.sigmoid(x)
+
+
+ACTIVATIONS = {"relu": tf.nn.relu, "gelu": tf.nn.gelu, "swish": swish}
+
+
+def valid_frames(lengths: tf.Tensor, size: tf.Tensor | int) -> tf.Tensor:
+    """`[B, size]`, true before each row's length."""
+    return tf.range(size)[None, :] < tf.cast(lengths, tf.int32)[:, None]
+
+
+def zero_padding(x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """Set `[B, T]` or `[B, T, D]` to zero past each row's length, whatever was there (NaN too)."""
+    valid = valid_frames(lengths, tf.shape(x)[1])
+    return tf.where(valid if x.shape.rank == 2 else valid[:, :, None], x, tf.zeros((), x.dtype))
+
+
+def dense(p: Params, x: tf.Tensor) -> tf.Tensor:
+    """`[..., I]` to `[..., O]`, as one 2-D product, which is faster than a broadcast one."""
+    inputs, outputs = p["kernel"].shape
+    y = keep(tf.matmul(tf.reshape(x, [-1, inputs]), tf.cast(p["kernel"], x.dtype)))
+    if "bias" in p:
+        y = tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype))
+    y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [outputs]], 0))
+    y.set_shape([*x.shape[:-1], outputs])
+    return y
+
+
+def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
+    """Normalise the last axis, in float32."""
+    wide = tf.cast(x, tf.float32)
+    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * p["scale"] + p["bias"], x.dtype)
+
+
+def feed_forward(
+    p: Params, x: tf.Tensor, seed: tf.Tensor | None, *, activation: str, rate: float
+) -> tf.Tensor:
+    hidden = dropout(ACTIVATIONS[activation](dense(p["expand"], x)), rate, fold(seed, 0))
+    return dropout(dense(p["contract"], hidden), rate, fold(seed, 1))
+
+
+def embed(table: tf.Tensor, ids: tf.Tensor, dtype: str) -> tf.Tensor:
+    # Gathering from a copy gives a dense gradient, which every optimizer and all-reduce takes.
+    return tf.cast(tf.gather(table * 1.0, ids), dtype)
+
+
+def sinusoids(positions: tf.Tensor, dim: int) -> tf.Tensor:
+    """`[N]` positions to `[N, dim]` float32: sines, then cosines."""
+    rates = tf.exp(tf.range(dim // 2, dtype=tf.float32) * (-2 * math.log(10000.0) / dim))
+    angles = tf.cast(positions, tf.float32)[:, None] * rates
+    return tf.concat([tf.sin(angles), tf.cos(angles)], -1)

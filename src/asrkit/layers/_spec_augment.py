@@ -1,0 +1,61 @@
+"""SpecAugment (Park et al. 2019), with time masks sized by each utterance's own length."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._module import Module, register
+from asrkit.layers._random import fold, fresh_seed, uniform_per_row
+
+
+def _unmasked(seeds: tf.Tensor, count: int, share: float, extents: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """`[B, size]`: 0 inside `count` spans per row, each up to `share` of the row's extent, and 1 elsewhere."""
+    extents = tf.cast(extents, tf.float32)[:, None]
+    widths = uniform_per_row(fold(seeds, 0), count) * share * extents
+    starts = uniform_per_row(fold(seeds, 1), count) * (extents - widths)
+    centres = tf.cast(tf.range(size), tf.float32)[:, None] + 0.5
+    inside = (centres >= starts[:, None]) & (centres < (starts + widths)[:, None])
+    return 1.0 - tf.cast(tf.reduce_any(inside, -1), tf.float32)
+
+
+@register
+class SpecAugment(Module):
+    """In training, zero random bands and spans of normalised features `[B, T, F]`.
+
+    Args:
+        frequency_masks: Masks across frequency.
+        frequency_share: The widest of them, as a share of the bands.
+        time_masks: Masks across time.
+        time_share: The widest of them, as a share of the utterance.
+    """
+
+    def __init__(
+        self,
+        *,
+        frequency_masks: int = 2,
+        frequency_share: float = 0.3,
+        time_masks: int = 10,
+        time_share: float = 0.05,
+        name: str = "spec_augment",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **{**kwargs, "dtype": "float32"})
+        self.frequency_masks, self.frequency_share = frequency_masks, frequency_share
+        self.time_masks, self.time_share = time_masks, time_share
+
+    def call(
+        self, x: tf.Tensor, lengths: tf.Tensor, training: bool | None = None, seeds: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A row's masks depend only on its length and its entry in `seeds` `[B]`; with none, they are fresh."""
+        if not training:
+            return x, lengths
+        seeds = fresh_seed(tf.shape(lengths)) if seeds is None else tf.cast(seeds, tf.int64)
+        frames, bands = tf.shape(x)[1], tf.shape(x)[2]
+        if self.frequency_masks:
+            extents = tf.fill(tf.shape(lengths), bands)
+            x *= _unmasked(fold(seeds, 0), self.frequency_masks, self.frequency_share, extents, bands)[
+                :, None
+            ]
+        if self.time_masks:
+            x *= _unmasked(fold(seeds, 1), self.time_masks, self.time_share, lengths, frames)[:, :, None]
+        return x, lengths

@@ -1,0 +1,81 @@
+"""Strided convolutions that lower the frame rate."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._functional import dense, zero_padding
+from asrkit.layers._module import Module, State, one_of, register
+
+
+@register
+class Subsampling(Module):
+    """`[B, T, F]` to `[B, ceil(T / factor), dim]`, by convolutions of size 3 and stride 2, then a projection.
+
+    Output frame `t` ends at input frame `t * factor`. So the layer is causal, and a valid frame never reads
+    padding.
+
+    Args:
+        dim: Output width.
+        factor: 1 (the projection alone), 2, 4 or 8.
+        kind: "conv2d" convolves over time and frequency; "conv1d" over time alone, for much less work.
+        channels: Channels of the convolutions; by default `dim`.
+    """
+
+    def __init__(
+        self,
+        *,
+        dim: int,
+        factor: int = 4,
+        kind: str = "conv2d",
+        channels: int | None = None,
+        name: str = "subsampling",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.dim, self.channels = dim, channels or dim
+        self.factor = one_of("the subsampling factor", factor, (1, 2, 4, 8))
+        self.kind = one_of("the subsampling kind", kind, ("conv2d", "conv1d"))
+        self.depth = factor.bit_length() - 1
+        self.history = 2 * (factor - 1)
+
+    def build(self, input_shape: Any) -> None:
+        self.feature_dim = input_shape[-1]
+        planar = self.kind == "conv2d"
+        bands, channels = (self.feature_dim, 1) if planar else (1, self.feature_dim)
+        for index in range(self.depth):
+            shape = (3, 3 if planar else 1, channels, self.channels)
+            self.add_param(f"conv_{index}/kernel", shape, "he_uniform")
+            self.add_param(f"conv_{index}/bias", (self.channels,), "zeros")
+            bands, channels = (bands - 1) // 2 if planar else 1, self.channels
+        if bands < 1:
+            raise ValueError(f"{self.feature_dim} bands are too few for {self.factor}× conv2d subsampling")
+        self.flat_dim = bands * channels
+        self.add_dense("projection", self.flat_dim, self.dim)
+
+    def output_lengths(self, lengths: Any) -> Any:
+        return (lengths + (self.factor - 1)) // self.factor
+
+    def _convolve(self, x: tf.Tensor) -> tf.Tensor:
+        """`[B, history + T, F]` to `[B, ceil(T / factor), dim]`."""
+        p = self.params()
+        planar = self.kind == "conv2d"
+        x = tf.cast(x[:, :, :, None] if planar else x[:, :, None, :], self.compute_dtype)
+        for index in range(self.depth):
+            kernel, bias = (tf.cast(p[f"conv_{index}"][name], x.dtype) for name in ("kernel", "bias"))
+            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, (2, 2 if planar else 1), "VALID"), bias))
+        return dense(p["projection"], tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_dim]))
+
+    def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        x = tf.pad(zero_padding(x, lengths), [[0, 0], [self.history, 0], [0, 0]])
+        return self._convolve(x), self.output_lengths(lengths)
+
+    def initial_state(self, batch: tf.Tensor | int) -> State:
+        return {"features": tf.zeros([batch, self.history, self.feature_dim])} if self.history else {}
+
+    def step(self, x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        """The next `[B, n * factor, F]` frames of a stream."""
+        if not self.history:
+            return self._convolve(x), {}
+        joined = tf.concat([state["features"], x], 1)
+        return self._convolve(joined), {"features": joined[:, -self.history :]}
