@@ -1,12 +1,14 @@
-"""Padding on a simulated 960-hour index, and the time and memory to plan an epoch of a very large one."""
+"""Padding on a real corpus and on a simulated 960-hour index, and the cost of planning a very large one."""
 
 import argparse
 import json
+import os
 import resource
 import time
 
 import numpy as np
 
+from asrkit.corpora import read_corpus
 from asrkit.data import Split
 from asrkit.data._plan import BatchPlan
 
@@ -39,6 +41,27 @@ def padding(batch_seconds: int) -> dict[str, float]:
     }
 
 
+def real_padding(corpus: str) -> list[dict[str, float]]:
+    """On one device, over five epochs."""
+    samples = np.array([round(utterance.audio.probe().seconds * RATE) for utterance in read_corpus(corpus)])
+    rows = []
+    for batch_seconds in 30, 60, 120, 240:
+        plan = BatchPlan(
+            samples, np.ones_like(samples), batch_samples=batch_seconds * RATE, speed_factors=SPEEDS
+        )
+        shares = [plan.padding_share(Split(), epoch) for epoch in range(5)]
+        rows.append(
+            {
+                "hours": samples.sum() / RATE / 3600,
+                "batch_seconds": batch_seconds,
+                "shapes": len(plan.buckets),
+                "padding": float(np.mean(shares)),
+                "worst_epoch": max(shares),
+            }
+        )
+    return rows
+
+
 def cost(utterances: int) -> dict[str, float]:
     samples, labels = simulated_index(utterances)
     wall, cpu = time.perf_counter(), time.process_time()
@@ -53,18 +76,25 @@ def cost(utterances: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", nargs="?", default="$ASRKIT_CORPORA/LibriSpeech/train-clean-5")
     parser.add_argument("--utterances", type=int, default=3_000_000, help="the size of the large index")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     large, sizes = cost(arguments.utterances), [padding(seconds) for seconds in (1500, 2000, 2500)]
+    real = real_padding(os.path.expandvars(arguments.corpus))
     if arguments.json:
-        print(json.dumps({"large_index": large, "on_8_replicas": sizes}))
+        print(json.dumps({"large_index": large, "corpus": real, "on_8_replicas": sizes}))
         return
     print(
         "{utterances:,} utterances: {seconds:.1f} s ({cpu_seconds:.1f} s CPU), {peak_mb:.0f} MB".format(
             **large
         )
     )
+    for row in real:
+        print(
+            "{hours:.1f} h of real speech, batch_seconds={batch_seconds}: {shapes} shapes, "
+            "{padding:.1%} padding ({worst_epoch:.1%} in the worst of 5 epochs)".format(**row)
+        )
     for row in sizes:
         print(
             "{hours:.0f} h on 8 replicas, batch_seconds={batch_seconds} (mean {mean_update_seconds:.0f}): "

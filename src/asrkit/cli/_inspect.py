@@ -1,14 +1,15 @@
 """`asrkit inspect`: the picture of a corpus before training."""
 
-import io
 import json
-import sys
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
 
 from asrkit._console import log, progress
+from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
+from asrkit.cli._run import printable
 from asrkit.errors import CorpusError
 
 _SHOWN = 10
@@ -16,32 +17,25 @@ _BAR_WIDTH = 40
 
 
 def inspect(
-    corpus: Annotated[str, typer.Argument(help="A manifest, a folder, TFRecords, or librispeech:NAME.")],
+    corpus: CorpusArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
     as_list: Annotated[
         bool, typer.Option("--list", help="Print each usable utterance's id, seconds and transcript.")
     ] = False,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ROLE=NAME", help="Name a column, as in audio=file or text=words."),
-    ] = None,
+    column: ColumnOption = None,
 ) -> None:
-    """Decode a corpus and show its hours, speakers, durations, characters and faults."""
+    """Show a corpus's hours, speakers, characters and faults."""
     from asrkit.corpora import Problem, read_corpus
     from asrkit.corpora._inspection import WARNINGS, Measurement, measure_corpus, summarise
 
     if as_json and as_list:
         raise typer.BadParameter("give --json or --list, not both.")
-    if any("=" not in pair for pair in column or ()):
-        raise typer.BadParameter("write ROLE=NAME, as in text=words.", param_hint="--column")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts come in any script, whatever the locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    opened = read_corpus(corpus, columns=dict(pair.split("=", 1) for pair in column or ()))
+    opened = read_corpus(corpus, columns=parse_columns(column))
 
     def listed() -> Iterator[Measurement | Problem]:
         for result in measure_corpus(opened):
             if isinstance(result, Problem):
-                log.warning("left out %s: %s", _printable(result.id), _printable(result.reason))
+                log.warning("left out %s: %s", printable(result.id), printable(result.reason))
             else:
                 print(f"{result.utterance.id}\t{result.seconds:.3f}\t{result.utterance.text}")
             yield result
@@ -56,9 +50,9 @@ def inspect(
     if as_json:
         print(json.dumps(report, indent=2, ensure_ascii=False))
     elif not as_list:
-        print("\n".join(map(_printable, _describe(report, WARNINGS))))
+        print("\n".join(map(printable, _describe(report, WARNINGS))))
     if not report["utterances"]:
-        raise CorpusError(f"{corpus}: no utterance is usable. {_printable(report['problems'][0]['reason'])}")
+        raise CorpusError(f"{corpus}: no utterance is usable. {printable(report['problems'][0]['reason'])}")
 
 
 def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterator[str]:
@@ -76,7 +70,8 @@ def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterato
         yield "Durations    {shortest:.2f} s to {longest:.2f} s, median {median:.2f} s".format_map(report)
         yield from _histogram(report["histogram"])
         characters = "".join(report["characters"])
-        yield f"Characters   {len(characters):,}: {characters[:200].strip()}{'…' if len(characters) > 200 else ''}"
+        shown = characters[:200].strip() + ("…" if len(characters) > 200 else "")
+        yield f"Characters   {len(characters):,}: {shown}"
         yield from _first(
             [
                 "rare: {character} ({name}) ×{count}, as in {id}".format_map(rare)
@@ -85,7 +80,8 @@ def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterato
         )
     for name, ids in report["warnings"].items():
         if ids:
-            yield f"Warning      {len(ids):,} {warnings[name]}: {', '.join(ids[:3])}{', …' if len(ids) > 3 else ''}"
+            examples = ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
+            yield f"Warning      {len(ids):,} {warnings[name]}: {examples}"
     if report["problems"]:
         yield "Problems"
         yield from _first(["{id}: {reason}".format_map(problem) for problem in report["problems"]])
@@ -96,15 +92,11 @@ def _histogram(bins: list[dict[str, Any]]) -> Iterator[str]:
     tallest = max(row["utterances"] for row in bins)
     for row in bins[filled[0] : filled[-1] + 1]:
         label = f"{row['from']}–{row['to']} s" if row["to"] else f"{row['from']}+ s"
-        yield f"  {label:>8} {row['utterances']:>9,} {'█' * -(-_BAR_WIDTH * row['utterances'] // tallest)}".rstrip()
+        bar = "█" * math.ceil(_BAR_WIDTH * row["utterances"] / tallest)
+        yield f"  {label:>8} {row['utterances']:>9,} {bar}".rstrip()
 
 
 def _first(lines: list[str]) -> Iterator[str]:
     yield from (f"  {line}" for line in lines[:_SHOWN])
     if len(lines) > _SHOWN:
         yield f"  and {len(lines) - _SHOWN:,} more; --json lists them all"
-
-
-def _printable(text: str) -> str:
-    """Spell out control characters, which would otherwise be invisible or drive the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

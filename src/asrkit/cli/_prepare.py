@@ -6,21 +6,28 @@ from typing import Annotated
 import typer
 
 from asrkit._console import log
+from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
 from asrkit.errors import DataError
 
 
 def prepare(
-    corpus: Annotated[Path, typer.Argument(help="A corpus; its format is detected.")],
+    corpus: CorpusArgument,
     out: Annotated[
         Path | None,
         typer.Option(help="A new or empty folder. By default, the cache in which training looks."),
     ] = None,
-    sample_rate: Annotated[int, typer.Option(min=1, help="The rate to store, in Hz.")] = 16000,
+    sample_rate: Annotated[
+        int, typer.Option(min=1000, max=768_000, help="The rate to store, in Hz.")
+    ] = 16000,
+    column: ColumnOption = None,
 ) -> None:
     """Decode a corpus into TFRecord shards, and print their folder. If interrupted, run it again."""
     from asrkit import data
+    from asrkit.corpora import read_corpus
 
-    shards = data.prepare(corpus, out=out, sample_rate=sample_rate)
+    shards = data.prepare(
+        read_corpus(corpus, columns=parse_columns(column)), out=out, sample_rate=sample_rate
+    )
     problems = shards.problems
     example = f" The first is {problems[0].id}: {problems[0].reason}" if problems else ""
     if not len(shards):

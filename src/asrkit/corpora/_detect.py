@@ -12,11 +12,13 @@ from asrkit.corpora._json import JsonLines, is_json
 from asrkit.corpora._kaldi import read_kaldi
 from asrkit.corpora._openslr import SUBSETS
 from asrkit.corpora._paths import is_audio_name, walk
+from asrkit.corpora._prepared import read_prepared
 from asrkit.corpora._records import first_record
+from asrkit.corpora._shards import UNFINISHED, Shards, is_prepared
 from asrkit.corpora._tables import Table
 from asrkit.corpora._tfrecords import TFRecords
 from asrkit.corpora._utterance import Entry
-from asrkit.errors import CorpusError
+from asrkit.errors import CorpusError, DataError
 
 Reader = Callable[[], Iterator[Entry]]
 
@@ -65,6 +67,10 @@ def _tfrecords(shards: list[Path], columns: Mapping[str, str]) -> tuple[str, Rea
 
 
 def _folder(folder: Path, columns: Mapping[str, str]) -> tuple[str, Reader]:
+    if is_prepared(folder):
+        return "prepared", partial(read_prepared, Shards(folder))
+    if (folder / UNFINISHED).is_dir():
+        raise DataError(f"{folder}: preparing has not finished. Run the same `asrkit prepare` again.")
     if (folder / "wav.scp").exists():
         return "kaldi", partial(read_kaldi, folder)
     _, names = next(walk(folder))

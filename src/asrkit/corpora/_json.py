@@ -26,7 +26,7 @@ _SAMPLED_ROWS = 50
 _COMMENTS = ("#", "//", "```")
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 # Numbers stay as they were written, so that a transcript or an id such as 1.10 is not changed.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
 def _content_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -91,7 +91,8 @@ class JsonLines:
                 return "nemo" if format_of(list(row)) == "nemo" else "jsonl"
             elif "sources" in row or {"recording_id", "channel"} <= row.keys():
                 raise CorpusError(
-                    f"{place}: is a Lhotse recording or supervision, not a cut. Join them with `lhotse cut simple`."
+                    f"{place}: is a Lhotse recording or supervision, not a cut. "
+                    "Join them with `lhotse cut simple`."
                 )
             else:
                 unrecognised = unrecognised or no_columns(place, list(row), self._columns)

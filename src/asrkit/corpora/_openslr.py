@@ -33,12 +33,12 @@ _TIMEOUT_SECONDS = 30
 _CHUNK_BYTES = 1 << 20
 
 
-def find_librispeech(name: str) -> Path:
+def find_librispeech(name: str, cache: Path) -> Path:
     """The folder of a subset, downloaded first if there is no copy."""
     if name not in SUBSETS:
         nearest = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, SUBSETS, 1))
         raise CorpusError(f"librispeech:{name}: no such subset.{nearest} There are {', '.join(SUBSETS)}.")
-    roots = [Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "asrkit", "corpora")]
+    roots = [cache]
     if os.environ.get("ASRKIT_CORPORA"):
         roots.insert(0, Path(os.environ["ASRKIT_CORPORA"]))
     folders = [root.expanduser().absolute() / "LibriSpeech" / name for root in roots]
@@ -65,8 +65,9 @@ def find_librispeech(name: str) -> Path:
                     archive.unlink()
     except (OSError, http.client.HTTPException, tarfile.TarError, EOFError) as error:
         raise CorpusError(
-            f"librispeech:{name}: could not fetch {url}: {getattr(error, 'reason', None) or error}. Run again to "
-            f"continue, put the archive in {folder.parent}, or set ASRKIT_CORPORA to a folder with LibriSpeech/{name}."
+            f"librispeech:{name}: could not fetch {url}: {getattr(error, 'reason', None) or error}. "
+            f"Run again to continue, put the archive in {folder.parent}, "
+            f"or set ASRKIT_CORPORA to a folder with LibriSpeech/{name}."
         ) from error
     return folder
 
@@ -108,8 +109,9 @@ def _fetch_rest(url: str, partial: Path, have: int) -> None:
         total = have + remaining
         if (needed := remaining + total) > (free := shutil.disk_usage(partial.parent).free):
             raise CorpusError(
-                f"{partial.parent}: downloading and unpacking need {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB "
-                "are free. Make room, or set ASRKIT_CORPORA to a folder on another disk."
+                f"{partial.parent}: downloading and unpacking need {needed / 1e9:.1f} GB, "
+                f"but {free / 1e9:.1f} GB are free. "
+                "Make room, or set ASRKIT_CORPORA to a folder on another disk."
             )
         with partial.open("ab" if have else "wb") as file, progress("Downloading", total or None) as advance:
             advance(have)

@@ -14,6 +14,8 @@ import numpy as np
 from asrkit.errors import CorpusError
 
 MAX_RECORD_BYTES = 1 << 30
+CHECKSUM_BYTES = 4
+HEADER_BYTES = 8 + CHECKSUM_BYTES
 _AUTO_DETECT_HEADER = 32 + zlib.MAX_WBITS  # GZIP or ZLIB
 
 
@@ -53,9 +55,14 @@ class _Stream:
         return bytes(data)
 
 
-def _checks_out(data: bytes, checksum: bytes) -> bool:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF) == checksum
+def checksum(content: bytes) -> int:
+    """The masked CRC-32C of the TFRecord format."""
+    crc = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _checks_out(data: bytes, stored: bytes) -> bool:
+    return struct.pack("<I", checksum(data)) == stored
 
 
 @contextmanager
@@ -76,7 +83,7 @@ def first_record(path: str) -> Bookmark | None:
     for start in Bookmark(0), Bookmark(0, zlib.decompressobj(_AUTO_DETECT_HEADER)):
         with _open(path, start) as stream:
             try:
-                header = stream.read(12)
+                header = stream.read(HEADER_BYTES)
             except zlib.error:
                 return None
         if _checks_out(header[:8], header[8:]):
@@ -89,20 +96,20 @@ def read_records(path: str, start: Bookmark) -> Iterator[tuple[Bookmark, bytes |
     cut_short = f"{path}: is truncated, so an unknown number of records is missing. Copy it again."
     with _open(path, start) as stream:
         while True:
-            bookmark, header = stream.bookmark(), stream.read(12)
+            bookmark, header = stream.bookmark(), stream.read(HEADER_BYTES)
             if not header and not stream.open_member:
                 return
-            if len(header) < 12:
+            if len(header) < HEADER_BYTES:
                 raise CorpusError(cut_short)
             if not _checks_out(header[:8], header[8:]):
                 raise CorpusError(f"{path}: is damaged near byte {bookmark.position:,}. Copy it again.")
             (size,) = struct.unpack("<Q", header[:8])
             if size > MAX_RECORD_BYTES:
                 raise CorpusError(f"{path}: has a record of {size:,} bytes, over the limit of 1 GiB.")
-            data, checksum = stream.read(size), stream.read(4)
-            if len(checksum) < 4:
+            data, stored = stream.read(size), stream.read(CHECKSUM_BYTES)
+            if len(stored) < CHECKSUM_BYTES:
                 raise CorpusError(cut_short)
-            yield bookmark, data if _checks_out(data, checksum) else None
+            yield bookmark, data if _checks_out(data, stored) else None
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 TensorFlow is loaded when the first batch is asked for, so preparing and planning start at once.
 """
 
+from asrkit.corpora._cache import default_cache_dir
+from asrkit.corpora._shards import Shards, overlap
 from asrkit.data._augment import Noise, Reverb
 from asrkit.data._batch import Batch, Position, Split, Update
 from asrkit.data._dataset import dataset
-from asrkit.data._prepare import default_cache_dir, prepare
-from asrkit.data._shards import Shards, overlap
+from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 
 from asrkit._console import log
 from asrkit.corpora import Problem
+from asrkit.corpora._shards import Shards
 from asrkit.data._plan import length_at_speed
-from asrkit.data._shards import Shards
 from asrkit.errors import DataError
 from asrkit.text import Tokenizer
 

@@ -16,9 +16,19 @@ import filelock
 
 from asrkit._console import log, progress
 from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
-from asrkit.data._records import PCM, encode_record, quantise
-from asrkit.data._shards import MANIFEST, VERSION, NewerFormatError, Shards, is_prepared, read_manifest
-from asrkit.data._writer import UNFINISHED, Encoded, ShardWriter
+from asrkit.corpora._cache import default_cache_dir
+from asrkit.corpora._shards import (
+    MANIFEST,
+    PCM,
+    UNFINISHED,
+    VERSION,
+    NewerFormatError,
+    Shards,
+    is_prepared,
+    read_manifest,
+)
+from asrkit.data._records import encode_record, quantise
+from asrkit.data._writer import Encoded, ShardWriter
 from asrkit.errors import AudioError, DataError
 
 _LOCK = ".asrkit-lock"
@@ -26,13 +36,6 @@ _SIZE_SAMPLE = 24
 _MAX_THREADS = 32
 
 Entries = Callable[[], Iterable[Utterance | Problem]]
-
-
-def default_cache_dir() -> Path:
-    """`$ASRKIT_CACHE`, else `$XDG_CACHE_HOME/asrkit`, else `~/.cache/asrkit`."""
-    if chosen := os.environ.get("ASRKIT_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "asrkit")
 
 
 def usable_cores() -> int:
@@ -51,7 +54,7 @@ def prepare(
     An interrupted call continues where it stopped. Processes that prepare the same corpus share the result.
 
     Args:
-        corpus: A corpus, its path, or a folder that is already prepared.
+        corpus: A corpus, or whatever `read_corpus` takes. A folder that is already prepared is used as it is.
         out: The folder to write: new, empty, or prepared earlier from the same path.
             By default, one under `cache_dir`.
         cache_dir: By default, `default_cache_dir()`.
@@ -60,14 +63,13 @@ def prepare(
     if sample_rate < 1:
         raise DataError(f"The sample rate is {sample_rate}; it must be positive, such as 16000.")
     if isinstance(corpus, str | os.PathLike):
-        path = Path(corpus).expanduser()
-        if is_prepared(path):
-            return _open_prepared(path, out, sample_rate)
-        if (path / UNFINISHED).is_dir():
-            raise DataError(f"{path}: preparing has not finished. Run the same `asrkit prepare` again.")
-        corpus = read_corpus(path)
+        corpus = read_corpus(corpus, cache_dir=cache_dir)
+    if corpus.format == "prepared" and not corpus.is_subset:
+        return _open_prepared(corpus.path, out, sample_rate)
+    if corpus.format == "prepared" and out and Path(out).expanduser().resolve() == corpus.path.resolve():
+        raise DataError(f"{out} is the corpus itself. Give a new or empty folder for the shards.")
     return prepare_entries(
-        str(corpus.source), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
+        str(corpus.path), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
     )
 
 

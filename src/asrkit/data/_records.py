@@ -2,12 +2,10 @@
 
 import struct
 
-import google_crc32c
 import numpy as np
 
-CHECKSUM_BYTES = 4
-HEADER_BYTES = 8 + CHECKSUM_BYTES
-PCM = np.dtype("<i2")
+from asrkit.corpora._records import checksum
+from asrkit.corpora._shards import PCM
 
 
 def quantise(audio: np.ndarray) -> tuple[bytes, float]:
@@ -19,12 +17,6 @@ def quantise(audio: np.ndarray) -> tuple[bytes, float]:
             return pcm.tobytes(), 1 / 32768
     gain = max(np.abs(audio).max() / np.float32(32767), np.finfo(np.float32).tiny)
     return np.rint(audio / gain).astype(PCM).tobytes(), float(gain)
-
-
-def checksum(content: bytes) -> int:
-    """The masked CRC-32C of the TFRecord format."""
-    crc = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def encode_record(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from asrkit.corpora import Problem
+from asrkit.corpora._shards import Shards
 from asrkit.data._augment import Augmenter, Noise, Reverb
 from asrkit.data._batch import Batch, Position, Shape, Split, Update
 from asrkit.data._filter import LengthRule, Limits, TooMuchSkippedError, select
 from asrkit.data._plan import BatchPlan, Draws
-from asrkit.data._shards import Shards
 from asrkit.errors import ConfigError, DataError
 from asrkit.text import Tokenizer
 

@@ -16,19 +16,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrkit._files import sync, write_json, write_text
-from asrkit.data._shards import (
+from asrkit.corpora._shards import (
     FORMAT,
     INDEX,
     INDEX_ROW,
     MANIFEST,
     PROBLEMS,
     STRINGS,
+    UNFINISHED,
     VERSION,
     file_checksum,
     shard_name,
 )
 
-UNFINISHED = ".asrkit-unfinished"
 SHARD_BYTES = 64 << 20
 SHARD_ENTRIES = 4096
 _SHARD_FILE = re.compile(r"shard-\d{5,}\.tfrecord")

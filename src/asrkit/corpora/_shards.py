@@ -10,12 +10,14 @@ from typing import Any, overload
 import google_crc32c
 import numpy as np
 
-from asrkit.corpora import Problem
-from asrkit.data._records import CHECKSUM_BYTES, HEADER_BYTES, PCM, checksum
+from asrkit.corpora._records import CHECKSUM_BYTES, HEADER_BYTES, checksum
+from asrkit.corpora._utterance import Problem
 from asrkit.errors import DataError
 
 FORMAT, VERSION = "asrkit-shards", 1
 MANIFEST, INDEX, STRINGS, PROBLEMS = "shards.json", "index.bin", "strings.bin", "problems.jsonl"
+UNFINISHED = ".asrkit-unfinished"
+PCM = np.dtype("<i2")
 _MANIFEST_KEYS = "source", "fingerprint", "content_hash", "sample_rate", "sizes", "checksums"
 INDEX_ROW = np.dtype(
     [
@@ -101,6 +103,10 @@ class Shards:
     @property
     def seconds(self) -> float:
         return int(self.samples.sum()) / self.sample_rate
+
+    def file(self, index: int) -> Path:
+        """The TFRecord file that holds an utterance."""
+        return self.path / shard_name(self._index[index]["shard"])
 
     def audio(self, index: int) -> np.ndarray:
         """One utterance's samples, `[S]` float32, checked against the record's checksum. Thread-safe."""

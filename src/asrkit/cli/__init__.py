@@ -1,0 +1,26 @@
+"""The `asrkit` command."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from asrkit.cli._run import run
+
+__all__ = ["main", "run_alone"]
+
+# Each command is the function of its name, in this module of the package. --help lists them in this order.
+_COMMANDS = {
+    "inspect": "_inspect",
+    "prepare": "_prepare",
+    "compare": "_compare",
+    "lm": "_lm",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run `asrkit` on `arguments`, by default the process's own, and exit with its code."""
+    run(_COMMANDS, arguments)
+
+
+def run_alone(name: str, arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command as a program of its own, as `python -m asrkit.train` does."""
+    run({name: _COMMANDS[name]}, arguments, alone=True)

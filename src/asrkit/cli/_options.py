@@ -1,0 +1,23 @@
+"""Arguments and options of the commands that take a corpus."""
+
+from typing import Annotated
+
+import typer
+
+CorpusArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="CORPUS",
+        help="A manifest, a folder, TFRecords, librispeech:NAME, quickstart:train or quickstart:dev.",
+    ),
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=NAME", help="Name a table's column, as in audio=file or text=words."),
+]
+
+
+def parse_columns(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise typer.BadParameter("write ROLE=NAME, as in text=words.", param_hint="--column")
+    return dict(pair.split("=", 1) for pair in pairs or ())

@@ -1,0 +1,34 @@
+"""Test signals, and files made of them."""
+
+import io
+
+import av
+import numpy as np
+import soundfile
+
+
+def chirp(seconds, rate=16000, pitch=200.0):
+    """A rising tone, known in closed form at any rate, in which any shift of time shows."""
+    time = np.arange(round(seconds * rate)) / rate
+    return (0.5 * np.sin(2 * np.pi * (pitch * time + 60 * time**2))).astype(np.float32)
+
+
+def encode(samples, rate=16000, format="WAV", subtype=None, **options):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format=format, subtype=subtype, **options)
+    return file.getvalue()
+
+
+def encode_with_ffmpeg(path, samples, rate, container, codec, **options):
+    with av.open(str(path), "w", container, options=options) as output:
+        stream = output.add_stream(codec, rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+        frame.sample_rate, frame.pts = rate, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return path.read_bytes()
+
+
+def error(actual, expected, edge=400):
+    """The RMS difference, away from the ends, where filters ring."""
+    end = min(len(actual), len(expected)) - edge
+    return float(np.sqrt(np.mean((actual[edge:end] - expected[edge:end]) ** 2)))

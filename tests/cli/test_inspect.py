@@ -1,0 +1,86 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from asrkit.cli._inspect import inspect
+from asrkit.errors import CorpusError
+from tests.audio.signals import chirp, encode
+from tests.corpora import writers
+from tests.corpora.writers import ROWS, json_lines, write
+
+LISTING = "".join(f"{row.id}\t{row.seconds:.3f}\t{row.text}\n" for row in ROWS)
+
+
+@pytest.mark.parametrize("writer", writers.WRITERS)
+def test_every_format_gives_the_same_list(tmp_path, capsys, writer):
+    inspect(str(writer(tmp_path)), as_list=True)
+    assert capsys.readouterr().out == LISTING
+
+
+def test_tfrecords_need_no_tensorflow_and_any_locale_will_do(tmp_path):
+    code = "import sys; sys.modules['tensorflow'] = None; from asrkit.cli import main; main()"
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", code, "inspect", "--list", writers.tensorflowasr_tfrecord(tmp_path)]
+    assert subprocess.check_output(command, env=ascii_locale).decode() == LISTING
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    loud = (chirp(1) * 65500).astype(np.int16)  # libsndfile rounds floats differently for WAV and FLAC.
+    files = {
+        "loud": encode(loud),
+        "stereo": encode(np.tile(chirp(2.5, 8000), (2, 1)).T, 8000),
+        "copy": encode(loud, format="FLAC"),
+        "silent": encode(np.zeros(16000)),
+        "clipped": encode(np.clip(chirp(1) * 3, -1, 1)),
+        "unscaled": encode(chirp(1) * 32768, subtype="FLOAT"),
+        "wordy": encode(chirp(0.5)),
+        "again/loud": encode(chirp(1, pitch=300)),
+        "empty": encode(np.zeros(0)),
+        "cut": encode(chirp(1), format="FLAC")[:-50],
+    }
+    texts = {"wordy": "ab " * 20, "silent": "", "stereo": "ab\x1b"}
+    for name, data in files.items():
+        write(tmp_path / f"{name}.wav", data)
+    rows = [
+        {"path": f"{name}.wav", "text": texts.get(name, "ab"), "speaker": name[0], "duration": 9}
+        for name in [*files, "gone"]
+    ]
+    return str(write(tmp_path / "m.jsonl", json_lines(rows)))
+
+
+def test_the_report_counts_only_what_decodes(faulty, capsys):
+    inspect(faulty, as_json=True)
+    report = json.loads(capsys.readouterr().out)
+    assert (report["utterances"], report["seconds"], report["speakers"]) == (8, 9.0, 6)
+    assert [row["utterances"] for row in report["histogram"][:4]] == [1, 6, 1, 0]
+    assert report["sample_rates"] == {"16000": 7, "8000": 1} and report["channels"] == {"1": 7, "2": 1}
+    assert report["rare_characters"] == [{"character": "\x1b", "name": "U+001B", "count": 1, "id": "stereo"}]
+    assert report["warnings"] == {
+        "silent": ["silent"],
+        "clipped": ["clipped"],
+        "beyond_full_scale": ["unscaled"],
+        "long_transcript": ["wordy"],
+        "empty_transcript": ["silent"],
+        "duplicate_audio": ["copy"],
+        "duplicate_id": ["loud#2"],
+    }
+    causes = {"empty": "no samples", "cut": "truncated", "gone": "no such file"}
+    assert [problem["id"] for problem in report["problems"]] == list(causes)
+    assert all(causes[problem["id"]] in problem["reason"] for problem in report["problems"])
+
+
+def test_the_summary(faulty, capsys):
+    inspect(faulty)
+    text = capsys.readouterr().out
+    assert "8 usable, 3 not" in text and "1 clipped: clipped" in text and "m.jsonl, line 11" in text
+    assert "\x1b" not in text and "\\x1b" in text
+
+
+def test_nothing_usable_is_an_error(tmp_path):
+    with pytest.raises(CorpusError, match=r"no utterance is usable.*a\.wav: no such file"):
+        inspect(str(write(tmp_path / "m.csv", "x,y\na.wav,hello")), column=["audio=x", "text=y"])
