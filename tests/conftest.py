@@ -3,7 +3,31 @@ from pathlib import Path
 
 import pytest
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+from asrkit._tensorflow import import_quietly
+
+import_quietly()
+
+import tensorflow as tf  # noqa: E402
+
+# Replica tests need these, and TensorFlow fixes its devices at the first op.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
+)
+
+
+def pytest_collection_modifyitems(items):
+    if not tf.config.list_physical_devices("GPU"):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps shards out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ASRKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

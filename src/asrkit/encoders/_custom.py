@@ -18,11 +18,15 @@ _TRIAL_FRAMES = 128
 
 @register
 class CustomEncoder(Encoder):
-    """Wraps a user's layer, and finds its width, stride and frame rule by running it."""
+    """Wraps a user's layer, and finds its width, stride and frame rule by running it.
 
-    def __init__(self, *, layer: keras.layers.Layer, **kwargs: Any) -> None:
+    Args:
+        origin: If a config named the layer, its `path` and `options` there, as JSON.
+    """
+
+    def __init__(self, *, layer: keras.layers.Layer, origin: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.layer = layer
+        self.layer, self.origin = layer, origin
         self._takes_seed = "seed" in inspect.signature(layer.call).parameters
 
     def build(self, input_shape: Any) -> None:
@@ -66,11 +70,16 @@ class CustomEncoder(Encoder):
         x, lengths = self.layer(x, lengths, training=seed is not None, **options)
         yield probe(self.layer, tf.cast(x, self.compute_dtype)), tf.cast(lengths, tf.int32)
 
+    def named_weights(self) -> dict[str, keras.Variable]:
+        # Keras numbers unnamed layers per process, so only the order and the last name can be relied on.
+        return {f"{index}/{weight.name}": weight for index, weight in enumerate(self.layer.weights)}
+
     def streaming_obstacle(self) -> str | None:
         return f"its encoder ({type(self.layer).__name__}) is a custom layer"
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
+        layer = keras.saving.serialize_keras_object(self.layer)
+        return {"name": self.name, "dtype": self.dtype_policy.name, "layer": layer, "origin": self.origin}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CustomEncoder":

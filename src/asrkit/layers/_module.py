@@ -50,13 +50,17 @@ class Module(keras.layers.Layer):
         with ExitStack() as stack:
             for scope in scopes:
                 stack.enter_context(keras.name_scope(scope))
-            self._own_weights[path] = self.add_weight(
-                name=name, shape=shape, initializer=initializer, trainable=trainable, autocast=False
+            # Not add_weight, which would drop these scopes from the variable's path.
+            self._own_weights[path] = keras.Variable(
+                keras.initializers.get(initializer), shape, "float32", trainable, autocast=False, name=name
             )
 
     def add_dense(self, path: str, inputs: int, outputs: int) -> None:
         self.add_param(f"{path}/kernel", (inputs, outputs), "glorot_uniform")
         self.add_param(f"{path}/bias", (outputs,), "zeros")
+
+    def add_embedding(self, path: str, count: int, dim: int, scale: float) -> None:
+        self.add_param(path, (count, dim), keras.initializers.RandomNormal(stddev=scale))
 
     def add_norm(self, path: str, dim: int) -> None:
         self.add_param(f"{path}/scale", (dim,), "ones")
@@ -76,11 +80,21 @@ class Module(keras.layers.Layer):
         """This layer's own weights, as float32 tensors. Functions cast them to their input's dtype."""
         return self._nested(lambda weight: tf.convert_to_tensor(weight.value))
 
+    def trainable_flags(self) -> Params:
+        return self._nested(lambda weight: weight.trainable)
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """Every weight here and below, under the name that files store it by."""
+        named = dict(self._own_weights)
+        for layer in self.layers:
+            named |= {f"{layer.name}/{name}": weight for name, weight in layer.named_weights().items()}
+        return named
+
     def run(
         self, block: Callable[..., tf.Tensor], x: Any, context: Any, *, training: bool, **constants: Any
     ) -> tf.Tensor:
         """Apply `block(params, x, context, **constants)`, sharing its compiled code with like layers."""
-        trainable = self._nested(lambda weight: weight.trainable)
+        trainable = self.trainable_flags()
         with tf.name_scope(self.name):
             return run_block(
                 block, self.params(), x, context, trainable=trainable, training=training, **constants

@@ -1,0 +1,100 @@
+"""The CTC head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.layers._functional import dense, zero_padding
+from asrkit.layers._module import register
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.losses import ctc_loss
+from asrkit.models._head import Exclusion, Head, Losses
+
+
+@register
+class CTCHead(Head):
+    """A projection onto the vocabulary, trained with the CTC loss.
+
+    Args:
+        vocab_size: Ids, the blank included.
+        blank: The blank's id.
+        intermediate_layers: Encoder layers, from 0, whose outputs also get the loss (Lee and Watanabe 2021).
+        intermediate_weight: Their share of this head's loss.
+        consistency_weight: CR-CTC (Yao et al. 2024): the model trains on two augmented views of each
+            utterance, and this weighs their disagreement.
+        loss_weight: This head's weight in the model's loss.
+        dropout: The dropout rate on the head's input.
+    """
+
+    def __init__(
+        self,
+        *,
+        vocab_size: int,
+        blank: int = 0,
+        intermediate_layers: Sequence[int] = (),
+        intermediate_weight: float = 0.3,
+        consistency_weight: float = 0.0,
+        loss_weight: float = 1.0,
+        dropout: float = 0.1,
+        name: str = "ctc",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(vocab_size=vocab_size, loss_weight=loss_weight, dropout=dropout, name=name, **kwargs)
+        self.blank, self.consistency_weight = blank, consistency_weight
+        self.intermediate_layers, self.intermediate_weight = list(intermediate_layers), intermediate_weight
+
+    def build(self, input_shape: Any) -> None:
+        self.add_dense("output", input_shape[-1], self.vocab_size)
+
+    def logits(self, encoded: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        """`[B, T, D]` to float32 `[B, T, V]`. With a seed, dropout is on."""
+        x = dropout(tf.cast(encoded, self.compute_dtype), self.dropout, seed)
+        return tf.cast(dense(self.params()["output"], x), tf.float32)
+
+    def call(
+        self,
+        encoded: tf.Tensor,
+        lengths: tf.Tensor,
+        labels: tf.Tensor,
+        label_lengths: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+        intermediate: Sequence[tuple[tf.Tensor, tf.Tensor]] = (),
+        paired: bool = False,
+    ) -> Losses:
+        """`intermediate` holds `(output, lengths)` of `intermediate_layers`. If `paired`, the batch's second
+        half is another view of its first."""
+        seed = training_seed(seed, training)
+
+        def loss_of(logits: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+            return ctc_loss(logits, labels, frames, label_lengths, self.blank)
+
+        logits = probe(self, self.logits(zero_padding(encoded, lengths), fold(seed, 0)))
+        total = final = loss_of(logits, lengths)
+        terms = {}
+        if intermediate:
+            inner = [
+                loss_of(self.logits(zero_padding(x, frames), fold(seed, index)), frames)
+                for index, (x, frames) in enumerate(intermediate, 1)
+            ]
+            terms["ctc_intermediate"] = mean = tf.add_n(inner) / len(inner)
+            total = (1 - self.intermediate_weight) * final + self.intermediate_weight * mean
+        if paired:
+            terms["ctc_consistency"] = _disagreement(logits, lengths)
+            total += self.consistency_weight * terms["ctc_consistency"]
+        return {"ctc": total, "ctc_final": final, **terms} if terms else {"ctc": total}
+
+    def exclusions(self, frames: np.ndarray, labels: np.ndarray, repeats: np.ndarray) -> list[Exclusion]:
+        reason = "more labels, counting repeats, than CTC has frames for at the fastest speed"
+        mend = "lower the encoder's subsampling, or use a larger vocabulary (tokenizer.vocab_size)"
+        return [(labels + repeats > frames, reason, mend)]
+
+
+def _disagreement(logits: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """`[2B]`: each view's KL divergence from the other, which is held fixed, summed over frames."""
+    own = tf.nn.log_softmax(logits)
+    other = tf.stop_gradient(tf.concat(tf.split(own, 2)[::-1], 0))
+    return tf.reduce_sum(zero_padding(tf.reduce_sum(tf.exp(other) * (other - own), -1), lengths), 1)

@@ -1,0 +1,157 @@
+"""The Listen-Attend-Spell decoder (Chan et al. 2016), with location-aware attention (Chorowski et al. 2015)."""
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers import _recurrence
+from asrkit.layers._attention import masked_softmax
+from asrkit.layers._functional import dense, embed, zero_padding
+from asrkit.layers._module import Params, State, one_of, register
+from asrkit.layers._random import dropout, fold
+from asrkit.layers._rnn import RNN
+from asrkit.models._attention import AttentionDecoder, prior_bias
+from asrkit.runtime._blocks import run_block
+from asrkit.runtime._compilation import current_options, graph_options
+
+_LOCATION_TAPS = 15
+
+
+def _attend_once(
+    p: Params, embedded: tf.Tensor, memory: State, state: State, cell: str, prior: float
+) -> tuple[tf.Tensor, State]:
+    """One step of the first recurrent layer and the attention. Gives that layer's output `[B, units]`."""
+    names = [f"{cell}_0_{part}" for part in _recurrence.STATE_NAMES[cell]]
+    x = tf.concat([embedded, state["context"]], -1)
+    after = _recurrence.step(p["rnn"], x, tuple(state[name] for name in names), cell)
+    hidden = memory["keys"] + dense(p["query"], after[0])[:, None]
+    if "location" in p:
+        frames, reach = tf.shape(hidden)[1], _LOCATION_TAPS // 2
+        padded = tf.pad(state["alignment"], [[0, 0], [reach, reach]])
+        windows = [tf.slice(padded, [0, tap], [-1, frames]) for tap in range(_LOCATION_TAPS)]
+        hidden += dense(p["location"], tf.stack(windows, -1))
+    scores = tf.cast(dense(p["score"], tf.tanh(hidden))[:, :, 0], tf.float32)
+    if prior:
+        scores += prior_bias(memory["count"], state["position"][:, None], prior)[:, 0]
+    alignment = tf.cast(masked_softmax(scores, memory["valid"]), hidden.dtype)
+    context = tf.matmul(alignment[:, None], memory["values"])[:, 0]
+    moved = {"context": context, "alignment": alignment, "position": state["position"] + 1}
+    return after[0], dict(zip(names, after, strict=True)) | moved
+
+
+def _attend_all(p: Params, inputs: State, context: tuple, *, cell: str, prior: float) -> tf.Tensor:
+    """`[B, U, units + D]`: the first layer's output and the attended context, for every input label."""
+    valid, initial = context
+    memory = {**inputs, "valid": valid}
+
+    def advance(state: State, embedded: tf.Tensor) -> State:
+        after = _attend_once(p, embedded, memory, state, cell, prior)[1]
+        return {name: tf.ensure_shape(after[name], initial[name].shape) for name in initial}
+
+    states = tf.scan(advance, tf.transpose(inputs["embedded"], [1, 0, 2]), initial)
+    return tf.transpose(tf.concat([states[f"{cell}_0_h"], states["context"]], -1), [1, 0, 2])
+
+
+@register
+class LASDecoder(AttentionDecoder):
+    """A recurrent decoder. The first layer steers the attention; the others, and the output, read its result.
+
+    It also takes the arguments that all attention decoders do: `vocab_size`, `start`, `end`,
+    `label_smoothing`, `label_noise`, `monotonic_prior`, `loss_weight` and `dropout`.
+
+    Args:
+        cell: "lstm" or "gru".
+        layers: Recurrent layers.
+        units: Units per layer.
+        embedding_dim: Width of the label embedding.
+        attention: "additive", or "location", which also sees the previous step's weights.
+        attention_dim: Hidden width of the attention.
+    """
+
+    def __init__(
+        self,
+        *,
+        cell: str = "lstm",
+        layers: int = 2,
+        units: int = 1024,
+        embedding_dim: int = 96,
+        attention: str = "location",
+        attention_dim: int = 128,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.cell, self.units, self.embedding_dim, self.attention_dim = (
+            cell,
+            units,
+            embedding_dim,
+            attention_dim,
+        )
+        self.by_location = one_of("attention", attention, ("additive", "location")) == "location"
+        self.rnns = [
+            RNN(cell=cell, units=units, index=i, dtype=self.dtype_policy.name) for i in range(layers)
+        ]
+
+    def build(self, input_shape: Any) -> None:
+        dim = input_shape[-1]
+        self.add_embedding("embedding", self.vocab_size, self.embedding_dim, scale=1.0)
+        for index, rnn in enumerate(self.rnns):
+            rnn.build((None, None, (self.units if index else self.embedding_dim) + dim))
+        self.add_dense("key", dim, self.attention_dim)
+        self.add_param("attend/query/kernel", (self.units, self.attention_dim), "glorot_uniform")
+        self.add_param("attend/score/kernel", (self.attention_dim, 1), "glorot_uniform")
+        if self.by_location:
+            self.add_param("attend/location/kernel", (_LOCATION_TAPS, self.attention_dim), "glorot_uniform")
+        self.add_dense("output", self.units + dim, self.vocab_size)
+        self._add_counter(dim)
+
+    def begin(self, encoded: tf.Tensor, lengths: tf.Tensor) -> tuple[State, State]:
+        """The state's `alignment` `[B, T]` holds the last step's attention weights."""
+        encoded = zero_padding(tf.cast(encoded, self.compute_dtype), lengths)
+        keys = dense(self.params()["key"], encoded)
+        batch, frames = tf.shape(encoded)[0], tf.shape(encoded)[1]
+        state = {
+            "context": tf.zeros([batch, encoded.shape[-1]], encoded.dtype),
+            "alignment": tf.one_hot(tf.zeros([batch], tf.int32), frames, dtype=encoded.dtype),
+            "position": tf.zeros([batch]),
+        }
+        for rnn in self.rnns:
+            state |= rnn.initial_state(batch)
+        return {"keys": keys, "values": encoded, **self._memory_basics(encoded, lengths)}, state
+
+    def step(self, labels: tf.Tensor, memory: State, state: State) -> tuple[tf.Tensor, State]:
+        p = self.params()
+        embedded = tf.cast(tf.gather(p["embedding"], labels), self.compute_dtype)
+        first = {**p["attend"], "rnn": self.rnns[0].params()["forward"]}
+        x, after = _attend_once(first, embedded, memory, state, self.cell, self.monotonic_prior)
+        for rnn in self.rnns[1:]:
+            x, own = rnn.step(tf.concat([x, after["context"]], -1), state)
+            after |= own
+        return tf.cast(dense(p["output"], tf.concat([x, after["context"]], -1)), tf.float32), after
+
+    def _decode(
+        self, encoded: tf.Tensor, lengths: tf.Tensor, inputs: tf.Tensor, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        p, first = self.params(), self.rnns[0]
+        memory, state = self.begin(encoded, lengths)
+        valid = memory.pop("valid")
+        memory["embedded"] = dropout(embed(p["embedding"], inputs, self.compute_dtype), self.dropout, seed)
+        upper = tuple(rnn.name + "_" for rnn in self.rnns[1:])
+        initial = {name: value for name, value in state.items() if not name.startswith(upper)}
+        # A block cannot keep tensors from inside a loop, so its backward pass runs the loop again.
+        with graph_options(**vars(dataclasses.replace(current_options(), recompute=True))):
+            x = run_block(
+                _attend_all,
+                {**p["attend"], "rnn": first.params()["forward"]},
+                memory,
+                (valid, initial),
+                trainable={**self.trainable_flags()["attend"], "rnn": first.trainable_flags()["forward"]},
+                training=seed is not None,
+                cell=self.cell,
+                prior=self.monotonic_prior,
+            )
+        context, everything = x[:, :, self.units :], tf.fill(tf.shape(lengths), tf.shape(inputs)[1])
+        for index, rnn in enumerate(self.rnns[1:], 1):
+            y, _ = rnn(dropout(x, self.dropout, fold(seed, index)), everything, training=seed is not None)
+            x = tf.concat([y, context], -1)
+        return dense(p["output"], dropout(x, self.dropout, fold(seed, 0)))

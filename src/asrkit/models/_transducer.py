@@ -1,0 +1,202 @@
+"""The transducer head (Graves 2012): a prediction network and a joint."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.layers._functional import dense, embed, zero_padding
+from asrkit.layers._module import Params, State, one_of, register
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold, training_seed, uniform_per_row
+from asrkit.layers._rnn import RNNStack
+from asrkit.losses import band_covers, joint_rnnt_loss, pruned_rnnt_loss
+from asrkit.models._head import Exclusion, Head, Losses, clean_labels, row_seeds, with_noise
+
+
+@register
+class TransducerHead(Head):
+    """A prediction network over the labels so far, joined with each frame. The blank starts a sequence.
+
+    Schedules count calls of `count_update`, which the trainer and `fit` make; the count is saved as a weight.
+
+    Args:
+        vocab_size: Ids, the blank included.
+        blank: The blank's id.
+        predictor: "lstm", "gru", or "stateless", which sees only the last `context_size` labels.
+        predictor_dim: Its width.
+        predictor_layers: Its recurrent layers.
+        embedding_dim: Width of the label embedding; by default `predictor_dim`.
+        joint_dim: Width of the joint.
+        loss: "pruned" or "exact".
+        band_width: Label positions per frame that the pruned loss keeps.
+        simple_weight: Weight of the simple joiner's loss after the warm-up.
+        pruned_warmup_steps: Updates over which the pruned term's weight rises from 0.1 to 1, and the simple
+            term's falls from 1.
+        predictor_delay_steps: Updates for which the predictor's output is zero, so that the model listens.
+        predictor_fade_steps: Updates over which it then fades in.
+        predictor_drop_share: Share of training utterances whose predictor output is zeroed.
+        label_noise: Share of the predictor's input labels that training replaces with random ones.
+        loss_weight: This head's weight in the model's loss.
+        dropout: The dropout rate in the predictor.
+    """
+
+    def __init__(
+        self,
+        *,
+        vocab_size: int,
+        blank: int = 0,
+        predictor: str = "lstm",
+        predictor_dim: int = 320,
+        predictor_layers: int = 1,
+        embedding_dim: int | None = None,
+        context_size: int = 2,
+        joint_dim: int = 320,
+        loss: str = "pruned",
+        band_width: int = 5,
+        simple_weight: float = 0.5,
+        pruned_warmup_steps: int = 0,
+        predictor_delay_steps: int = 0,
+        predictor_fade_steps: int = 0,
+        predictor_drop_share: float = 0.0,
+        label_noise: float = 0.0,
+        loss_weight: float = 1.0,
+        dropout: float = 0.1,
+        name: str = "transducer",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(vocab_size=vocab_size, loss_weight=loss_weight, dropout=dropout, name=name, **kwargs)
+        self.blank, self.context_size, self.joint_dim = blank, context_size, joint_dim
+        self.predictor_dim, self.embedding_dim = predictor_dim, embedding_dim or predictor_dim
+        self.pruned = one_of("loss", loss, ("pruned", "exact")) == "pruned"
+        self.band_width, self.simple_weight = band_width, simple_weight
+        self.pruned_warmup_steps = pruned_warmup_steps
+        self.predictor_delay_steps, self.predictor_fade_steps = predictor_delay_steps, predictor_fade_steps
+        self.predictor_drop_share, self.label_noise = predictor_drop_share, label_noise
+        self.rnn = None
+        if one_of("predictor", predictor, ("lstm", "gru", "stateless")) != "stateless":
+            self.rnn = RNNStack(
+                cell=predictor,
+                layers=predictor_layers,
+                units=predictor_dim,
+                dropout=dropout,
+                name="predictor",
+                dtype=self.dtype_policy.name,
+            )
+
+    def build(self, input_shape: Any) -> None:
+        self.add_param("updates", (), "zeros", trainable=False)
+        self.add_embedding("embedding", self.vocab_size, self.embedding_dim, scale=1.0)
+        if self.rnn is None:
+            self.add_dense("predictor/context", self.context_size * self.embedding_dim, self.predictor_dim)
+        else:
+            self.rnn.build((None, None, self.embedding_dim))
+        self.add_dense("joint/encoder", input_shape[-1], self.joint_dim)
+        self.add_dense("joint/predictor", self.predictor_dim, self.joint_dim)
+        self.add_dense("output", self.joint_dim, self.vocab_size)
+        if self.pruned:
+            self.add_dense("simple/encoder", input_shape[-1], self.vocab_size)
+            self.add_dense("simple/predictor", self.predictor_dim, self.vocab_size)
+
+    def project(self, encoded: tf.Tensor) -> tf.Tensor:
+        """The encoder's half of the joint: `[..., D]` to `[..., J]`."""
+        return dense(self.params()["joint"]["encoder"], tf.cast(encoded, self.compute_dtype))
+
+    def initial_state(self, batch: tf.Tensor | int) -> State:
+        """The predictor's state before the blank that starts a sequence. Entries are batch first."""
+        if self.rnn is None:
+            return {"context": tf.fill([batch, self.context_size], self.blank)}
+        return self.rnn.initial_state(batch)
+
+    def predict(self, labels: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        """Read one label `[B]`, and give the predictor's half of the joint, `[B, J]`, and the next state."""
+        p = self.params()
+        if self.rnn is None:
+            state = {"context": tf.concat([state["context"][:, 1:], labels[:, None]], 1)}
+            x = tf.cast(tf.gather(p["embedding"], state["context"]), self.compute_dtype)
+            x = _mix_context(p, tf.reshape(x, [-1, self.context_size * self.embedding_dim]))
+        else:
+            x, state = self.rnn.step(tf.gather(p["embedding"], labels), state)
+        return dense(p["joint"]["predictor"], self._faded(p, x)), state
+
+    def join(self, projected: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
+        """Float32 logits `[..., V]` from the two halves `[..., J]`, which broadcast."""
+        return tf.cast(dense(self.params()["output"], tf.tanh(projected + predicted)), tf.float32)
+
+    def predict_all(self, labels: tf.Tensor, label_lengths: tf.Tensor) -> tf.Tensor:
+        """What `predict` gives for the blank and then each of `[B, U]` labels: `[B, U+1, J]`."""
+        p = self.params()
+        labels = clean_labels(labels, label_lengths, self.blank, self.vocab_size)
+        return dense(p["joint"]["predictor"], self._read_labels(p, labels, label_lengths, None))
+
+    def _faded(self, p: Params, x: tf.Tensor) -> tf.Tensor:
+        if not (self.predictor_delay_steps or self.predictor_fade_steps):
+            return x
+        gain = (p["updates"] + 1 - self.predictor_delay_steps) / (self.predictor_fade_steps + 1)
+        return x * tf.cast(tf.clip_by_value(gain, 0.0, 1.0), x.dtype)
+
+    def _read_labels(
+        self, p: Params, labels: tf.Tensor, label_lengths: tf.Tensor, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        """The predictor's output `[B, U+1, predictor_dim]`."""
+        blanks = self.context_size if self.rnn is None else 1
+        history = tf.pad(labels, [[0, 0], [blanks, 0]], constant_values=self.blank)
+        x = dropout(embed(p["embedding"], history, self.compute_dtype), self.dropout, fold(seed, 0))
+        if self.rnn is None:
+            positions = tf.shape(labels)[1] + 1
+            x = _mix_context(p, tf.concat([x[:, age : age + positions] for age in range(blanks)], -1))
+        else:
+            x, _ = self.rnn(x, label_lengths + 1, training=seed is not None, seed=fold(seed, 1))
+        return self._faded(p, x)
+
+    def call(
+        self,
+        encoded: tf.Tensor,
+        lengths: tf.Tensor,
+        labels: tf.Tensor,
+        label_lengths: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+        seeds: tf.Tensor | None = None,
+    ) -> Losses:
+        p, encoded = self.params(), zero_padding(encoded, lengths)
+        history = clean_labels(labels, label_lengths, self.blank, self.vocab_size)
+        if training:
+            seeds = row_seeds(seeds, lengths)
+            history = with_noise(history, self.label_noise, self.vocab_size, fold(seeds, 0))
+        predicted = self._read_labels(p, history, label_lengths, training_seed(seed, training))
+        if training and self.predictor_drop_share:
+            heard = uniform_per_row(fold(seeds, 1), 1) >= self.predictor_drop_share
+            predicted *= tf.cast(heard, predicted.dtype)[:, :, None]
+
+        halves = dense(p["joint"]["encoder"], encoded), dense(p["joint"]["predictor"], predicted)
+        joint = *(probe(self, half) for half in halves), p["output"]["kernel"], p["output"]["bias"]
+        targets = labels, lengths, label_lengths
+        if not self.pruned:
+            return {"transducer": joint_rnnt_loss(*joint, *targets, blank=self.blank)}
+        simple = dense(p["simple"]["encoder"], encoded), dense(p["simple"]["predictor"], predicted)
+        terms = pruned_rnnt_loss(*joint, *simple, *targets, blank=self.blank, band_width=self.band_width)
+        # Until the simple joiner has learned where the band lies, the pruned term is mostly noise.
+        warm = tf.minimum(p["updates"] / self.pruned_warmup_steps, 1.0) if self.pruned_warmup_steps else 1.0
+        total = (1 + warm * (self.simple_weight - 1)) * terms.simple + (0.1 + 0.9 * warm) * terms.pruned
+        return {"transducer": total, "transducer_simple": terms.simple, "transducer_pruned": terms.pruned}
+
+    def exclusions(self, frames: np.ndarray, labels: np.ndarray, repeats: np.ndarray) -> list[Exclusion]:
+        if not self.pruned:
+            return []
+        reason = f"more labels than a band of width {self.band_width} covers at the fastest speed"
+        mend = "raise model.transducer.band_width, or set model.transducer.loss=exact"
+        return [(~band_covers(frames, labels, self.band_width), reason, mend)]
+
+    def vocabulary_axes(self) -> dict[str, int]:
+        axes = {"embedding": 0}
+        for name in ("output", "simple/encoder", "simple/predictor")[: 3 if self.pruned else 1]:
+            axes |= {f"{name}/kernel": 1, f"{name}/bias": 0}
+        return axes
+
+    def count_update(self) -> None:
+        self._own_weights["updates"].assign_add(1.0)
+
+
+def _mix_context(p: Params, embedded: tf.Tensor) -> tf.Tensor:
+    return tf.nn.relu(dense(p["predictor"]["context"], embedded))

@@ -1,0 +1,109 @@
+"""The Transformer decoder."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._functional import dense, embed, layer_norm, sinusoids, zero_padding
+from asrkit.layers._module import Params, State, register, scoped, unscoped
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold
+from asrkit.layers._transformer import TransformerBlock
+from asrkit.models._attention import AttentionDecoder, prior_bias
+
+
+@register
+class TransformerDecoder(AttentionDecoder):
+    """Pre-norm Transformer blocks over sinusoidal positions. Decoding keeps a cache of keys and values.
+
+    It also takes the arguments that all attention decoders do: `vocab_size`, `start`, `end`,
+    `label_smoothing`, `label_noise`, `monotonic_prior`, `loss_weight` and `dropout`.
+
+    Args:
+        dim: Width.
+        layers: Blocks.
+        heads: Attention heads.
+        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
+    """
+
+    _activation = "relu"
+
+    def __init__(
+        self,
+        *,
+        dim: int = 144,
+        layers: int = 4,
+        heads: int = 4,
+        feed_forward_dim: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.dim, self.depth, self.heads, self.feed_forward_dim = dim, layers, heads, feed_forward_dim
+
+    def build(self, input_shape: Any) -> None:
+        self._add_ends()
+        self._add_counter(input_shape[-1])
+        self.blocks = [
+            TransformerBlock(
+                heads=self.heads,
+                feed_forward_dim=self.feed_forward_dim,
+                activation=self._activation,
+                memory_dim=input_shape[-1],
+                dropout=self.dropout,
+                name=f"block_{index}",
+                dtype=self.dtype_policy.name,
+            )
+            for index in range(self.depth)
+        ]
+        for block in self.blocks:
+            block.build((None, None, self.dim))
+        self.add_norm("norm", self.dim)
+
+    def _add_ends(self) -> None:
+        """The weights of `_embed` and `_output`."""
+        self.add_embedding("embedding", self.vocab_size, self.dim, scale=self.dim**-0.5)
+        self.add_dense("output", self.dim, self.vocab_size)
+
+    def _embed(self, p: Params, labels: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+        """Labels `[B, U]` at positions `[U]` to `[B, U, D]`."""
+        x = embed(p["embedding"], labels, "float32") * self.dim**0.5 + sinusoids(positions, self.dim)
+        return tf.cast(x, self.compute_dtype)
+
+    def _output(self, p: Params, x: tf.Tensor) -> tf.Tensor:
+        return dense(p["output"], layer_norm(p["norm"], x))
+
+    def _prior(self, memory: State, positions: tf.Tensor) -> State:
+        if not self.monotonic_prior:
+            return {}
+        return {"memory_bias": prior_bias(memory["count"], positions[None], self.monotonic_prior)[:, None]}
+
+    def _decode(
+        self, encoded: tf.Tensor, lengths: tf.Tensor, inputs: tf.Tensor, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        p, memory = self.params(), self._memory_basics(encoded, lengths)
+        positions = tf.range(tf.shape(inputs)[1])
+        x = dropout(self._embed(p, inputs, positions), self.dropout, fold(seed, 0))
+        shared = {"memory": encoded, **self._prior(memory, positions)}
+        earlier, audible = positions[None, :] <= positions[:, None], memory["valid"][:, None, None, :]
+        for index, block in enumerate(self.blocks, 1):
+            x = probe(block, block.transform({"x": x, **shared}, earlier, fold(seed, index), audible))
+        return self._output(p, x)
+
+    def begin(self, encoded: tf.Tensor, lengths: tf.Tensor) -> tuple[State, State]:
+        encoded = zero_padding(tf.cast(encoded, self.compute_dtype), lengths)
+        memory, state = self._memory_basics(encoded, lengths), {}
+        for block in self.blocks:
+            memory |= scoped(block.name, block.project_memory(encoded))
+            state |= scoped(block.name, block.initial_cache(tf.shape(encoded)[0]))
+        return memory, state
+
+    def step(self, labels: tf.Tensor, memory: State, state: State) -> tuple[tf.Tensor, State]:
+        """The state's caches `[B, H, U, d]` grow by one position."""
+        p = self.params()
+        position = tf.shape(state["block_0_keys"])[2:3]
+        x, prior, after = self._embed(p, labels[:, None], position), self._prior(memory, position), {}
+        for block in self.blocks:
+            inputs = {"x": x, **prior, **unscoped(block.name, memory)}
+            x, cache = block.step(inputs, memory["valid"][:, None, None, :], unscoped(block.name, state))
+            after |= scoped(block.name, cache)
+        return tf.cast(self._output(p, x[:, 0]), tf.float32), after
