@@ -1,0 +1,1 @@
+"""Times asrkit beside its peers, each in a process and an environment of its own."""
