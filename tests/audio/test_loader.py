@@ -69,7 +69,7 @@ def test_the_optional_decoder(tmp_path, container, codec, options):
     assert len(samples) == 64000 and error(samples, chirp(4)) < 0.03
     assert probe_audio(data).seconds == 4
     segment = load_audio(path, offset=3, duration=0.5)
-    assert len(segment) == 8000 and error(segment, chirp(4)[48000:]) < 0.03
+    assert len(segment) == 8000 and error(segment, samples[48000:]) < 0.01
     with pytest.raises(AudioError, match="ends before the segment"):
         load_audio(path, offset=9)
     with pytest.raises(AudioError, match="truncated"):

@@ -1,13 +1,15 @@
 import json
 import os
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from asrkit.corpora import Problem, read_corpus
-from asrkit.errors import AudioError, CorpusError
+from asrkit.data import prepare
+from asrkit.errors import AudioError, CorpusError, DataError
 from tests.audio.signals import encode
 from tests.corpora import writers
 from tests.corpora.writers import ROWS, json_lines, write
@@ -24,7 +26,7 @@ def test_every_format_gives_the_same_utterances(tmp_path, writer):
     assert writer.__name__.startswith(corpus.format)
     assert [(entry.id, entry.text) for entry in entries] == [(row.id, row.text) for row in ROWS]
     assert [entry.signature() for entry in corpus] == [entry.signature() for entry in entries]
-    if writer.__name__ in ("librispeech", "common_voice", "kaldi", "lhotse", "tfds_tfrecord"):
+    if writer.__name__ in ("librispeech", "common_voice", "kaldi", "lhotse", "tfds_tfrecord", "prepared"):
         assert [entry.speaker for entry in entries] == [row.speaker for row in ROWS]
     with ThreadPoolExecutor(4) as pool:
         loaded = list(pool.map(lambda entry: entry.load(), entries[::-1] * 2))
@@ -193,3 +195,33 @@ def test_real_samples(corpora):
     (russian,) = read_corpus(corpora / "formats/deepspeech/ru.csv")
     assert russian.text.endswith("должен был быть я") and len(russian.load()) == 90664
     assert len(list(read_corpus(corpora / "LibriSpeech/dev-clean"))) == 114
+
+
+def test_the_quickstart_by_name(tmp_path):
+    train, dev = (read_corpus(f"quickstart:{name}", cache_dir=tmp_path) for name in ("train", "dev"))
+    assert train.path.is_relative_to(tmp_path) and len(list(train)) > len(list(dev)) > 0
+    assert not {entry.speaker for entry in train} & {entry.speaker for entry in dev}
+    assert prepare("quickstart:dev", cache_dir=tmp_path).source == str(dev.path)
+    with pytest.raises(CorpusError, match="There are quickstart:train and quickstart:dev"):
+        read_corpus("quickstart:test", cache_dir=tmp_path)
+
+
+def test_a_prepared_folder_outlives_its_source(tmp_path):
+    source = writers.librispeech(tmp_path / "source")
+    write(source / "2/1/2-1-9.flac", "")
+    out = prepare(source, out=tmp_path / "out").path
+    shutil.rmtree(source)
+    assert list(problems(out)) == ["2-1-9"]
+    assert [len(entry.load(8000)) for entry in read_corpus(out)] == [len(row.samples) // 2 for row in ROWS]
+    assert prepare(read_corpus(out), cache_dir=tmp_path).path == out
+
+    subset = read_corpus(out, speakers=1)
+    part = prepare(subset, cache_dir=tmp_path)
+    assert part.path != out and len(part) == 2 and len(set(part.speakers)) == 1
+    with pytest.raises(DataError, match="is the corpus itself"):
+        prepare(subset, out=out)
+
+    shard, first = out / "shard-00000.tfrecord", next(iter(read_corpus(out)))
+    write(shard, shard.read_bytes().replace(ROWS[0].samples[:50].tobytes(), bytes(100)))
+    with pytest.raises(AudioError, match="fails its checksum"):
+        first.load()

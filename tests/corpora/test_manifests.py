@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from asrkit.corpora import Problem, read_corpus
 from asrkit.errors import CorpusError
+from tests.audio.signals import chirp, encode
 from tests.corpora.writers import json_lines, table, write
 
 TEXTS = st.lists(st.text("ab é,;|\"'\\\t\n#0.你", max_size=12), min_size=1, max_size=5)
@@ -88,6 +89,8 @@ def test_junk_gives_entries_or_a_corpus_error(read, start, pieces):
         ("sep=;\npath;text\n\nu0.wav;NA;\n;\npath;text\nu1.wav;null", ["NA", "null"]),
         (',path, text\n0,u0.wav, "a, b"\n', ["a, b"]),
         ('// made today\n{"path": "u0.wav", "Text": 1.10},\n{"path": "u1.wav", "Text": ""}', ["1.10", ""]),
+        ('{"path": "u0.wav", "text": "a,}", }\n{"path": "u1.wav", "text": "b",},', ["a,}", "b"]),
+        ("path,start,text\nu0.wav,１．５,wide digits", ["wide digits"]),
     ],
 )
 def test_saved_by_people(read, content, texts):
@@ -115,6 +118,15 @@ def test_saved_by_people(read, content, texts):
 def test_a_faulty_row_is_a_problem(read, content, cause):
     good, bad = read(content)
     assert good == ("u0", "ok") and cause in bad
+
+
+def test_an_empty_start_is_the_whole_file_only_if_the_length_agrees(tmp_path):
+    write(tmp_path / "a.wav", encode(chirp(2)))
+    rows = [{"path": "a.wav", "text": "a", "offset": None, "duration": length} for length in (1.98, None, 1)]
+    for manifest in json_lines(rows), "path,text,start,end\na.wav,a,,1.98\na.wav,a,,\na.wav,a,,1":
+        *whole, part = read_corpus(write(tmp_path / "m", manifest)).entries()
+        assert [len(entry.load()) for entry in whole] == [32000, 32000]
+        assert "its start is empty, but it lasts 1 s of a recording of 2 s" in part.reason
 
 
 def test_columns_by_name(read):

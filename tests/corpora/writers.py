@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asrkit.data import prepare
 from tests.audio.signals import chirp, encode
 
 
@@ -249,6 +250,10 @@ def tfds_tfrecord_flac(root):
     return tfrecords(root / "libri-train.tfrecord-00000-of-00001", rows).parent
 
 
+def prepared(root):
+    return prepare(librispeech(root / "source"), out=root / "shards").path
+
+
 WRITERS = [
     librispeech,
     nemo,
@@ -269,4 +274,5 @@ WRITERS = [
     tensor2tensor_tfrecord_targets,
     tfds_tfrecord,
     tfds_tfrecord_flac,
+    prepared,
 ]

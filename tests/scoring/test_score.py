@@ -35,7 +35,7 @@ sentences = st.lists(st.sampled_from(["a", "b", "ab"]), max_size=6)
 def test_rates_are_summed_edit_distances(pairs):
     result = score(Hypothesis("", " ".join(said), " ".join(written)) for said, written in pairs)
     errors = sum(distance(*pair) for pair in pairs)
-    letters = [("".join(said), "".join(written)) for said, written in pairs]
+    letters = [(" ".join(said), " ".join(written)) for said, written in pairs]
     assert result.substitutions + result.deletions + result.insertions == errors
     assert result.insertions - result.deletions == sum(len(written) - len(said) for said, written in pairs)
     assert result.wer == errors / max(sum(len(said) for said, _ in pairs), 1)
@@ -46,6 +46,8 @@ def test_normalising_and_unspaced_scripts():
     assert score([Hypothesis("", "IT'S ON", "It’s on.")]).wer == 0
     assert score([Hypothesis("", "IT'S ON", "It’s on.")], normalizer="none").wer == 1
     assert score([Hypothesis("", "你好，世界。", "你好世间")]).cer == 0.25
+    assert score([Hypothesis("", "用 GPU 训练", "用gpu训练")]).cer == 0
+    assert score([Hypothesis("", "ice cream", "icecream")]).cer == 1 / 9
 
 
 @pytest.mark.parametrize(("model", "wer"), [("whisper-tiny", 6.57), ("wav2vec2-base-960h", 2.80)])

@@ -158,7 +158,7 @@ class _FFmpeg:
             raise AudioError(
                 "M4A, AAC and WebM need the optional decoder. Run: pip install 'asrkit[media]'"
             ) from error
-        self._av = av
+        self._av, self._demuxer = av, demuxer
         with self._faults():
             # Naming the demuxer keeps FFmpeg from following playlists to other files or hosts.
             self._container = stack.enter_context(av.open(file, "r", demuxer, metadata_errors="ignore"))
@@ -181,19 +181,26 @@ class _FFmpeg:
                 return
             position = 0
             if (target := start / self.rate - _LEAD_IN_SECONDS) > _LEAD_IN_SECONDS:
-                origin = first.time
+                origin, opening = first.time, first.samples
                 self._container.seek(int((origin + target) / self._stream.time_base), stream=self._stream)
                 frames = self._container.decode(self._stream)
                 # The first frame after a seek may be trimmed, so the second gives the position.
                 if (first := next(itertools.islice(frames, 1, None), None)) is None:
                     return
                 position = round((first.time - origin) * self.rate)
+                # WebM rounds times to milliseconds. Where frames are of one size, counting them is exact.
+                counted = opening + round((position - opening) / first.samples) * first.samples
+                if abs(counted - position) <= 2 * self._stream.time_base * self.rate:
+                    position = counted
             to_float = self._av.AudioResampler(format="fltp")
-            for frame in itertools.chain([first], frames):
+            for frame, following in itertools.pairwise(itertools.chain([first], frames, [None])):
                 if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
                     raise AudioError("changes its rate or channels midway. Convert it to FLAC")
+                # AAC pads its last frame, and only the container knows by how much.
+                padded = following is None and self._demuxer == "mp4" and frame.duration
+                real = round(frame.duration * frame.time_base * self.rate) if padded else None
                 for converted in to_float.resample(frame):
-                    yield position, converted.to_ndarray().T
+                    yield position, converted.to_ndarray().T[:real]
                     position += converted.samples
                 if stop is not None and position >= stop:
                     return

@@ -11,6 +11,7 @@ __all__ = ["main", "run_alone"]
 _COMMANDS = {
     "inspect": "_inspect",
     "prepare": "_prepare",
+    "doctor": "_doctor",
     "compare": "_compare",
     "lm": "_lm",
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 from asrkit.corpora._paths import Locator
 from asrkit.corpora._utterance import AudioFile, Entry, RowError, Utterance, name_after
-from asrkit.errors import CorpusError
+from asrkit.errors import AudioError, CorpusError
 
 # For each role, names in order of preference. Two names of the same rank are ambiguous.
 _NAMES = {
@@ -30,6 +30,7 @@ _NAMES = {
 }
 _RANKS = {role: [names.split() for names in ranks] for role, ranks in _NAMES.items()}
 _TIMES = ("offset", "duration", "end")
+_ROUNDING_SECONDS = 0.1
 
 # Formats whose own audio and text columns win over any others: (audio, text, *what else marks them).
 _FORMATS = {
@@ -114,26 +115,45 @@ def make_entry(row: Mapping[str, Any], place: str, locator: Locator, *, decimal_
             raise RowError("has no audio path")
         if "text" not in cells:
             raise RowError("has no transcript" if row.get("text") is None else "its transcript is not text")
-        offset, duration = 0.0, None
+        times = {role: row[role] for role in _TIMES if row.get(role) is not None and cells.get(role) != ""}
+        audio = AudioFile(locator.find(cells["audio"]))
         # Without a start, a duration only describes the file, which knows better.
-        if row.get("offset") is not None and cells.get("offset") != "":
-            times = {
-                role: seconds(row[role], role, decimal_comma=decimal_comma)
-                for role in _TIMES
-                if row.get(role) is not None and cells.get(role) != ""
-            }
-            offset, duration = times["offset"], times.get("duration") or None
-            if "end" in times and (duration := times["end"] - offset) <= 0:
-                raise RowError(f"ends at {times['end']:g} s, which is not after its start at {offset:g} s")
-        audio = AudioFile(locator.find(cells["audio"]), offset, duration)
+        if "offset" in times:
+            audio = AudioFile(audio.path, *_span(times, decimal_comma))
+        elif "offset" in row and times:
+            _require_whole(audio, _span(times, decimal_comma)[1])
     except RowError as error:
         return error.problem(name, place)
     return Utterance(name, cells["text"], audio, cells.get("speaker", ""), place)
 
 
+def _span(written: Mapping[str, object], decimal_comma: bool) -> tuple[float, float | None]:
+    """The offset and the duration."""
+    times = {role: seconds(value, role, decimal_comma=decimal_comma) for role, value in written.items()}
+    offset = times.get("offset", 0.0)
+    if "end" not in times:
+        return offset, times.get("duration") or None
+    if times["end"] <= offset:
+        raise RowError(f"ends at {times['end']:g} s, which is not after its start at {offset:g} s")
+    return offset, times["end"] - offset
+
+
+def _require_whole(audio: AudioFile, duration: float | None) -> None:
+    """A start left empty may mean the whole file, or be a segment's that was lost. The length tells."""
+    try:
+        whole = audio.probe().seconds
+    except AudioError:  # Whoever loads it reports that.
+        return
+    if duration is not None and duration < whole - _ROUNDING_SECONDS:
+        raise RowError(
+            f"its start is empty, but it lasts {duration:g} s of a recording of {whole:g} s. "
+            "Give its start, or empty its other times to use the whole recording"
+        )
+
+
 def seconds(value: object, what: str, *, decimal_comma: bool = False) -> float:
     """Read a time. `decimal_comma` says that the file's separators show a comma to be the decimal mark."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise RowError(
             f"the comma in its {what}, {text}, could mark decimals or thousands. Write it with a point"

@@ -25,6 +25,7 @@ from asrkit.errors import CorpusError
 _SAMPLED_ROWS = 50
 _COMMENTS = ("#", "//", "```")
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+_STRAY_COMMAS = re.compile(r"(?:,\s{0,9})?\},?$")  # Before or after the closing brace.
 # Numbers stay as they were written, so that a transcript or an id such as 1.10 is not changed.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
@@ -48,7 +49,7 @@ def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any] | RowError]]:
         return
     for number, line in itertools.chain(first, lines):
         try:
-            value = _DECODER.decode(line.removesuffix(","))
+            value = _DECODER.decode(_STRAY_COMMAS.sub("}", line))
         except json.JSONDecodeError as error:
             value = RowError(f"is not valid JSON ({error.msg}: column {error.colno})")
         except RecursionError:

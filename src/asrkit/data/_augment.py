@@ -10,11 +10,11 @@ import numpy as np
 import soxr
 
 from asrkit._console import log
+from asrkit.corpora._paths import is_audio_name
 from asrkit.corpora._utterance import AudioFile, Utterance
 from asrkit.data._prepare import prepare_entries
 from asrkit.errors import ConfigError, DataError
 
-_AUDIO_SUFFIXES = {".flac", ".m4a", ".mp3", ".ogg", ".opus", ".sph", ".wav", ".webm"}
 _MAX_RESPONSE_SECONDS = 2
 
 
@@ -24,12 +24,12 @@ class Noise:
 
     folder: str | os.PathLike[str]
     probability: float = 0.5
-    snr_db: tuple[float, float] = (10.0, 20.0)
+    snr_db: tuple[float, float] = (5.0, 20.0)
 
     def __post_init__(self) -> None:
         _check_probability("noise", self.probability)
         if len(self.snr_db) != 2 or not -math.inf < self.snr_db[0] <= self.snr_db[1] < math.inf:
-            raise ConfigError(f"The noise's snr_db is {self.snr_db}; give (low, high), such as (10, 20).")
+            raise ConfigError(f"The noise's snr_db is {self.snr_db}; give (low, high), such as (5, 20).")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +115,7 @@ class _Sounds:
 
         def files() -> Iterator[Utterance]:
             for path in sorted(root.rglob("[!.]*")):
-                if path.suffix.lower() in _AUDIO_SUFFIXES and path.is_file():
+                if is_audio_name(path.name) and path.is_file():
                     yield Utterance(path.relative_to(root).as_posix(), "", AudioFile(str(path)))
 
         self._shards = prepare_entries(str(root), files, cache_dir=cache_dir, sample_rate=sample_rate)

@@ -45,7 +45,14 @@ def _figures(alignments: Sequence[Alignment], unit: str) -> str:
         )
     ]
     if unit == "word":
-        figures.append(_figure("Character error rate", f"{score.cer:.2%}", "spaces left out"))
+        characters = sum(each.characters for each in alignments)
+        figures.append(
+            _figure(
+                "Character error rate",
+                f"{score.cer:.2%}",
+                _counted(characters, "character"),
+            )
+        )
     figures.append(
         _figure("Utterances wrong", f"{wrong / len(alignments):.0%}", f"{wrong:,} of {len(alignments):,}")
     )

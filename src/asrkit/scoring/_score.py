@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import jiwer
 
 from asrkit.text import scoring_normalizer
+from asrkit.text._normalizer import is_unspaced
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,14 @@ class Alignment:
     character_errors: int
 
 
+def _spell(words: list[str]) -> str:
+    """The characters that CER counts. In Chinese or Thai a space is arbitrary, or left by punctuation."""
+    return "".join(words[:1]) + "".join(
+        word if is_unspaced(before[-1]) or is_unspaced(word[0]) else f" {word}"
+        for before, word in pairwise(words)
+    )
+
+
 def _align(hypothesis: Hypothesis, reference: str, text: str) -> Alignment:
     said, written = reference.split(), text.split()
     pairs = [
@@ -73,14 +82,14 @@ def _align(hypothesis: Hypothesis, reference: str, text: str) -> Alignment:
             fillvalue="",
         )
     ]
-    # Spaces do not count: in Chinese or Thai they are arbitrary, or only what is left of punctuation.
-    letters = jiwer.process_characters("".join(said), "".join(written))
+    spelled = _spell(said)
+    letters = jiwer.process_characters(spelled, _spell(written))
     return Alignment(
         hypothesis,
         pairs,
         words=len(said),
         errors=sum(pair.kind != "match" for pair in pairs),
-        characters=sum(map(len, said)),
+        characters=len(spelled),
         character_errors=letters.substitutions + letters.deletions + letters.insertions,
     )
 
@@ -111,7 +120,9 @@ def total(alignments: Sequence[Alignment]) -> Score:
 
 
 def score(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default") -> Score:
-    """WER and CER, with errors and words summed over all utterances. CER leaves out spaces.
+    """WER and CER, with errors and words summed over all utterances.
+
+    CER counts spaces as jiwer does, except beside a script that is written without them.
 
     Args:
         normalizer: a name that `asrkit.text.scoring_normalizer` knows.
