@@ -1,0 +1,121 @@
+"""Batched greedy searches. They are graph code over dynamic shapes, so one trace serves every input."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.decoding._labels import Labels, pack
+from asrkit.layers._functional import valid_frames
+from asrkit.layers._module import State, scoped, unscoped
+from asrkit.models import CTCHead, TransducerHead
+from asrkit.models._attention import AttentionDecoder
+from asrkit.models._head import Head
+
+MAX_LABELS_PER_FRAME = 10
+_WINDOW = 8  # Frames that a transducer looks through at once for its next label.
+
+
+def greedy_search(head: Head, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
+    """The likeliest label at every step, for an encoder's output `[B, T, D]`."""
+    if isinstance(head, AttentionDecoder):
+        return _attention(head, encoded, lengths)
+    return greedy_step(head, encoded, lengths, greedy_state(head, tf.shape(encoded)[0]))[0]
+
+
+def greedy_state(head: Head, batch: tf.Tensor | int) -> State:
+    """A CTC or transducer search before the first frame: a flat dict of batch-first tensors."""
+    blanks = tf.fill([batch], head.blank)
+    if isinstance(head, CTCHead):
+        return {"previous": blanks}
+    predicted, state = head.predict(blanks, head.initial_state(batch))
+    return {"predicted": predicted, **scoped("predictor", state)}
+
+
+def greedy_step(head: Head, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
+    """Continue a CTC or transducer search through more frames, which the labels count from 0."""
+    search = _ctc if isinstance(head, CTCHead) else _transducer
+    return search(head, encoded, lengths, state)
+
+
+def _best(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.argmax(logits, -1, tf.int32), tf.reduce_max(tf.nn.log_softmax(logits), -1)
+
+
+def _append(columns: tuple[tf.Tensor, ...], *values: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    return tuple(tf.concat([x, value[:, None]], 1) for x, value in zip(columns, values, strict=True))
+
+
+def _loop(going: Any, advance: Any, batch: tf.Tensor, variables: tuple, shapes: tuple) -> tuple[Labels, Any]:
+    """Run `advance(columns, *variables)`, which adds a column to the four arguments of `pack`."""
+    columns = tuple(tf.zeros([batch, 0], dtype) for dtype in (tf.bool, tf.int32, tf.int32, tf.float32))
+    invariants = ((tf.TensorShape([None, None]),) * len(columns), *shapes)
+    columns, *after = tf.while_loop(going, advance, (columns, *variables), invariants)
+    return pack(*columns), after
+
+
+def _ctc(head: CTCHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
+    ids, log_probs = _best(head.logits(encoded))
+    history, frames = tf.concat([state["previous"][:, None], ids], 1), tf.shape(ids)[1]
+    kept = valid_frames(lengths, frames) & tf.not_equal(ids, head.blank) & tf.not_equal(ids, history[:, :-1])
+    labels = pack(kept, ids, tf.zeros_like(ids) + tf.range(frames), log_probs)
+    return labels, {"previous": tf.gather(history, lengths, batch_dims=1)}
+
+
+def _transducer(
+    head: TransducerHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State
+) -> tuple[Labels, State]:
+    """Each turn takes every row to its own next label, or past a window of blanks."""
+    projected, offsets = head.project(encoded), tf.range(_WINDOW)
+    batch, last = tf.shape(encoded)[0], tf.shape(encoded)[1] - 1
+
+    def advance(columns: tuple, frame: tf.Tensor, at_frame: tf.Tensor, state: State) -> tuple:
+        window = frame[:, None] + offsets
+        heard = tf.gather(projected, tf.minimum(window, last), batch_dims=1)
+        logits = head.join(heard, state["predicted"][:, None])
+        speaks = tf.not_equal(tf.argmax(logits, -1, tf.int32), head.blank) & (window < lengths[:, None])
+        skipped = tf.reduce_min(tf.where(speaks, offsets, _WINDOW), 1)
+        found, frame = skipped < _WINDOW, frame + skipped
+        ids, log_probs = _best(tf.gather(logits, tf.minimum(skipped, _WINDOW - 1), batch_dims=1))
+
+        predicted, memory = head.predict(ids, unscoped("predictor", state))
+        after = {"predicted": predicted, **scoped("predictor", memory)}
+        state = {name: tf.where(found[:, None], after[name], value) for name, value in state.items()}
+        at_frame = tf.where(skipped > 0, 0, at_frame) + tf.cast(found, tf.int32)
+        full = tf.cast(at_frame >= MAX_LABELS_PER_FRAME, tf.int32)
+        return _append(columns, found, ids, frame, log_probs), frame + full, at_frame * (1 - full), state
+
+    def going(columns: tuple, frame: tf.Tensor, *_: Any) -> tf.Tensor:
+        return tf.reduce_any(frame < lengths)
+
+    zeros, row = tf.zeros([batch], tf.int32), tf.TensorShape([None])
+    shapes = {name: tf.TensorShape([None, value.shape[1]]) for name, value in state.items()}
+    labels, (*_, state) = _loop(going, advance, batch, (zeros, zeros, state), (row, row, shapes))
+    return labels, state
+
+
+def state_shapes(state: State) -> dict[str, tf.TensorShape]:
+    """What stays fixed in an attention decoder's first state. An axis that starts empty is a cache's."""
+    return {
+        name: tf.TensorShape([None, *(size or None for size in x.shape[1:])]) for name, x in state.items()
+    }
+
+
+def _attention(head: AttentionDecoder, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
+    memory, state = head.begin(encoded, lengths)
+    batch, limits, shapes = tf.shape(encoded)[0], head.max_labels(lengths), state_shapes(state)
+
+    def advance(columns: tuple, active: tf.Tensor, previous: tf.Tensor, state: State) -> tuple:
+        logits, state = head.step(previous, memory, state)
+        ids, log_probs = _best(logits)
+        kept = active & tf.not_equal(ids, head.end)
+        columns = _append(columns, kept, ids, -tf.ones_like(ids), log_probs)
+        state = {name: tf.ensure_shape(state[name], shape) for name, shape in shapes.items()}
+        return columns, kept & (tf.shape(columns[0])[1] < limits), ids, state
+
+    def going(columns: tuple, active: tf.Tensor, *_: Any) -> tf.Tensor:
+        return tf.reduce_any(active)
+
+    row = tf.TensorShape([None])
+    return _loop(
+        going, advance, batch, (limits > 0, tf.fill([batch], head.start), state), (row, row, shapes)
+    )[0]
