@@ -42,8 +42,8 @@ def _with_absolute_paths(value: Any, key: str) -> Any:
 
 
 def differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """`{dotted key: (old, new)}` between two nested dicts. Lists compare whole; a missing key counts as None."""
-    found = {}
+    """`{dotted key: (old, new)}` between two nested dicts. Lists compare whole; a missing key is None."""
+    found: dict[str, tuple[Any, Any]] = {}
     for key in {**a, **b}:
         old, new = a.get(key), b.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):

@@ -93,7 +93,7 @@ class RNNSettings(_Subsampled):
     projection: PositiveInt | None = None
     """Project each layer's output to this width."""
     time_reduction: tuple[PositiveInt, ...] = ()
-    """Frames to stack into one after each layer, from the first: `[1, 2]` halves the rate after the second."""
+    """Frames to stack into one after each layer: `[1, 2]` halves the rate after the second layer."""
 
 
 class DeepSpeechSettings(_Part):
@@ -120,7 +120,7 @@ class CustomEncoderSettings(Section):
     type: Literal["custom"]
     path: Annotated[str, Field(pattern=r"^[\w.]+[.:]\w+$")]
     """Its import path, such as `my_package.encoders:MyEncoder`."""
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for its constructor."""
 
 
@@ -217,7 +217,7 @@ DecoderSettings = Annotated[LASSettings | TransformerDecoderSettings, Field(disc
 
 
 class ModelSettings(Section):
-    """An encoder and its heads. What is left out comes from `init_from`, or else is a Conformer-S transducer."""
+    """An encoder and its heads. What is left out comes from `init_from`, or else a Conformer-S transducer."""
 
     dropout: Rate = 0.1
     """One rate for the whole model, unless a part sets its own."""

@@ -25,8 +25,9 @@ def expand(text: str, where: str) -> str:
         if name is None:
             return "$"
         if not os.environ.get(name):
+            state = "empty" if name in os.environ else "not set"
             raise ConfigError(
-                f"{where}: the environment variable {name} is {'empty' if name in os.environ else 'not set'}. "
+                f"{where}: the environment variable {name} is {state}. "
                 f"Set it (export {name}=...), or write $$ for a dollar sign."
             )
         return os.environ[name]
@@ -38,6 +39,12 @@ def expand(text: str, where: str) -> str:
     text = os.path.expanduser(_VARIABLE.sub(substitute, text))
     if _URL.match(text):
         raise ConfigError(f"{where}: {text} is a URL. Copy or mount it, and give the local path.")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise ConfigError(
+            f"{where}: {text} cannot be a file name in this locale ({error.encoding}). Set PYTHONUTF8=1."
+        ) from error
     return text
 
 
@@ -54,7 +61,7 @@ def is_name(key: str, text: str) -> bool:
 
 
 def locate(key: str, text: str, place: Place) -> str:
-    """The absolute path that a setting means. Inputs are sought in the working folder, then beside the file."""
+    """A setting's absolute path. Inputs are sought in the working folder, then beside the file."""
     text = expand(text, f"{place}: {key.removesuffix('.path')}")
     if key in _OUTPUTS:
         return absolute(text)

@@ -111,17 +111,17 @@ class AugmentSettings(Section):
 
 
 class TokenizerSettings(Section):
-    """The tokenizer, trained from the transcripts at the first run, and the text normalisation saved with it."""
+    """The tokenizer, trained from the transcripts at the first run, and the normalisation saved with it."""
 
     kind: Literal["bpe", "unigram", "characters"] | None = None
-    """By default, the tokenizer of `init_from`, or else `bpe`. With `init_from`, this makes a new vocabulary."""
+    """By default `bpe`, or the tokenizer of `init_from`; set with `init_from`, it makes a new vocabulary."""
     vocab_size: PositiveInt | None = None
     """Tokens, blank included; by default chosen from the amount of text."""
     case: Literal["keep", "lower", "upper"] = "keep"
     """Fold the transcripts' case."""
     punctuation: Literal["keep", "remove"] = "keep"
     """Remove punctuation from the transcripts."""
-    replace: dict[str, str] = {}
+    replace: dict[str, str] = Field(default_factory=dict)
     """Strings to replace in the transcripts."""
 
 
@@ -191,7 +191,7 @@ class TrainSettings(Section):
 
 
 class LoRASettings(Section):
-    """Train low-rank additions to some matrices, and no other loaded weight. They are merged into `model/`."""
+    """Train low-rank additions to some matrices, and no other loaded weight; `model/` has them merged."""
 
     rank: PositiveInt = 8
     """Rank of each addition."""
@@ -202,13 +202,13 @@ class LoRASettings(Section):
 
 
 class FinetuneSettings(Section):
-    """Which weights learn, and how fast. A pattern is a weight's name, a part such as `encoder`, or a glob."""
+    """Which weights learn, and how fast. A pattern is a weight's name, a part like `encoder`, or a glob."""
 
     freeze: tuple[str, ...] = ()
     """Patterns for weights that do not learn."""
     freeze_steps: PositiveInt | None = None
     """Thaw them after this many updates."""
-    lr_multipliers: dict[str, PositiveFloat] = {}
+    lr_multipliers: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors on the learning rate, by pattern. The last match counts."""
     lora: LoRASettings | None = None
     short_context: bool | None = None
@@ -242,7 +242,7 @@ class Config(Section):
     asserts: Literal["off", "basic", "full"] = "basic"
     """`basic` checks lengths, label ids and finiteness in each step; `full` also finds the layer at fault."""
     init_from: str | None = None
-    """A model folder, run folder or Hugging Face id to fine-tune: weights and tokenizer, no optimizer state."""
+    """A model folder, run folder or Hugging Face id to fine-tune: its weights and tokenizer, no optimizer."""
     trust_code: bool = False
     """Let `init_from` import the class that its model folder names."""
     data: DataSettings

@@ -110,7 +110,8 @@ def _unknown_key(name: str, section: type[Section], key: str) -> str:
         found = [f"{key}.{near}".lstrip(".")]
     if found:
         return f"is not a setting. Did you mean {' or '.join(found)}?"
-    return f"is not a setting. Those {f'under {key}' if key else 'at the top'} are: {', '.join(section.model_fields)}."
+    where = f"under {key}" if key else "at the top"
+    return f"is not a setting. Those {where} are: {', '.join(section.model_fields)}."
 
 
 def _nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

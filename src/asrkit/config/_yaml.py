@@ -24,6 +24,7 @@ _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|0x[0-9a-fA-F]{1,100}|0o[0-7]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+_NO_BREAK_SPACE = "holds a no-break space (U+00A0). Type a plain space there, or quote a value that needs it."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,10 @@ def parse_yaml(text: str, file: Path | None) -> Node:
         elif odd := indent.strip(" "):
             name = "a tab" if odd[0] == "\t" else f"the character U+{ord(odd[0]):04X}"
             raise ConfigError(f"{Place(file, number)}: is indented with {name}. Indent with plain spaces.")
+        elif line.startswith("```"):
+            raise ConfigError(f"{Place(file, number)}: is a Markdown code fence. Remove the lines with ```.")
+        elif re.match(r"(- +)?[\w.]+:\xa0", content):
+            raise ConfigError(f"{Place(file, number)}: {_NO_BREAK_SPACE}")
     text = "\n".join(lines)
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         place = Place(file, text.count("\n", 0, control.start()) + 1)
@@ -135,6 +140,8 @@ class _Composer:
         if event.tag and event.tag not in _STANDARD_TAGS:
             raise ConfigError(f"{place}: the YAML tag {event.tag} is not supported. Write a plain value.")
         if isinstance(event, yaml.ScalarEvent):
+            if "\xa0" in event.value and not event.style:
+                raise ConfigError(f"{place}: {_NO_BREAK_SPACE}")
             node = Node(event.value, place, event.tag.endswith(":str") if event.tag else bool(event.style))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(list(self._children(depth)), place)
