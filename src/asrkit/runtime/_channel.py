@@ -90,7 +90,7 @@ class Channel:
         for index, (seen, path) in enumerate(views):
             if not seen:
                 raise ClusterError(
-                    f"The workers do not share run_dir: a file written to {views[0][1]} by worker 0 is not in "
+                    f"The workers do not share run_dir: a file that worker 0 put in {views[0][1]} is not in "
                     f"{path} on {self._cluster.name(index)}. Put run_dir on a file system that all mount."
                 )
 

@@ -19,7 +19,6 @@ from asrkit.runtime import _nvidia
 from asrkit.runtime._channel import Channel
 from asrkit.runtime._cluster import Cluster, find_cluster
 
-_MEND = "Run `asrkit doctor` to see why, or set devices=cpu."
 _FRESH_PROCESS = (
     "Start a new process (in a notebook, restart the kernel) and train before any other TensorFlow op."
 )
@@ -118,7 +117,7 @@ def claim_devices(devices: str | Sequence[str]) -> tuple[Literal["cpu", "gpu"], 
     if request.kind == "auto" and not _nvidia.hidden_on_purpose() and (count := _nvidia.count_devices()):
         log.warning(
             "TRAINING ON THE CPU: this machine has %d NVIDIA device(s), but TensorFlow can use none. %s",
-            *(count, _MEND),
+            *(count, _nvidia.MEND),
         )
     return "cpu", names
 
@@ -127,11 +126,11 @@ def _claim_gpus(request: DeviceRequest, gpus: list[Any]) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     limited = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
     if not gpus:
-        raise DeviceError(f"devices: asks for a GPU, but TensorFlow finds no GPU{limited}. {_MEND}")
+        raise DeviceError(f"devices: asks for a GPU, but TensorFlow finds no GPU{limited}. {_nvidia.MEND}")
     indices = request.indices or range(len(gpus))
     if max(indices) >= len(gpus):
         raise DeviceError(
-            f"devices: asks for gpu:{max(indices)}, but TensorFlow finds {len(gpus)}, counted from 0{limited}."
+            f"devices: asks for gpu:{max(indices)}, but the last GPU is gpu:{len(gpus) - 1}{limited}."
         )
     if request.indices is None and visible is None and (present := _nvidia.count_devices()) > len(gpus):
         log.warning(

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+MEND = "Run `asrkit doctor` to see why, or set devices=cpu."
+
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_FILES = Path("/dev")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"

@@ -1,0 +1,142 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from asrkit.config._schema import ClusterSettings
+from asrkit.encoders import RNNEncoder
+from asrkit.errors import ConfigError, DeviceError
+from asrkit.runtime import _nvidia, graph_options
+from asrkit.runtime._devices import claim_devices, start_runtime
+
+
+@pytest.fixture
+def gpus(machine, monkeypatch):
+    """Pretend that TensorFlow finds `count` GPUs, and record what it is told about them."""
+    real, told = tf.config.list_physical_devices, {}
+
+    def pretend(count):
+        found = [f"card {index}" for index in range(count)]
+        monkeypatch.setattr(
+            tf.config, "list_physical_devices", lambda kind: found if kind == "GPU" else real(kind)
+        )
+        monkeypatch.setattr(tf.config, "set_visible_devices", lambda devices, _: told.update(visible=devices))
+        monkeypatch.setattr(tf.config.experimental, "set_memory_growth", told.__setitem__)
+        return told
+
+    return pretend
+
+
+def test_cpu_replicas_run_and_reduce():
+    with start_runtime("cpu:2", ClusterSettings(), agreement={}, run_dir=Path()) as runtime:
+        assert (runtime.replicas, runtime.target, runtime.describe()) == (2, "cpu", "2 CPU replicas")
+        assert runtime.is_chief and runtime.gather((1, 2)) == [[1, 2]]
+        assert runtime.strategy.reduce("sum", runtime.strategy.run(lambda: tf.constant(1.5)), None) == 3
+
+
+def test_more_cpus_than_tensorflow_started_with():
+    tf.zeros(1)
+    with pytest.raises(
+        DeviceError, match=r"needs 9 logical CPUs, but .* already started .* restart the kernel"
+    ):
+        claim_devices("cpu:9")
+
+
+@pytest.mark.parametrize("devices", ["tpu", "cpu:0", "gpu:-1", ["cpu", "gpu:0"], []])
+def test_an_unknown_form(devices):
+    with pytest.raises(ConfigError, match=r"^devices: "):
+        claim_devices(devices)
+
+
+def test_gpu_without_one_is_an_error(gpus, monkeypatch):
+    gpus(0)
+    with pytest.raises(DeviceError, match=r"TensorFlow finds no GPU\. Run `asrkit doctor`"):
+        claim_devices("gpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(DeviceError, match="CUDA_VISIBLE_DEVICES is ''"):
+        claim_devices("gpu")
+
+
+def test_auto_warns_only_of_a_device_that_should_work(gpus, machine, monkeypatch, caplog):
+    gpus(0)
+    assert claim_devices("auto") == ("cpu", ["/CPU:0"])
+    (machine / "dev/nvidia0").touch()
+    claim_devices("cpu")
+    with monkeypatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        claim_devices("auto")
+    assert not caplog.text
+    claim_devices("auto")
+    assert "TRAINING ON THE CPU: this machine has 1 NVIDIA device(s)" in caplog.text
+
+
+def test_auto_takes_every_gpu_and_warns_of_those_it_cannot(gpus, machine, caplog):
+    gpus(2)
+    for index in range(4):
+        (machine / f"dev/nvidia{index}").touch()
+    assert claim_devices("auto") == ("gpu", ["/GPU:0", "/GPU:1"])
+    assert "can use only 2 of 4 NVIDIA devices" in caplog.text
+
+
+def test_a_list_takes_only_those_gpus_and_their_memory_grows(gpus):
+    told = gpus(3)
+    assert claim_devices(["gpu:0", "gpu:2"]) == ("gpu", ["/GPU:0", "/GPU:1"])
+    assert told == {"visible": ["card 0", "card 2"], "card 0": True, "card 2": True}
+    with pytest.raises(DeviceError, match="asks for gpu:3, but the last GPU is gpu:2"):
+        claim_devices(["gpu:3"])
+
+
+def test_a_card_with_no_driver_is_found_on_the_bus(machine):
+    for slot, (vendor, kind) in enumerate(
+        [("0x10de", "0x030200"), ("0x10de", "0x040300"), ("0x8086", "0x030000")]
+    ):
+        (machine / f"pci/{slot}").mkdir()
+        (machine / f"pci/{slot}/vendor").write_text(f"{vendor}\n")
+        (machine / f"pci/{slot}/class").write_text(f"{kind}\n")
+    (machine / "dev/nvidiactl").touch()
+    assert _nvidia.count_devices() == 1
+
+
+NOISY_START = """
+import os, sys
+import asrkit.runtime._channel, asrkit.runtime._health, asrkit.training._monitor
+assert "tensorflow" not in sys.modules
+from asrkit._tensorflow import hidden_noise, import_quietly
+import_quietly()
+from asrkit.runtime._devices import claim_devices
+print(claim_devices("cpu:2")[1])
+with hidden_noise():
+    os.write(2, b"I0000 00:00:1.5    7 port.cc:1] routine\\nF0000 00:00:1.5    7 a.cc:1] last words\\n")
+"""
+
+
+def test_a_fresh_start_is_quiet_but_for_faults(monkeypatch):
+    for name in ("TF_CPP_MIN_LOG_LEVEL", "ASRKIT_VERBOSE"):
+        monkeypatch.delenv(name, raising=False)
+    result = subprocess.run([sys.executable, "-c", NOISY_START], capture_output=True, text=True)
+    assert result.stderr == "F0000 00:00:1.5    7 a.cc:1] last words\n"
+    assert result.stdout == "['/CPU:0', '/CPU:1']\n"
+
+
+@pytest.mark.gpu
+def test_auto_runs_on_every_gpu():
+    with start_runtime("auto", ClusterSettings(), agreement={}, run_dir=Path()) as runtime:
+        results = runtime.strategy.experimental_local_results(
+            runtime.strategy.run(lambda: tf.eye(4) @ tf.eye(4))
+        )
+    assert len(results) == len(tf.config.list_physical_devices("GPU"))
+    assert all("GPU" in result.device for result in results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_cudnn_agrees_with_plain_ops(cell):
+    encoder = RNNEncoder(cell=cell, layers=1, units=8, subsampling=1, bidirectional=True)
+    x, lengths = tf.random.stateless_normal([3, 9, 16], [0, 0]), tf.constant([9, 4, 0])
+    with graph_options(target="cpu"):
+        expected, _ = encoder(x, lengths)
+    with graph_options(target="gpu"):
+        np.testing.assert_allclose(encoder(x, lengths)[0], expected, atol=2e-2)
