@@ -149,7 +149,7 @@ class _Libsndfile:
 
 
 class _FFmpeg:
-    frames = None
+    frames: int | None = None
 
     def __init__(self, file: BinaryIO, demuxer: str, stack: ExitStack) -> None:
         try:
@@ -193,7 +193,8 @@ class _FFmpeg:
                 if abs(counted - position) <= 2 * self._stream.time_base * self.rate:
                     position = counted
             to_float = self._av.AudioResampler(format="fltp")
-            for frame, following in itertools.pairwise(itertools.chain([first], frames, [None])):
+            ended: Iterator[Any] = itertools.chain([first], frames, [None])
+            for frame, following in itertools.pairwise(ended):
                 if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
                     raise AudioError("changes its rate or channels midway. Convert it to FLAC")
                 # AAC pads its last frame, and only the container knows by how much.
