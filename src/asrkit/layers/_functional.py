@@ -38,6 +38,17 @@ def dense(p: Params, x: tf.Tensor) -> tf.Tensor:
     return y
 
 
+def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, int] = (0, 0)) -> tf.Tensor:
+    """`[B, T, I]` to `[B, T', O]`. A kernel `[K, I / G, O]` convolves `G` groups of channels apart."""
+    kernel = tf.cast(p["kernel"], x.dtype)
+    x = tf.pad(x, [(0, 0), padding, (0, 0)]) if any(padding) else x
+    groups = x.shape[-1] // kernel.shape[1]
+    # One op for each group, since TensorFlow's grouped convolution has no gradient on a CPU.
+    parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
+    y = tf.concat([tf.nn.conv1d(part, taps, stride, "VALID") for part, taps in parts], -1)
+    return tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype)) if "bias" in p else y
+
+
 def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     """Normalise the last axis, in float32."""
     wide = tf.cast(x, tf.float32)
@@ -54,8 +65,8 @@ def feed_forward(
 
 
 def embed(table: tf.Tensor, ids: tf.Tensor, dtype: str) -> tf.Tensor:
-    # Gathering from a copy gives a dense gradient, which every optimizer and all-reduce takes.
-    return tf.cast(tf.gather(table * 1.0, ids), dtype)
+    # The reshape costs nothing and makes the gradient dense, which every optimizer and all-reduce takes.
+    return tf.cast(tf.gather(tf.reshape(table, table.shape), ids), dtype)
 
 
 def sinusoids(positions: tf.Tensor, dim: int) -> tf.Tensor:

@@ -59,6 +59,11 @@ class Module(keras.layers.Layer):
         self.add_param(f"{path}/kernel", (inputs, outputs), "glorot_uniform")
         self.add_param(f"{path}/bias", (outputs,), "zeros")
 
+    def add_convolution(self, path: str, size: int, inputs: int, outputs: int, bias: bool = True) -> None:
+        self.add_param(f"{path}/kernel", (size, inputs, outputs), "he_uniform")
+        if bias:
+            self.add_param(f"{path}/bias", (outputs,), "zeros")
+
     def add_embedding(self, path: str, count: int, dim: int, scale: float) -> None:
         self.add_param(path, (count, dim), keras.initializers.RandomNormal(stddev=scale))
 

@@ -143,9 +143,13 @@ class TransformerBlock(Module):
         return {"keys": empty, "values": empty}
 
     def step(
-        self, inputs: dict[str, tf.Tensor], memory_visible: tf.Tensor | None, cache: State
+        self,
+        inputs: dict[str, tf.Tensor],
+        memory_visible: tf.Tensor | None,
+        cache: State,
+        visible: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, State]:
-        """Decode one position: `inputs` holds `x` `[B, 1, D]` and the projected memory."""
+        """Decode on: `inputs` holds the projected memory and `x` `[B, U, D]`. `U > 1` needs `visible`."""
         cache = dict(cache)
-        context = {"visible": None, "memory_visible": memory_visible, "seed": None, "cache": cache}
+        context = {"visible": visible, "memory_visible": memory_visible, "seed": None, "cache": cache}
         return transformer_block(self.params(), inputs, context, **self._constants()), cache

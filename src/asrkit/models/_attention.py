@@ -89,15 +89,23 @@ class AttentionDecoder(Head):
         if training:
             history = with_noise(labels, self.label_noise, self.vocab_size, row_seeds(seeds, lengths))
         logits = probe(self, self.logits(encoded, lengths, history, training_seed(seed, training)))
-        wanted = tf.one_hot(tf.pad(labels, [[0, 0], [0, 1]], constant_values=self.end), self.vocab_size)
-        wanted = wanted * (1 - self.label_smoothing) + self.label_smoothing / self.vocab_size
-        by_label = tf.nn.softmax_cross_entropy_with_logits(tf.stop_gradient(wanted), logits)
-        loss = tf.reduce_sum(zero_padding(by_label, label_lengths + 1), 1)
+        wanted = tf.pad(labels, [[0, 0], [0, 1]], constant_values=self.end)
+        loss = tf.reduce_sum(zero_padding(self._cross_entropy(wanted, logits), label_lengths + 1), 1)
         if not self.monotonic_prior:
             return {"attention": loss}
         counted = tf.reduce_sum(self._increments(zero_padding(encoded, lengths), lengths), 1)
         miscount = tf.abs(counted - tf.cast(label_lengths, tf.float32))
         return {"attention": loss + miscount, "attention_labels": loss, "attention_count": miscount}
+
+    def _cross_entropy(self, wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """`[B, U]`, from ids `[B, U]` and logits `[B, U, V]`."""
+        if self.label_smoothing:
+            spread = self.label_smoothing / self.vocab_size
+            targets = tf.one_hot(wanted, self.vocab_size, 1 - self.label_smoothing + spread, spread)
+            return tf.nn.softmax_cross_entropy_with_logits(tf.stop_gradient(targets), logits)
+        # Given more than two axes, this op would add an assert.
+        flat = tf.reshape(wanted, [-1]), tf.reshape(logits, [-1, self.vocab_size])
+        return tf.reshape(tf.nn.sparse_softmax_cross_entropy_with_logits(*flat), tf.shape(wanted))
 
     def vocabulary_axes(self) -> dict[str, int]:
         return {"embedding": 0, **super().vocabulary_axes()}

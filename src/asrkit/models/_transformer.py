@@ -80,6 +80,12 @@ class TransformerDecoder(AttentionDecoder):
     def _decode(
         self, encoded: tf.Tensor, lengths: tf.Tensor, inputs: tf.Tensor, seed: tf.Tensor | None
     ) -> tf.Tensor:
+        return self._output(self.params(), self._transform(encoded, lengths, inputs, seed))
+
+    def _transform(
+        self, encoded: tf.Tensor, lengths: tf.Tensor, inputs: tf.Tensor, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        """The last block's output `[B, U, D]` for whole sequences `[B, U]`."""
         p, memory = self.params(), self._memory_basics(encoded, lengths)
         positions = tf.range(tf.shape(inputs)[1])
         x = dropout(self._embed(p, inputs, positions), self.dropout, fold(seed, 0))
@@ -87,7 +93,7 @@ class TransformerDecoder(AttentionDecoder):
         earlier, audible = positions[None, :] <= positions[:, None], memory["valid"][:, None, None, :]
         for index, block in enumerate(self.blocks, 1):
             x = probe(block, block.transform({"x": x, **shared}, earlier, fold(seed, index), audible))
-        return self._output(p, x)
+        return x
 
     def begin(self, encoded: tf.Tensor, lengths: tf.Tensor) -> tuple[State, State]:
         encoded = zero_padding(tf.cast(encoded, self.compute_dtype), lengths)
@@ -99,11 +105,22 @@ class TransformerDecoder(AttentionDecoder):
 
     def step(self, labels: tf.Tensor, memory: State, state: State) -> tuple[tf.Tensor, State]:
         """The state's caches `[B, H, U, d]` grow by one position."""
-        p = self.params()
-        position = tf.shape(state["block_0_keys"])[2:3]
-        x, prior, after = self._embed(p, labels[:, None], position), self._prior(memory, position), {}
+        x, state = self._advance(labels[:, None], memory, state)
+        return tf.cast(self._output(self.params(), x[:, 0]), tf.float32), state
+
+    def _position(self, state: State) -> tf.Tensor:
+        return tf.shape(state["block_0_keys"])[2]
+
+    def _advance(self, labels: tf.Tensor, memory: State, state: State) -> tuple[tf.Tensor, State]:
+        """Add `[B, U]` labels, with `U` known when tracing, to the caches. Gives the last block's output."""
+        count = labels.shape[1]
+        positions = self._position(state) + tf.range(count)
+        earlier = None if count == 1 else tf.range(positions[-1] + 1)[None, :] <= positions[:, None]
+        x, prior, after = self._embed(self.params(), labels, positions), self._prior(memory, positions), {}
         for block in self.blocks:
             inputs = {"x": x, **prior, **unscoped(block.name, memory)}
-            x, cache = block.step(inputs, memory["valid"][:, None, None, :], unscoped(block.name, state))
+            x, cache = block.step(
+                inputs, memory["valid"][:, None, None, :], unscoped(block.name, state), earlier
+            )
             after |= scoped(block.name, cache)
-        return tf.cast(self._output(p, x[:, 0]), tf.float32), after
+        return x, after

@@ -9,25 +9,34 @@ from typing import Any
 
 import keras
 
-from asrkit.encoders import ConformerEncoder, DeepSpeechEncoder, RNNEncoder, TransformerEncoder
+from asrkit.encoders import (
+    ConformerEncoder,
+    DeepSpeechEncoder,
+    RNNEncoder,
+    TransformerEncoder,
+    Wav2Vec2Encoder,
+    WhisperEncoder,
+)
 from asrkit.encoders._custom import CustomEncoder
 from asrkit.errors import AsrkitError, ModelError
-from asrkit.layers import LogMel, SpecAugment
-from asrkit.models import CTCHead, LASDecoder, SpeechModel, TransducerHead, TransformerDecoder
+from asrkit.layers import LogMel, SpecAugment, Wav2Vec2Frontend, WhisperFrontend
+from asrkit.models import CTCHead, LASDecoder, SpeechModel, TransducerHead, TransformerDecoder, WhisperDecoder
 
 Spec = dict[str, dict[str, Any]]
 
 # These names are part of the model folder's format.
 TYPES: dict[str, dict[str, type[keras.layers.Layer]]] = {
-    "frontend": {"log_mel": LogMel},
+    "frontend": {"log_mel": LogMel, "whisper": WhisperFrontend, "wav2vec2": Wav2Vec2Frontend},
     "encoder": {
         "conformer": ConformerEncoder,
         "transformer": TransformerEncoder,
         "rnn": RNNEncoder,
         "deepspeech": DeepSpeechEncoder,
+        "whisper": WhisperEncoder,
+        "wav2vec2": Wav2Vec2Encoder,
     },
     "transducer": {"transducer": TransducerHead},
-    "attention": {"las": LASDecoder, "transformer": TransformerDecoder},
+    "attention": {"las": LASDecoder, "transformer": TransformerDecoder, "whisper": WhisperDecoder},
     "ctc": {"ctc": CTCHead},
 }
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}

@@ -1,0 +1,74 @@
+"""Whisper's encoder (Radford et al. 2022)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.encoders._base import Encoder, Sequences
+from asrkit.layers._functional import convolve, layer_norm, sinusoids, valid_frames, zero_padding
+from asrkit.layers._module import register
+from asrkit.layers._probes import probe
+from asrkit.layers._random import dropout, fold
+from asrkit.layers._transformer import TransformerBlock
+
+
+@register
+class WhisperEncoder(Encoder):
+    """Two convolutions that halve the frame rate, a fixed table of positions, and pre-norm blocks.
+
+    Args:
+        dim: Width.
+        layers: Blocks.
+        heads: Attention heads.
+        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
+        max_positions: The most frames that it can give.
+        dropout: The dropout rate.
+    """
+
+    stride = 2
+
+    def __init__(
+        self,
+        *,
+        dim: int = 384,
+        layers: int = 4,
+        heads: int = 6,
+        feed_forward_dim: int | None = None,
+        max_positions: int = 1500,
+        dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.output_dim, self.max_positions, self.dropout = dim, max_positions, dropout
+        shared: dict[str, Any] = {"heads": heads, "feed_forward_dim": feed_forward_dim, "dropout": dropout}
+        self.blocks = [
+            TransformerBlock(activation="gelu", name=f"block_{i}", dtype=self.dtype_policy.name, **shared)
+            for i in range(layers)
+        ]
+
+    def build(self, input_shape: Any) -> None:
+        dim = self.output_dim
+        self.add_convolution("conv_0", 3, input_shape[-1], dim)
+        self.add_convolution("conv_1", 3, dim, dim)
+        self.add_param("positions", (self.max_positions, dim), _position_table, trainable=False)
+        for block in self.blocks:
+            block.build((None, None, dim))
+        self.add_norm("norm", dim)
+
+    def hidden_states(
+        self, x: tf.Tensor, lengths: tf.Tensor, seed: tf.Tensor | None = None, **options: Any
+    ) -> Iterator[Sequences]:
+        p = self.params()
+        for name, stride in ("conv_0", 1), ("conv_1", 2):
+            x = tf.nn.gelu(convolve(p[name], zero_padding(x, lengths), stride=stride, padding=(1, 1)))
+        lengths, frames = self.output_lengths(lengths), tf.shape(x)[1]
+        x = dropout(probe(self, x) + tf.cast(p["positions"][:frames], x.dtype), self.dropout, fold(seed, 0))
+        visible = valid_frames(lengths, frames)[:, None, None, :]
+        for index, block in enumerate(self.blocks, 1):
+            x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
+            yield layer_norm(p["norm"], x), lengths
+
+
+def _position_table(shape: tuple[int, int], dtype: Any = None) -> tf.Tensor:
+    return sinusoids(tf.range(shape[0]), shape[1])

@@ -1,0 +1,88 @@
+"""wav2vec 2.0's convolutions over the waveform."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._frontend import Frontend
+from asrkit.layers._functional import convolve, layer_norm, valid_frames, zero_padding
+from asrkit.layers._module import one_of, register
+
+
+def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """Give each channel of `[B, T, D]` zero mean and unit variance over its row's own frames."""
+    valid = tf.cast(valid_frames(lengths, tf.shape(x)[1]), x.dtype)[:, None, :]
+    shares = valid / tf.maximum(tf.reduce_sum(valid, -1, keepdims=True), 1.0)
+    centred = x - tf.matmul(shares, x)
+    return centred * tf.math.rsqrt(tf.matmul(shares, tf.square(centred)) + epsilon)
+
+
+def _windows(samples: Any, size: int, stride: int) -> Any:
+    count = (samples - size) // stride + 1
+    return (count + abs(count)) // 2  # At least 0, for an integer, an array or a tensor.
+
+
+@register
+class Wav2Vec2Frontend(Frontend):
+    """Strided convolutions, then layer normalisation. Unlike other front ends, it has weights that learn.
+
+    Args:
+        sample_rate: The rate of the audio.
+        channels, kernel_sizes, strides: One entry for each convolution.
+        bias: Whether the convolutions have one.
+        normalization: "group" normalises the first convolution's channels over time, as the base models do;
+            "layer" normalises every convolution's frames, as most large ones do.
+        standardize: Give each waveform zero mean and unit variance first.
+    """
+
+    def __init__(
+        self,
+        *,
+        sample_rate: int = 16000,
+        channels: Sequence[int] = (512,) * 7,
+        kernel_sizes: Sequence[int] = (10, 3, 3, 3, 3, 2, 2),
+        strides: Sequence[int] = (5, 2, 2, 2, 2, 2, 2),
+        bias: bool = False,
+        normalization: str = "group",
+        standardize: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.sample_rate, self.feature_dim, self.hop = sample_rate, channels[-1], math.prod(strides)
+        self.channels, self.kernel_sizes, self.strides = list(channels), list(kernel_sizes), list(strides)
+        self.normalization = one_of("normalization", normalization, ("group", "layer"))
+        self.bias, self.standardize = bias, standardize
+        self.window = 1 + sum((size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernel_sizes))
+
+    def build(self, input_shape: Any = None) -> None:
+        inputs = 1
+        for index, (size, outputs) in enumerate(zip(self.kernel_sizes, self.channels, strict=True)):
+            self.add_convolution(f"conv_{index}", size, inputs, outputs, self.bias)
+            if index == 0 or self.normalization == "layer":
+                self.add_norm(f"conv_{index}/norm", outputs)
+            inputs = outputs
+        self.add_norm("norm", self.feature_dim)
+
+    def output_lengths(self, samples: Any) -> Any:
+        return _windows(samples, self.window, self.hop)
+
+    def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        p, lengths = self.params(), tf.cast(lengths, tf.int32)
+        missing = tf.maximum(self.window - tf.shape(audio)[1], 0)
+        x = tf.pad(zero_padding(audio, lengths), [[0, 0], [0, missing]])[:, :, None]
+        if self.standardize:
+            x = _standardize(x, lengths, 1e-7)
+        # No convolution pads, so a valid frame never reads past its row's end.
+        for index, stride in enumerate(self.strides):
+            layer = p[f"conv_{index}"]
+            x = convolve(layer, x, stride=stride)
+            if self.normalization == "layer":
+                x = layer_norm(layer["norm"], x)
+            elif index == 0:
+                x = _standardize(x, _windows(lengths, self.kernel_sizes[0], stride), 1e-5)
+                x = x * layer["norm"]["scale"] + layer["norm"]["bias"]
+            x = tf.nn.gelu(x)
+        frames = self.output_lengths(lengths)
+        return zero_padding(layer_norm(p["norm"], x), frames), frames

@@ -1,0 +1,86 @@
+"""Whisper's language, task and context: as published, and as the user sets them."""
+
+import re
+from typing import Any
+
+from asrkit.errors import ConfigError, ModelError
+from asrkit.models._whisper import AUTO
+from asrkit.store._published import Checkpoint
+from asrkit.store._spec import Spec
+from asrkit.text import Tokenizer
+
+_TASKS = "transcribe", "translate"
+_MULTILINGUAL_VOCABULARY = 51865  # English-only models have one token fewer.
+# Fine-tuned checkpoints often give their language by name.
+_LANGUAGE_NAMES = """
+    afrikaans=af, albanian=sq, amharic=am, arabic=ar, armenian=hy, assamese=as, azerbaijani=az, bashkir=ba,
+    basque=eu, belarusian=be, bengali=bn, bosnian=bs, breton=br, bulgarian=bg, cantonese=yue, catalan=ca,
+    chinese=zh, croatian=hr, czech=cs, danish=da, dutch=nl, english=en, estonian=et, faroese=fo, finnish=fi,
+    french=fr, galician=gl, georgian=ka, german=de, greek=el, gujarati=gu, haitian creole=ht, hausa=ha,
+    hawaiian=haw, hebrew=he, hindi=hi, hungarian=hu, icelandic=is, indonesian=id, italian=it, japanese=ja,
+    javanese=jw, kannada=kn, kazakh=kk, khmer=km, korean=ko, lao=lo, latin=la, latvian=lv, lingala=ln,
+    lithuanian=lt, luxembourgish=lb, macedonian=mk, malagasy=mg, malay=ms, malayalam=ml, maltese=mt,
+    maori=mi, marathi=mr, mongolian=mn, myanmar=my, nepali=ne, norwegian=no, nynorsk=nn, occitan=oc,
+    pashto=ps, persian=fa, polish=pl, portuguese=pt, punjabi=pa, romanian=ro, russian=ru, sanskrit=sa,
+    serbian=sr, shona=sn, sindhi=sd, sinhala=si, slovak=sk, slovenian=sl, somali=so, spanish=es,
+    sundanese=su, swahili=sw, swedish=sv, tagalog=tl, tajik=tg, tamil=ta, tatar=tt, telugu=te, thai=th,
+    tibetan=bo, turkish=tr, turkmen=tk, ukrainian=uk, urdu=ur, uzbek=uz, vietnamese=vi, welsh=cy,
+    yiddish=yi, yoruba=yo
+"""
+_CODES = dict(entry.strip().split("=") for entry in _LANGUAGE_NAMES.split(","))
+
+
+def published_prompt(checkpoint: Checkpoint, tokenizer: Tokenizer) -> dict[str, Any]:
+    """The fields of the decoder's `Prompt`. Older checkpoints keep generation settings in config.json."""
+    settings = checkpoint.config | checkpoint.read_optional("generation_config.json")
+    controls = {
+        match[1]: index
+        for index, piece in enumerate(tokenizer.pieces)
+        if (match := re.fullmatch(r"<\|([a-z]+)\|>", piece))
+    }
+    if "notimestamps" not in controls:
+        raise ModelError(f"The tokenizer of {checkpoint.name} has no <|notimestamps|>. Use Whisper's own.")
+    prompt: dict[str, Any] = {
+        "no_timestamps": controls["notimestamps"],
+        "suppressed": settings.get("suppress_tokens") or [],
+        "suppressed_first": settings.get("begin_suppress_tokens") or [],
+    }
+    if not settings.get("is_multilingual", tokenizer.vocab_size >= _MULTILINGUAL_VOCABULARY):
+        return prompt
+    languages = {code: index for code, index in controls.items() if len(code) <= 3}
+    tasks = {task: controls[task] for task in _TASKS}
+    forced = [index for _, index in settings.get("forced_decoder_ids") or []]
+    language = settings.get("language") or next(
+        (code for code in languages if languages[code] in forced), AUTO
+    )
+    task = settings.get("task") or next((task for task in tasks if tasks[task] in forced), "transcribe")
+    return prompt | {"languages": languages, "tasks": tasks, "language": _code(language), "task": task}
+
+
+def _code(language: str) -> str:
+    name = language.strip("<|>").lower()
+    return _CODES.get(name, name)
+
+
+def with_whisper_options(
+    spec: Spec, source: object, *, short_context: bool | None, language: str | None, task: str | None
+) -> Spec:
+    """`spec` with the options that are not `None`."""
+    if short_context is not None:
+        if spec["frontend"]["type"] != "whisper":
+            raise ConfigError(f"short_context is for Whisper models, and {source} is not one. Leave it out.")
+        spec = spec | {"frontend": spec["frontend"] | {"short_context": short_context}}
+    for key, value in ("language", language and _code(language)), ("task", task):
+        if value is None:
+            continue
+        prompt = spec.get("attention", {}).get("prompt")
+        if not prompt:
+            raise ConfigError(f"{key} is part of Whisper's prompt, and {source} has none. Leave it out.")
+        if prompt.get("languages"):
+            choices = {"language": [AUTO, *sorted(prompt["languages"])], "task": list(prompt["tasks"])}[key]
+        else:
+            choices = {"language": [AUTO, "en"], "task": ["transcribe"]}[key]
+        if value not in choices:
+            raise ConfigError(f"{source} has no {key} {value!r}. Use one of: {', '.join(choices)}.")
+        spec = spec | {"attention": spec["attention"] | {"prompt": prompt | {key: value}}}
+    return spec
