@@ -1,0 +1,14 @@
+# A small Conformer transducer on synthetic spoken words. It needs no download.
+data:
+  train: quickstart:train
+  dev: quickstart:dev
+  buckets: 2 # Each bucket is compiled once, which in so short a run costs more than padding does.
+augment: {frequency_masks: 2, frequency_share: 0.15, time_masks: 2, time_share: 0.04}
+model:
+  dropout: 0.0
+  frontend: {mels: 40}
+  encoder: {dim: 64, layers: 2, kernel_size: 15, subsampling: 8, subsampling_kind: conv1d}
+  transducer: {predictor: stateless, predictor_dim: 64, joint_dim: 64, pruned_warmup_steps: 200}
+  ctc: {loss_weight: 0.5}
+optimizer: {lr: 4e-3}
+train: {max_steps: 1000, batch_seconds: 30, log_every: 100, eval_every: 250, checkpoint_every: 250}

@@ -66,6 +66,7 @@ class TrainingData:
         self._kept = select(shards, tokenizer, limits, speed_factors)
         self.skipped: list[Problem] = self._kept.skipped
         self.seconds = int(self._kept.samples.sum()) / self.sample_rate
+        self.longest_seconds = int(self._kept.samples.max()) / self.sample_rate
 
         sizes = np.bincount(self._kept.corpora, minlength=len(shards)).tolist()
         if corpus_weights is not None and 0 in sizes:

@@ -32,6 +32,7 @@ class SpeechModel(keras.Model):
         frontend: By default, `LogMel()`.
         augment: Applied to the features in training.
         transducer, attention, ctc: The heads; at least one. The first of them decodes by default.
+        longest_seconds: The longest utterance that it was trained on, if known. Longer audio is cut up.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class SpeechModel(keras.Model):
         transducer: TransducerHead | None = None,
         attention: AttentionDecoder | None = None,
         ctc: CTCHead | None = None,
+        longest_seconds: float | None = None,
         name: str = "model",
         **kwargs: Any,
     ) -> None:
@@ -50,6 +52,7 @@ class SpeechModel(keras.Model):
         self.frontend, self.augment = frontend or LogMel(), augment
         self.encoder = encoder if isinstance(encoder, Encoder) else CustomEncoder(layer=encoder)
         self.transducer, self.attention, self.ctc = transducer, attention, ctc
+        self.longest_seconds = longest_seconds
         if not self.heads:
             raise ValueError("a model needs at least one head: transducer, attention or ctc")
         self.supports_jit = False  # Blocks are compiled one by one, as `graph_options` says.
@@ -173,7 +176,12 @@ class SpeechModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in PARTS}
-        return {"name": self.name, "trainable": self.trainable, **parts}
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "longest_seconds": self.longest_seconds,
+            **parts,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SpeechModel":

@@ -70,15 +70,16 @@ class Runtime:
 
 @contextmanager
 def start_runtime(
-    devices: str | Sequence[str], cluster: ClusterSettings, *, agreement: Mapping[str, str], run_dir: Path
+    devices: str | Sequence[str], cluster: ClusterSettings | None, *, agreement: Mapping[str, str], run_dir: Path
 ) -> Iterator[Runtime]:
     """Claim the devices and, in a cluster, meet the other workers. Call it before any other TensorFlow op.
 
     Args:
+        cluster: `None` works alone, whatever `TF_CONFIG` says.
         agreement: What must be the same on every worker.
         run_dir: The folder that every worker must see.
     """
-    members = find_cluster(cluster)
+    members = find_cluster(cluster) if cluster else None
     channel = Channel(members)
     try:
         target, names = claim_devices(devices)

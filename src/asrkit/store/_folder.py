@@ -28,6 +28,7 @@ class StoredModel:
     spec: Spec
     weights: Mapping[str, np.ndarray]
     tokenizer: Tokenizer
+    longest_seconds: float | None = None
 
 
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
@@ -35,14 +36,18 @@ def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLi
     folder = Path(folder).absolute()
     if folder.exists() and not (folder / SETTINGS).is_file() and (folder.is_file() or any(folder.iterdir())):
         raise ModelError(f"{folder} exists and is not a model folder. Choose a new or empty one.")
-    settings = {"format": FORMAT, "version": VERSION, "asrkit": __version__, "model": describe_model(model)}
     try:
         with atomic_folder(folder) as partial:
-            write_json(partial / SETTINGS, settings)
-            write_arrays(partial / WEIGHTS, weight_values(model))
-            tokenizer.save(partial)
+            write_model_files(model, tokenizer, partial)
     except OSError as error:
         raise ModelError(f"The model cannot be written to {folder}: {error.strerror or error}.") from error
+
+
+def write_model_files(model: SpeechModel, tokenizer: Tokenizer, folder: Path) -> None:
+    settings = {"format": FORMAT, "version": VERSION, "asrkit": __version__, "model": describe_model(model)}
+    write_json(folder / SETTINGS, settings | {"longest_seconds": model.longest_seconds})
+    write_arrays(folder / WEIGHTS, weight_values(model))
+    tokenizer.save(folder)
 
 
 def read_folder(folder: Path) -> StoredModel:
@@ -59,7 +64,7 @@ def read_folder(folder: Path) -> StoredModel:
         raise ModelError(
             f"The model in {folder} cannot be read ({type(error).__name__}: {error}). Copy the folder again."
         ) from error
-    return StoredModel(spec, weights, load_tokenizer(folder))
+    return StoredModel(spec, weights, load_tokenizer(folder), settings.get("longest_seconds"))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

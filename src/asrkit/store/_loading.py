@@ -41,6 +41,7 @@ def load_model(
         source, trust_code=trust_code, short_context=short_context, language=language, task=task
     )
     model = build_model(stored.spec)
+    model.longest_seconds = stored.longest_seconds
     assign_weights(model, stored.weights, source)
     return model, stored.tokenizer
 

@@ -1,0 +1,57 @@
+"""`asrkit train`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from asrkit._console import log
+
+if TYPE_CHECKING:
+    from asrkit.config import Config
+
+
+def train(
+    config: Annotated[str, typer.Option(metavar="FILE", help="A YAML file, or a recipe's name: quickstart.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings that override the file's."),
+    ] = None,
+) -> None:
+    """Train a model. The same command again resumes the run."""
+    from asrkit import training
+
+    settings = training.train(config, overrides or ()).config
+    if not settings.cluster.index:
+        _suggest_next(settings)
+
+
+def _suggest_next(config: "Config") -> None:
+    import asrkit
+    from asrkit.corpora import read_corpus
+
+    run_dir, dev = _short(config.run_dir), [corpus.path for corpus in config.data.dev]
+    if dev != ["quickstart:dev"]:
+        log.info("Next, try:\n  %s", _command("transcribe", run_dir, "AUDIO"))
+        return
+    sample = next(iter(read_corpus(dev[0], cache_dir=config.data.cache_dir)))
+    file = _short(Path(sample.audio.path))
+    log.info(
+        "A synthetic voice that the model never heard says %r:\n  %s",
+        sample.text,
+        _command("transcribe", run_dir, file),
+    )
+    print(asrkit.load(config.run_dir, trust_code=True).transcribe(file).text, flush=True)
+    log.info("Next, try:\n  %s", _command("evaluate", run_dir, dev[0], "--report", "report.html"))
+
+
+def _command(*arguments: str) -> str:
+    script = Path(sys.executable).with_name("asrkit")
+    program = [_short(script)] if script.exists() else [sys.executable, "-m", "asrkit"]
+    return shlex.join([*program, *arguments])
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

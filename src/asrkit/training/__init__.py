@@ -1,0 +1,5 @@
+"""The trainer. TensorFlow is loaded when a run starts."""
+
+from asrkit.training._run import Callback, Run, train
+
+__all__ = ["Callback", "Run", "train"]

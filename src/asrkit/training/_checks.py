@@ -1,0 +1,57 @@
+"""Checks inside the step. They are plain tensors, so they survive XLA and need no CPU-only op."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from asrkit.data import Batch
+from asrkit.layers._functional import valid_frames
+from asrkit.models import SpeechModel
+
+Check = tuple[str, tf.Tensor]  # What is wrong with a row, and `[B]`: true for the rows that pass.
+
+
+def input_checks(model: SpeechModel, batch: Batch) -> list[Check]:
+    """Faults that no later update can heal."""
+    samples, width = tf.shape(batch.audio)[1], tf.shape(batch.labels)[1]
+    vocab_size = min(head.vocab_size for head in model.heads.values())
+    usable = (batch.labels >= 0) & (batch.labels < vocab_size)
+    for head in (model.transducer, model.ctc):
+        if head is not None:
+            usable &= tf.not_equal(batch.labels, head.blank)
+    return [
+        (
+            "its audio length is not within its row",
+            (batch.audio_lengths > 0) & (batch.audio_lengths <= samples),
+        ),
+        (
+            "its label count is not within its row",
+            (batch.label_lengths >= 0) & (batch.label_lengths <= width),
+        ),
+        (
+            f"a label is the blank, or outside the vocabulary of {vocab_size}",
+            tf.reduce_all(usable | ~valid_frames(batch.label_lengths, width), 1),
+        ),
+    ]
+
+
+def finiteness_checks(losses: dict[str, tf.Tensor], probes: Sequence[Check]) -> list[Check]:
+    """In the order of computation, so that the first to fail is nearest to the cause."""
+    rows = tf.size(losses["loss"])
+    # CR-CTC runs each row twice.
+    checks = [
+        (f"first non-finite in {layer.removeprefix('model/')}", tf.reduce_all(tf.reshape(ok, [-1, rows]), 0))
+        for layer, ok in probes
+    ]
+    terms = sorted(losses, key=lambda name: name == "loss")
+    return checks + [
+        (f"its {name.replace('_', ' ')} term is not finite", tf.math.is_finite(losses[name]))
+        for name in terms
+    ]
+
+
+def first_failures(checks: Sequence[Check], batch: Batch) -> tf.Tensor:
+    """`[B]`: the number of each real row's first failed check, or `len(checks)` if it passes them all."""
+    passed = tf.stack([ok for _, ok in checks]) | (batch.weights <= 0)
+    numbers = tf.range(len(checks), dtype=tf.float32)[:, None]
+    return tf.reduce_min(tf.where(passed, float(len(checks)), numbers), 0)

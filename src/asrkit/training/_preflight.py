@@ -1,0 +1,82 @@
+"""Meeting the worst batches before the first update, and splitting updates until they fit in memory."""
+
+import dataclasses
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._console import log, note_progress
+from asrkit.config import Config
+from asrkit.data import Split, TrainingData
+from asrkit.errors import DeviceError
+from asrkit.models import SpeechModel
+from asrkit.runtime._devices import Runtime
+from asrkit.runtime._memory import available_host_bytes
+from asrkit.training._progress import Progress
+from asrkit.training._update import Updater
+
+# Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
+_ACTIVATION_BYTES = 32
+
+
+def preflight(
+    config: Config, runtime: Runtime, updater: Updater, data: TrainingData, progress: Progress
+) -> Split:
+    """A split that the worst batches survive, with the optimizer's state in place. It leaves no trace."""
+    steps = config.train.accumulation_steps
+    if steps == "auto" and progress.replicas == runtime.replicas:
+        steps = progress.accumulation_steps  # The same split gives the same dropout masks.
+    elif steps == "auto":
+        steps = _steps_for_host(updater.model, data, runtime) if runtime.target == "cpu" else 1
+    split = Split(runtime.replicas, steps, runtime.local_replicas)
+
+    statistics = [(w, w.numpy()) for w in updater.model.encoder.non_trainable_weights]
+    last_step = max(config.train.max_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
+    while True:
+        try:
+            for batch in data.worst_batches(split):
+                # Twice if there is accumulation, since the sums so far take memory too.
+                micro_batches = [[batch] * len(runtime.devices)] * min(split.accumulation_steps, 2)
+                totals = updater.accumulate(micro_batches, last_step)
+                note_progress()
+            break
+        except tf.errors.ResourceExhaustedError as error:
+            split = finer(split, data, error)
+    split = dataclasses.replace(split, accumulation_steps=max(runtime.gather(split.accumulation_steps)))
+    try:
+        updater.apply(totals, last_step, rehearse=True)
+    except tf.errors.ResourceExhaustedError as error:
+        raise DeviceError(
+            "Out of memory in the optimizer's step, which no split of the batch can help. Freeze part of the "
+            "model, use finetune.lora, or set train.average_steps=0."
+        ) from error
+    for weight, value in statistics:
+        weight.assign(value)
+    return split
+
+
+def finer(split: Split, data: TrainingData, error: Exception) -> Split:
+    """After running out of memory: the same updates, in twice as many micro-batches."""
+    shapes = data.shapes(split)
+    if max(shape.rows for shape in shapes) == 1:
+        raise DeviceError(
+            f"Out of memory with one utterance per device ({shapes[0].samples / data.sample_rate:.1f} s, "
+            f"{shapes[0].labels} labels). Lower data.max_seconds or data.max_target_length, or set "
+            "train.recompute=true or train.precision=bfloat16."
+        ) from error
+    steps = 2 * split.accumulation_steps
+    log.warning(
+        "Out of memory: splitting each update into %d micro-batches. What is learned is the same.", steps
+    )
+    return dataclasses.replace(split, accumulation_steps=steps)
+
+
+def _steps_for_host(model: SpeechModel, data: TrainingData, runtime: Runtime) -> int:
+    """On a CPU the kernel kills a process that takes too much, so the split is estimated, not tried."""
+    outputs = sum(weight.shape[-1] for weight in model.weights if len(weight.shape) > 1)
+    shapes = data.shapes(Split(runtime.replicas))
+    frames = np.asarray(model.output_lengths(np.array([shape.samples for shape in shapes])))
+    most = max(shape.rows * int(count) for shape, count in zip(shapes, frames, strict=True))
+    needed = most * outputs * _ACTIVATION_BYTES * len(runtime.devices)
+    return min(math.ceil(2 * needed / max(available_host_bytes(), 1)), max(shape.rows for shape in shapes))

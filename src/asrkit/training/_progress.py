@@ -1,0 +1,43 @@
+"""How far a run has come. With the weights and the optimizer's state, this is all that a resume needs."""
+
+import dataclasses
+from collections.abc import Mapping
+
+Scores = dict[str, float]  # "wer" and "cer".
+
+_OPENING_UPDATES = 10
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0
+    update_in_epoch: int = 0
+    replicas: int = 0
+    accumulation_steps: int = 1
+    bad_updates: int = 0  # In a row.
+    evaluated_step: int | None = None
+    stale_evaluations: int = 0
+    initial_scores: Scores | None = None  # Of `init_from`, before any update.
+    best_scores: Scores | None = None
+    best_step: int | None = None
+    best_is_averaged: bool = False
+    opening_losses: list[float] = dataclasses.field(default_factory=list)
+    recent_loss: float | None = None
+    unlogged: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # A sum and a count.
+
+    def add(self, metrics: Mapping[str, float]) -> None:
+        """Take in an update that was applied."""
+        for name, value in metrics.items():
+            total, count = self.unlogged.get(name, (0.0, 0))
+            self.unlogged[name] = [total + value, count + 1]
+        loss = metrics["loss"]
+        if len(self.opening_losses) < _OPENING_UPDATES:
+            self.opening_losses.append(loss)
+        self.recent_loss = loss if self.recent_loss is None else 0.95 * self.recent_loss + 0.05 * loss
+
+    def take_means(self) -> dict[str, float]:
+        """Each metric's mean since the last call."""
+        means = {name: total / count for name, (total, count) in self.unlogged.items()}
+        self.unlogged = {}
+        return means

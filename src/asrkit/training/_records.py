@@ -1,0 +1,99 @@
+"""What a run writes down as it goes: metrics.jsonl, TensorBoard, profiles and failing batches."""
+
+import contextlib
+import html
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._console import log
+from asrkit._files import write_text
+from asrkit._tensorflow import hidden_noise
+from asrkit.corpora import Problem
+from asrkit.data import Batch
+from asrkit.errors import RunError
+from asrkit.scoring import Hypothesis
+
+_MOST_SAVED_BATCHES = 20
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        raise RunError(
+            f"{path} cannot be written: {getattr(error, 'strerror', None) or error}. Checkpoints are intact. "
+            "Mend that, and run the same command again."
+        ) from error
+
+
+def write_skipped(run_dir: Path, skipped: Iterable[Problem]) -> None:
+    lines = (json.dumps({"id": each.id, "reason": each.reason}) + "\n" for each in skipped)
+    with writing(run_dir / "skipped.jsonl"):
+        write_text(run_dir / "skipped.jsonl", "".join(lines))
+
+
+def save_batches(folder: Path, name: str, batches: Sequence[Batch]) -> Path | None:
+    """Keep the batches of a failed update, unless many are there already."""
+    if len(list(folder.glob("*.npz"))) >= _MOST_SAVED_BATCHES:
+        return None
+    fields = {key: np.concatenate([getattr(batch, key) for batch in batches]) for key in Batch._fields}
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+        np.savez(folder / f"{name}.npz", allow_pickle=False, **fields)
+    return folder / f"{name}.npz"
+
+
+class Records:
+    """The chief's logs. It drops the lines that came after the checkpoint, since they will come again."""
+
+    def __init__(self, run_dir: Path, resumed_step: int | None) -> None:
+        self._metrics, self._board = run_dir / "metrics.jsonl", run_dir / "tensorboard"
+        self._profiling = False
+        with writing(self._metrics):
+            write_text(
+                self._metrics, "" if resumed_step is None else "".join(self._lines_up_to(resumed_step))
+            )
+        with writing(self._board):
+            self._writer = tf.summary.create_file_writer(str(self._board))
+
+    def _lines_up_to(self, step: int) -> Iterator[str]:
+        text = self._metrics.read_text("utf-8", "replace") if self._metrics.exists() else ""
+        for number, line in enumerate(text.split("\n")[:-1], 1):  # A kill may have cut the last one short.
+            try:
+                if json.loads(line)["step"] <= step:
+                    yield line + "\n"
+            except (ValueError, KeyError, TypeError):
+                log.warning("%s:%d is not a line of metrics, and is dropped.", self._metrics, number)
+
+    def write(self, step: int, metrics: Mapping[str, Any], samples: Sequence[Hypothesis] = ()) -> None:
+        with writing(self._metrics), self._metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **metrics}) + "\n")
+        with writing(self._board), self._writer.as_default(step):
+            for name, value in metrics.items():
+                if value is not None:
+                    tf.summary.scalar(name, value)
+            if samples:
+                rows = [[html.escape(text) for text in (s.id, s.reference, s.text)] for s in samples]
+                tf.summary.text("dev_samples", [["id", "reference", "transcript"], *rows])
+            self._writer.flush()
+
+    def profile(self, on: bool) -> None:
+        if on == self._profiling:
+            return
+        self._profiling = on
+        with hidden_noise():
+            if on:
+                tf.profiler.experimental.start(str(self._board))
+            else:
+                tf.profiler.experimental.stop()
+                log.info("Wrote a profile under %s", self._board / "plugins" / "profile")
+
+    def close(self) -> None:
+        self.profile(False)
+        self._writer.close()

@@ -1,0 +1,75 @@
+"""Carrying a trained model's weights into the model that a run starts with."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from asrkit._console import log
+from asrkit.errors import ModelError
+from asrkit.models import SpeechModel
+from asrkit.store._folder import StoredModel
+from asrkit.text import Tokenizer
+
+
+def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, source: str) -> list[str]:
+    """Copy what fits, by name. With a new vocabulary, tokens that stay keep their rows.
+
+    Returns:
+        The names of the weights that were copied whole.
+    """
+    axes = {
+        f"{n}/{path}": axis
+        for n, head in model.heads.items()
+        for path, axis in head.vocabulary_axes().items()
+    }
+    old_ids = {piece: index for index, piece in enumerate(start.tokenizer.pieces)}
+    staying = {new: old_ids[piece] for new, piece in enumerate(tokenizer.pieces) if piece in old_ids}
+    staying[tokenizer.blank] = start.tokenizer.blank
+    new_vocabulary = tokenizer.pieces != start.tokenizer.pieces
+
+    weights, loaded, carried = model.named_weights(), [], []
+    for name in filter(start.weights.__contains__, weights):
+        weight, old = weights[name], start.weights[name]
+        if new_vocabulary and name in axes:
+            fresh, old = np.moveaxis(np.array(weight.numpy()), axes[name], 0), np.moveaxis(old, axes[name], 0)
+            if fresh.shape[1:] == old.shape[1:]:
+                fresh[list(staying)] = old[list(staying.values())]
+                weight.assign(np.moveaxis(fresh, 0, axes[name]))
+                carried.append(name)
+        elif old.shape == tuple(weight.shape):
+            weight.assign(old)
+            loaded.append(name)
+        elif name.split("/")[0] not in model.heads:
+            raise ModelError(
+                f"init_from: {name} has the shape {old.shape} in {source}, but {tuple(weight.shape)} in this "
+                "config. Leave model.frontend and model.encoder out of the config, to take that model's own."
+            )
+    if not any(name.startswith("encoder/") for name in loaded):
+        raise ModelError(
+            f"init_from: no weight of the encoder in {source} fits this config's encoder. "
+            "Leave model.encoder out of the config, to take that model's own."
+        )
+
+    log.info("From %s:", source)
+    log.info("  loaded    %s", describe(loaded, weights))
+    if carried:
+        log.info(
+            "  carried   %d of %d tokens, in %s",
+            len(staying),
+            tokenizer.vocab_size,
+            describe(carried, weights),
+        )
+    log.info("  new       %s", describe(weights.keys() - {*loaded, *carried}, weights))
+    if unused := start.weights.keys() - weights.keys():
+        log.info("  not used  %s", describe(unused, start.weights))
+    return loaded
+
+
+def describe(names: Iterable[str], everything: Collection[str]) -> str:
+    """A set of weights by part, such as "encoder, 2 of 9 weights in ctc"."""
+    chosen, totals = (Counter(name.split("/")[0] for name in group) for group in (names, everything))
+    parts = [
+        p if chosen[p] == n else f"{chosen[p]} of {n} weights in {p}" for p, n in totals.items() if chosen[p]
+    ]
+    return ", ".join(parts) or "nothing"
