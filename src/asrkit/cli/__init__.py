@@ -10,6 +10,9 @@ __all__ = ["main", "run_alone"]
 # Each command is the function of its name, in this module of the package. --help lists them in this order.
 _COMMANDS = {
     "train": "_train",
+    "transcribe": "_transcribe",
+    "evaluate": "_evaluate",
+    "align": "_align",
     "inspect": "_inspect",
     "prepare": "_prepare",
     "doctor": "_doctor",

@@ -107,7 +107,7 @@ class ConformerEncoder(Encoder):
 
     @property
     def stream_chunk(self) -> int:
-        return self.chunk_sizes[0]
+        return next((size for size in self.chunk_sizes if size), super().stream_chunk)
 
     def stream_state(self, batch: tf.Tensor | int) -> State:
         state = {"cached": tf.zeros([batch], tf.int32), **self.subsampling.initial_state(batch)}

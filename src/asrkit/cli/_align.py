@@ -1,0 +1,38 @@
+"""`asrkit align`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asrkit.cli import _recognition as shared
+from asrkit.cli._recognition import Format
+
+
+def align(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model with a CTC or transducer head.")],
+    audio: Annotated[str, typer.Argument(metavar="AUDIO", help="An audio file of any length.")],
+    transcript: Annotated[
+        Path | None, typer.Argument(metavar="[TRANSCRIPT]", help="A text file of what is said in it.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(help="What is said, in place of a file.")] = None,
+    form: Annotated[
+        Format, typer.Option("--format", help="text has a line per word: start, end, confidence, word.")
+    ] = Format.TEXT,
+    head: shared.Head = None,
+    piece_seconds: shared.PieceSeconds = None,
+    trust_code: shared.TrustCode = False,
+) -> None:
+    """Find when each word of a known transcript is said."""
+    from asrkit._textfiles import read_lines
+
+    if (transcript is None) == (text is None):
+        raise typer.BadParameter('give either a text file or --text "the words".', param_hint="TRANSCRIPT")
+    said = " ".join(line for _, line in read_lines(transcript)) if transcript else text or ""
+    recognizer = shared.load_recognizer(model, trust_code=trust_code, head=head, piece_seconds=piece_seconds)
+    result = recognizer.align(audio, said)
+    if form != Format.TEXT:
+        print(shared.formatted(result, form, audio), end="")
+        return
+    for word in result.words:
+        print(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.3f}\t{word.text}")

@@ -1,0 +1,125 @@
+"""What a recogniser returns, and its forms as JSON and as subtitles."""
+
+import dataclasses
+import html
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_LINE_LETTERS, _CUE_LETTERS, _CUE_SECONDS, _CUE_GAP = 42, 76, 7.0, 0.8
+_SENTENCE_ENDS = tuple(".?!。？！")
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A word or, in a script without spaces, a token.
+
+    Attributes:
+        start, end: Seconds into the recording; `None` from a model that cannot time words.
+        confidence: The lowest probability among its tokens.
+        attached: Whether it follows the word before it with no space.
+    """
+
+    text: str
+    start: float | None
+    end: float | None
+    confidence: float
+    attached: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A stretch of the recording, in seconds, and what was said in it."""
+
+    text: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """An entry of an n-best list. Scores are natural logs, and higher is better."""
+
+    text: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What was said in a recording of so many `seconds`.
+
+    Attributes:
+        segments: Phrases that suit subtitles or, without word times, the pieces that were decoded.
+        nbest: After a beam search, the best texts, this one first.
+    """
+
+    text: str
+    seconds: float
+    words: tuple[Word, ...] = dataclasses.field(default=(), repr=False)
+    segments: tuple[Segment, ...] = dataclasses.field(default=(), repr=False)
+    nbest: tuple[Alternative, ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def has_word_times(self) -> bool:
+        return all(word.start is not None for word in self.words)
+
+    def as_dict(self) -> dict[str, Any]:
+        words = [
+            {"word": word.text, "start": word.start, "end": word.end, "confidence": round(word.confidence, 4)}
+            for word in self.words
+        ]
+        return {
+            "text": self.text,
+            "seconds": round(self.seconds, 3),
+            "times": "words" if self.has_word_times else "segments",
+            "words": words,
+            "segments": list(map(dataclasses.asdict, self.segments)),
+            "nbest": list(map(dataclasses.asdict, self.nbest)),
+        }
+
+    def as_srt(self) -> str:
+        # SRT has no escapes, and a reader would take a line with an arrow for the next cue's times.
+        return "".join(
+            f"{number}\n{_span(segment, ',')}\n{_lines(segment.text).replace('-->', '->')}\n\n"
+            for number, segment in enumerate(self.segments, 1)
+        )
+
+    def as_vtt(self) -> str:
+        return "WEBVTT\n\n" + "".join(
+            f"{_span(segment, '.')}\n{html.escape(_lines(segment.text), quote=False)}\n\n"
+            for segment in self.segments
+        )
+
+
+def _lines(text: str) -> str:
+    return textwrap.fill(text, _LINE_LETTERS, break_long_words=False, break_on_hyphens=False)
+
+
+def _span(segment: Segment, point: str) -> str:
+    start = round(1000 * segment.start)
+    stamps = (
+        f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
+        for ms in (start, max(start + 1, round(1000 * segment.end)))
+    )
+    return " --> ".join(stamps)
+
+
+def join_words(words: Iterable[Word]) -> str:
+    return "".join(word.text if word.attached else f" {word.text}" for word in words).lstrip()
+
+
+def phrases(words: Sequence[Word]) -> Iterator[Segment]:
+    """Group timed words into cues, which end at a pause, at a sentence's end, or when they are full."""
+    cue: list[Word] = []
+    start = end = 0.0
+    for word in words:
+        assert word.start is not None and word.end is not None
+        full = word.end - start > _CUE_SECONDS or len(join_words([*cue, word])) > _CUE_LETTERS
+        if cue and (full or word.start - end > _CUE_GAP or cue[-1].text.endswith(_SENTENCE_ENDS)):
+            yield Segment(join_words(cue), start, end)
+            cue = []
+        start, end = start if cue else word.start, word.end
+        cue.append(word)
+    if cue:
+        yield Segment(join_words(cue), start, end)
