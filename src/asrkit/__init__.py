@@ -12,31 +12,20 @@ if TYPE_CHECKING:
 __all__ = ["load"]
 __version__ = "0.1.0"
 
-_WITHOUT_TENSORFLOW = ("audio", "config", "corpora", "errors", "scoring", "text")
-_WITH_TENSORFLOW = (
-    "data",
-    "decoding",
-    "encoders",
-    "export",
-    "inference",
-    "layers",
-    "losses",
-    "models",
-    "runtime",
-    "store",
-    "training",
-)
+_SUBPACKAGES = {
+    *("audio", "config", "corpora", "data", "decoding", "encoders", "errors", "export", "inference"),
+    *("layers", "losses", "models", "runtime", "scoring", "store", "text", "training"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "load":
-        return __getattr__("inference").load
-    if name in _WITH_TENSORFLOW:
         importlib.import_module("asrkit._tensorflow").import_quietly()
-    elif name not in _WITHOUT_TENSORFLOW:
-        raise AttributeError(f"module 'asrkit' has no attribute {name!r}")
-    return importlib.import_module(f"asrkit.{name}")
+        return importlib.import_module("asrkit.inference").load
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"asrkit.{name}")
+    raise AttributeError(f"module 'asrkit' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "__version__", *_WITHOUT_TENSORFLOW, *_WITH_TENSORFLOW])
+    return sorted([*__all__, "__version__", *_SUBPACKAGES])
