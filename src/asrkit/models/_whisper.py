@@ -139,6 +139,9 @@ class WhisperDecoder(TransformerDecoder):
         memory, state = super().begin(encoded, lengths)
         if self.prompt:
             _, state = self._advance(self._opening(self.prompt, memory, state), memory, state)
+            # Searches take an axis of unknown size for one that grows.
+            shape = [None, self.heads, None, self.dim // self.heads]
+            state = {name: tf.compat.v1.placeholder_with_default(x, shape) for name, x in state.items()}
         return memory, state
 
     def step(self, labels: tf.Tensor, memory: State, state: State) -> tuple[tf.Tensor, State]:

@@ -1,0 +1,110 @@
+"""Small random checkpoints, in the files and under the names that the transformers package uses."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_TEXT = [*map(chr, _PRINTABLE), *map(chr, range(0x100, 0x144)), "Ġa", "Ġab"]
+_CONTROLS = ["endoftext", "startoftranscript", "en", "de", "haw", "translate", "transcribe", "notimestamps"]
+CONTROLS = {name: index for index, name in enumerate(_CONTROLS, len(_TEXT))}
+LETTERS = ["<s>", "<unk>", "|", *"ABCDE'", "<pad>"]
+DIM = 16
+
+
+def write(folder, files):
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        if name.endswith(".safetensors"):
+            safetensors.numpy.save_file(content, folder / name, {"format": "pt"})
+        else:
+            (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), "utf-8")
+    return folder
+
+
+def _random(shapes):
+    rng = np.random.default_rng(0)
+    tensors = {
+        name: rng.normal(0, 0.3, shape) + name.endswith("norm.weight") for name, shape in shapes.items()
+    }
+    return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
+
+
+def _layer(name, *shape, bias=True):
+    return {f"{name}.weight": shape} | ({f"{name}.bias": shape[:1]} if bias else {})
+
+
+def _attention(name, key_bias):
+    shapes = {}
+    for part in "q", "k", "v", "out":
+        shapes |= _layer(f"{name}.{part}_proj", DIM, DIM, bias=key_bias or part != "k")
+    return shapes
+
+
+def whisper(*, mels=80, multilingual=True, decoder_layers=2):
+    """It hears 1 s and writes up to 16 tokens."""
+    vocab_size, end = len(_TEXT) + len(CONTROLS), CONTROLS["endoftext"]
+    shapes = _layer("model.encoder.conv1", DIM, mels, 3) | _layer("model.encoder.conv2", DIM, DIM, 3)
+    shapes["model.decoder.embed_tokens.weight"] = vocab_size, DIM
+    for side, layers, positions in ("encoder", 1, 50), ("decoder", decoder_layers, 16):
+        shapes |= _layer(f"model.{side}.layer_norm", DIM)
+        shapes[f"model.{side}.embed_positions.weight"] = positions, DIM
+        for name in (f"model.{side}.layers.{index}" for index in range(layers)):
+            for kind in ["self_attn"] + ["encoder_attn"] * (side == "decoder"):
+                shapes |= _attention(f"{name}.{kind}", False) | _layer(f"{name}.{kind}_layer_norm", DIM)
+            shapes |= _layer(f"{name}.fc1", 24, DIM) | _layer(f"{name}.fc2", DIM, 24)
+            shapes |= _layer(f"{name}.final_layer_norm", DIM)
+    config = {"model_type": "whisper", "d_model": DIM, "num_mel_bins": mels, "vocab_size": vocab_size}
+    config |= {"encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 24}
+    config |= {"decoder_layers": decoder_layers, "decoder_attention_heads": 4, "decoder_ffn_dim": 24}
+    config |= {"max_source_positions": 50, "max_target_positions": 16}
+    ids = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": end + 1}
+    generation = {
+        "is_multilingual": multilingual,
+        "suppress_tokens": [3, 4],
+        "begin_suppress_tokens": [5, end],
+    }
+    return {
+        "config.json": config | ids,
+        "generation_config.json": generation | ids,
+        "preprocessor_config.json": {"feature_size": mels, "chunk_length": 1},
+        "vocab.json": {token: index for index, token in enumerate(_TEXT)},
+        "added_tokens.json": {f"<|{name}|>": index for name, index in CONTROLS.items()},
+        "merges.txt": "#version: 0.2\nĠ a\nĠa b\n",
+        "model.safetensors": _random(shapes),
+    }
+
+
+def wav2vec2(*, large=False):
+    sizes, strides = [10, 8, 4], [5, 8, 4]
+    position_size = 5 if large else 8
+    shapes = _layer("lm_head", len(LETTERS), DIM) | _layer("wav2vec2.encoder.layer_norm", DIM)
+    for index, size in enumerate(sizes):
+        name = f"wav2vec2.feature_extractor.conv_layers.{index}"
+        shapes |= _layer(f"{name}.conv", 8, 8 if index else 1, size, bias=large)
+        shapes |= _layer(f"{name}.layer_norm", 8) if large or index == 0 else {}
+    shapes |= _layer("wav2vec2.feature_projection.layer_norm", 8)
+    shapes |= _layer("wav2vec2.feature_projection.projection", DIM, 8)
+    shapes |= {
+        "wav2vec2.masked_spec_embed": (DIM,),
+        "wav2vec2.encoder.pos_conv_embed.conv.weight_g": (1, 1, position_size),
+        "wav2vec2.encoder.pos_conv_embed.conv.weight_v": (DIM, DIM // 2, position_size),
+        "wav2vec2.encoder.pos_conv_embed.conv.bias": (DIM,),
+    }
+    for name in (f"wav2vec2.encoder.layers.{index}" for index in range(2)):
+        shapes |= _attention(f"{name}.attention", True)
+        shapes |= _layer(f"{name}.layer_norm", DIM) | _layer(f"{name}.final_layer_norm", DIM)
+        shapes |= _layer(f"{name}.feed_forward.intermediate_dense", 24, DIM)
+        shapes |= _layer(f"{name}.feed_forward.output_dense", DIM, 24)
+    config = {"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForCTC"], "vocab_size": len(LETTERS)}
+    config |= {"conv_dim": [8] * 3, "conv_kernel": sizes, "conv_stride": strides, "conv_bias": large}
+    config |= {"feat_extract_norm": "layer" if large else "group", "do_stable_layer_norm": large}
+    config |= {"hidden_size": DIM, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+    config |= {"num_conv_pos_embeddings": position_size, "num_conv_pos_embedding_groups": 2}
+    return {
+        "config.json": config | {"pad_token_id": len(LETTERS) - 1},
+        "preprocessor_config.json": {"do_normalize": not large, "sampling_rate": 16000},
+        "vocab.json": {token: index for index, token in enumerate(LETTERS)},
+        "model.safetensors": _random(shapes),
+    }

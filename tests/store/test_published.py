@@ -1,0 +1,157 @@
+"""Reading published checkpoints: their settings, and what is wrong with them."""
+
+import http.server
+import threading
+
+import huggingface_hub.constants
+import numpy as np
+import pytest
+
+from asrkit.errors import ConfigError, ModelError
+from asrkit.store import load_model, save_model
+from asrkit.store._loading import read_model
+from tests.store.checkpoints import CONTROLS, wav2vec2, whisper, write
+
+
+def changed(files, name, **changes):
+    """`None` removes an entry."""
+    return files | {name: {key: value for key, value in (files[name] | changes).items() if value is not None}}
+
+
+def without(files, name):
+    return {key: value for key, value in files.items() if key != name}
+
+
+def test_whispers_tokenizer_is_read_from_its_three_files(tmp_path):
+    tokenizer = read_model(write(tmp_path, whisper())).tokenizer
+    ids = tokenizer.encode("ab é")
+    assert [tokenizer.pieces[i] for i in ids] == ["▁ab", "▁", "<0xC3>", "<0xA9>"]
+    assert tokenizer.decode([tokenizer.start, *ids, CONTROLS["de"], tokenizer.end]) == "ab é"
+
+
+@pytest.mark.parametrize(
+    ("generation", "options", "expected"),
+    [
+        ({}, {}, ("auto", "transcribe")),
+        ({"forced_decoder_ids": [[1, None], [2, CONTROLS["translate"]]]}, {}, ("auto", "translate")),
+        ({"forced_decoder_ids": [[1, CONTROLS["haw"]]]}, {}, ("haw", "transcribe")),
+        ({"language": "German", "task": "translate"}, {}, ("de", "translate")),
+        ({"language": "<|de|>"}, {"task": "translate"}, ("de", "translate")),
+        ({"language": "de"}, {"language": "auto"}, ("auto", "transcribe")),
+    ],
+)
+def test_language_and_task_come_from_the_options_or_else_the_files(tmp_path, generation, options, expected):
+    folder = write(tmp_path, changed(whisper(), "generation_config.json", **generation))
+    prompt = read_model(folder, **options).spec["attention"]["prompt"]
+    assert (prompt["language"], prompt["task"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        (whisper(), {"language": "xx"}, "no language 'xx'. Use one of: auto, de, en, haw"),
+        (whisper(multilingual=False), {"language": "de"}, "no language 'de'. Use one of: auto, en"),
+        (whisper(multilingual=False), {"task": "translate"}, "no task 'translate'"),
+        (wav2vec2(), {"language": "en"}, "language is part of Whisper's prompt"),
+        (wav2vec2(), {"short_context": False}, "short_context is for Whisper"),
+    ],
+)
+def test_an_option_that_the_model_lacks_is_refused(tmp_path, files, options, message):
+    with pytest.raises(ConfigError, match=message):
+        read_model(write(tmp_path, files), **options)
+
+
+def test_a_saved_whisper_keeps_its_options_and_takes_others(tmp_path):
+    model, tokenizer = load_model(write(tmp_path / "published", whisper()), short_context=True, language="de")
+    save_model(model, tokenizer, tmp_path / "saved")
+    again, same = load_model(tmp_path / "saved")
+    assert again.frontend.short_context and again.attention.prompt == model.attention.prompt
+    assert same.fingerprint == tokenizer.fingerprint
+    other, _ = load_model(tmp_path / "saved", short_context=False, language="en")
+    assert (other.frontend.short_context, other.attention.prompt.language) == (False, "en")
+
+
+TENSORS = "model.safetensors"
+FAULTS = {
+    "model_type 'bert'": changed(whisper(), "config.json", model_type="bert"),
+    "lacks the tensor lm_head.bias": changed(wav2vec2(), TENSORS, **{"lm_head.bias": None}),
+    r"does not call for, such as model.decoder.layers.1\.": changed(
+        whisper(), "config.json", decoder_layers=1
+    ),
+    r"ctc/output/bias has the shape \(3,\)": changed(wav2vec2(), TENSORS, **{"lm_head.bias": np.zeros(3)}),
+    "has no model.safetensors.*never pickled": without(whisper(), TENSORS),
+    "has no b.safetensors": whisper() | {f"{TENSORS}.index.json": {"weight_map": {"x": "b.safetensors"}}},
+    "has no tokenizer.json": without(whisper(), "merges.txt"),
+    "has no vocab.json": without(wav2vec2(), "vocab.json"),
+    "config.json cannot be read": whisper() | {"config.json": "{"},
+    "its settings lack 'd_model'": changed(whisper(), "config.json", d_model=None),
+    "sets add_adapter to True": changed(wav2vec2(), "config.json", add_adapter=True),
+    "sets hop_length to 80": changed(whisper(), "preprocessor_config.json", hop_length=80),
+    "has no CTC head": changed(wav2vec2(), "config.json", architectures=["Wav2Vec2ForPreTraining"]),
+    "has 11 tokens, but the model has 10": changed(wav2vec2(), "vocab.json", F=10),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_faulty_checkpoint_is_explained(tmp_path, message):
+    with pytest.raises(ModelError, match=message):
+        load_model(write(tmp_path, FAULTS[message]))
+
+
+def test_truncated_weights_are_named(tmp_path):
+    path = write(tmp_path, wav2vec2()) / TENSORS
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(ModelError, match=r"model\.safetensors cannot be read"):
+        read_model(tmp_path)
+
+
+@pytest.fixture
+def empty_hub(monkeypatch, tmp_path):
+    """A hub on loopback that has no models, and the paths that it was asked for."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.chdir(tmp_path)
+        yield asked
+        server.shutdown()
+
+
+@pytest.mark.parametrize("source", ["runs/typo", "./a/b", "typo", "a/b/c", "runs"])
+def test_a_mistyped_path_is_not_looked_up(empty_hub, tmp_path, source):
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(ModelError, match="is not a model folder or a run folder"):
+        read_model(source)
+    assert not empty_hub
+
+
+def test_an_unknown_id_is_explained(empty_hub):
+    with pytest.raises(
+        ModelError, match="someone/model is neither a folder here nor a model on Hugging Face"
+    ):
+        read_model("someone/model")
+    assert any("someone/model" in path for path in empty_hub)
+
+
+def test_without_a_network_only_a_cached_model_loads(empty_hub, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(
+        ModelError, match=r"cannot be downloaded from Hugging Face.*hf download someone/model"
+    ):
+        read_model("someone/model")
+    cached, revision = tmp_path / "cache/models--someone--model", "a" * 40
+    (cached / "snapshots").mkdir(parents=True)
+    write(cached / "refs", {"main": revision})
+    write(cached / "snapshots" / revision, wav2vec2())
+    assert read_model("someone/model").spec["encoder"]["type"] == "wav2vec2"
