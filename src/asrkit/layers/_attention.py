@@ -1,8 +1,11 @@
 """Multi-head attention as pure functions. Heads are laid out `[B, H, T, d]`."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from asrkit.runtime._blocks import keep
+from asrkit.runtime._compilation import inside_xla
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 
@@ -32,12 +35,37 @@ def attend(
     scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
     if bias is not None:
         scores += tf.cast(bias, scores.dtype)
-    return keep(merge_heads(tf.matmul(masked_softmax(keep(scores), mask), value)))
+    if not inside_xla():
+        return keep(merge_heads(tf.matmul(masked_softmax(keep(scores), mask), value)))
+
+    @tf.custom_gradient
+    def average(scores: tf.Tensor, value: tf.Tensor) -> Any:
+        weights = keep(masked_softmax(scores, mask))
+        mean = keep(tf.matmul(weights, value))
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # As in FlashAttention, the softmax's sum over the keys is taken over the much narrower output.
+            centre = tf.reduce_sum(tf.cast(upstream, tf.float32) * tf.cast(mean, tf.float32), -1, True)
+            of_weights = tf.cast(tf.matmul(upstream, value, transpose_b=True), tf.float32)
+            of_scores = weights * tf.cast(of_weights - centre, weights.dtype)
+            return of_scores, tf.matmul(weights, upstream, transpose_a=True)
+
+        return mean, backward
+
+    return merge_heads(average(scores, value))
 
 
 def relative_offsets(queries: tf.Tensor | int, keys: tf.Tensor | int) -> tf.Tensor:
     """Every query-minus-key distance, falling, when the queries are the last of the keys; and one spare."""
     return tf.range(keys - 1, -queries - 1, -1)
+
+
+def _crop(x: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Tensor:
+    """A slice of the last axis."""
+    if not inside_xla():
+        return x[..., start : start + size]
+    # The gradient of a three-way split is a plain copy; XLA does that of a slice an element at a time.
+    return tf.split(x, [start, size, -1], -1)[1]
 
 
 def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
@@ -46,11 +74,12 @@ def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | in
     batch, queries = tf.shape(query)[0], tf.shape(query)[2]
     # With heads first, the batch folds into one product per head and `positions` is not broadcast.
     by_head = tf.reshape(tf.transpose(query * width**-0.5, [1, 0, 2, 3]), [heads, -1, width])
+    positions = tf.pad(positions, [[0, 0], [1, 0], [0, 0]])  # So that both crops have two margins.
     by_offset = tf.reshape(tf.matmul(by_head, positions, transpose_b=True), [heads, batch, -1])
-    # Row t needs columns T-1-t onwards: reading the rows one element shorter slides each to its place.
-    stride = keys + queries - 1
-    slid = by_offset[:, :, queries - 1 : queries - 1 + queries * stride]
-    return tf.transpose(tf.reshape(slid, [heads, batch, queries, stride])[:, :, :, :keys], [1, 0, 2, 3])
+    # Row t needs columns T-t onwards: reading the rows one element shorter slides each to its place.
+    stride = keys + queries
+    slid = tf.reshape(_crop(by_offset, queries - 1, queries * stride), [heads, batch, queries, stride])
+    return tf.transpose(_crop(slid, 1, keys), [1, 0, 2, 3])
 
 
 def chunk_mask(frames: tf.Tensor, chunk_sizes: tf.Tensor, left_context: int) -> tf.Tensor:

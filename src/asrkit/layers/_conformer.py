@@ -29,6 +29,26 @@ class Surroundings(NamedTuple):
         return cls(valid, keys if visible is None else keys & visible, positions)
 
 
+def _tap_gradients(x: tf.Tensor, upstream: tf.Tensor, size: int) -> tf.Tensor:
+    """`[K, D]`: for each tap k, the sum of `x[:, t + k] * upstream[:, t]`.
+
+    With time cut into spans of K frames, those sums lie on the diagonals of one small product per channel.
+    """
+    frames, dim = tf.shape(upstream)[1], upstream.shape[2]
+    spans = (frames + size - 1) // size
+
+    def cut(x: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        x = tf.pad(x, [[0, 0], [0, count * size - tf.shape(x)[1]], [0, 0]])
+        return tf.reshape(x, [-1, count, size, dim])
+
+    x = cut(x, spans + 1)
+    reached = tf.reshape(tf.concat([x[:, :-1], x[:, 1:]], 2), [-1, 2 * size, dim])
+    pairs = tf.einsum("nid,njd->dij", tf.reshape(cut(upstream, spans), [-1, size, dim]), reached)
+    # Reading the rows one element longer turns diagonals into columns.
+    slid = tf.reshape(tf.pad(tf.reshape(pairs, [dim, -1]), [[0, 0], [0, size]]), [dim, size, -1])
+    return tf.transpose(tf.reduce_sum(slid[:, :, :size], 1))
+
+
 def _depthwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """`[B, K - 1 + T, D]` and `[K, D]` to `[B, T, D]`."""
     kernel = tf.cast(kernel, x.dtype)
@@ -37,12 +57,9 @@ def _depthwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     # XLA fuses shifted multiply-adds into one loop, several times faster than its grouped convolution.
     size = kernel.shape[0]
 
-    def shifts(padded: tf.Tensor) -> list[tf.Tensor]:
-        frames = tf.shape(padded)[1] - (size - 1)
-        return [tf.slice(padded, [0, tap, 0], [-1, frames, -1]) for tap in range(size)]
-
     def correlate(padded: tf.Tensor, taps: list[tf.Tensor]) -> tf.Tensor:
-        return tf.add_n([shifted * tap for shifted, tap in zip(shifts(padded), taps, strict=True)])
+        shape = tf.shape(padded) - [0, size - 1, 0]
+        return tf.add_n([tf.slice(padded, [0, shift, 0], shape) * tap for shift, tap in enumerate(taps)])
 
     @tf.custom_gradient
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> Any:
@@ -50,8 +67,7 @@ def _depthwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
         def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             padded = tf.pad(upstream, [[0, 0], [size - 1, size - 1], [0, 0]])
-            by_tap = [tf.reduce_sum(shifted * upstream, [0, 1]) for shifted in shifts(x)]
-            return correlate(padded, taps[::-1]), tf.stack(by_tap)
+            return correlate(padded, taps[::-1]), _tap_gradients(x, upstream, size)
 
         return correlate(x, taps), backward
 
@@ -93,7 +109,7 @@ def conformer_block(
     causal: bool,
     rate: float,
 ) -> tf.Tensor:
-    """`[B, T, D]` to the same. When streaming, this chunk is appended to the entries of the context's state."""
+    """`[B, T, D]` to the same. When streaming, this chunk is appended to the context's state."""
     around, seed, state = context
 
     def half_step(name: str, x: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Waveforms to normalised log-mel features, on the device."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -59,17 +60,20 @@ class LogMel(Frontend):
 
     def build(self, input_shape: Any = None) -> None:
         bins = self.fft_size // 2 + 1
-        # A weight, so that a saved model does not depend on the version of librosa that loads it.
         self.add_param("filters", (bins, self.feature_dim), self._mel_filters, trainable=False)
         if self.normalization == "global":
             self.add_param("mean", (self.feature_dim,), "zeros", trainable=False)
             self.add_param("variance", (self.feature_dim,), "ones", trainable=False)
 
     def _mel_filters(self, shape: Any, dtype: Any = None) -> tf.Tensor:
-        import librosa.filters
-
-        filters = librosa.filters.mel(sr=self.sample_rate, n_fft=self.fft_size, n_mels=shape[1], norm=None)
-        return tf.constant(filters.T, dtype)
+        """librosa's default triangles, unnormalised. Importing it would add seconds to every start."""
+        hertz = np.fft.rfftfreq(self.fft_size, 1 / self.sample_rate)
+        # Slaney's scale: 15 even steps up to 1 kHz, then 27 for each factor of 6.4.
+        nyquist = self.sample_rate / 2000
+        mels = np.linspace(0, 15 * min(nyquist, 1) + 27 * math.log(max(nyquist, 1), 6.4), shape[1] + 2)
+        edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+        triangles = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(shape[1])]
+        return tf.constant(np.stack(triangles, 1), dtype or tf.float32)
 
     def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         """`[B, window - hop + T * hop]` to `[B, T, mels]`."""
