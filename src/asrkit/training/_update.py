@@ -78,13 +78,13 @@ class Updater:
             self.loss_scale, self.updates_at_scale = self.loss_scale / 2, 0
         if outcome.applied:
             self.model.count_update()
-            self.updates_at_scale += 1
-            if self._config.train.precision == "float16" and self.updates_at_scale >= _LOSS_SCALE_PATIENCE:
+            self.updates_at_scale += self._config.train.precision == "float16"
+            if self.updates_at_scale >= _LOSS_SCALE_PATIENCE:
                 self.loss_scale, self.updates_at_scale = min(2 * self.loss_scale, _LARGEST_LOSS_SCALE), 0
         return outcome
 
     def accumulate(self, micro_batches: Sequence[Sequence[Batch]], step: int) -> Totals:
-        """Sum losses and gradients. It touches no other worker and no trained weight, so it can be retried."""
+        """Sum losses and gradients. No other worker or trained weight is touched, so it can be retried."""
         graph = self.accumulate_graph(self.parameters.is_thawed(step))
         sums: list[tf.Tensor] = []
         verdicts: list[tuple[Batch, tf.Tensor]] = []
@@ -144,7 +144,7 @@ class Updater:
         with graph_options(xla=train.xla, target=self._runtime.target, recompute=train.recompute):
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(learned)
-                watching = probing() if asserts == "full" else contextlib.nullcontext([])
+                watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
                 with watching as probes, self._standing_in(self.parameters.effective(learned), fold(seed, 0)):
                     losses = self.model(batch, training=True, seed=fold(seed, 1))
                 objective = tf.reduce_sum(losses["loss"]) * loss_scale
@@ -182,7 +182,8 @@ class Updater:
         sizes = [sum(group.sizes) for group in groups] + [2 + len(self._terms)]
 
         def all_reduce(vector: tf.Tensor) -> tf.Tensor:
-            return tf.distribute.get_replica_context().all_reduce("sum", vector)
+            # An argument has no device, and the all-reduce needs one: `identity` gives it the replica's.
+            return tf.distribute.get_replica_context().all_reduce("sum", tf.identity(vector))
 
         def apply(sums: list[tf.Tensor], scalars: tf.Tensor) -> tf.Tensor:
             if self._runtime.replicas > 1:
