@@ -40,7 +40,8 @@ def import_quietly(verbose: bool = False) -> None:
         _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
         os.environ["KERAS_BACKEND"] = "tensorflow"
         if _quiet:
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+            # oneDNN and XLA log routine notices as errors. Real ones also raise, and fatal ones print.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
         with hidden_noise():
             tensorflow = importlib.import_module("tensorflow")

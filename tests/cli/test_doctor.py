@@ -1,8 +1,14 @@
+import re
+
+import keras
 import pytest
+import tensorflow as tf
 
 from asrkit.cli import main
 from asrkit.runtime import _health
 from asrkit.runtime._health import Check
+from asrkit.runtime._placement import can_audit
+from tests.training.processes import write_config
 
 
 @pytest.fixture
@@ -63,3 +69,62 @@ def test_bad_arguments(doctor, arguments, expected):
     code, output, errors = doctor(*arguments)
     assert (code, output) == (2, "")
     assert expected in errors
+
+
+class Whitening(keras.layers.Layer):
+    def call(self, x):
+        return x @ tf.raw_ops.MatrixSquareRoot(input=tf.eye(x.shape[-1]))
+
+
+class OwnEncoder(keras.layers.Layer):
+    def __init__(self, whiten=False, **kwargs):
+        super().__init__(**kwargs)
+        self.dense = keras.layers.Dense(32, activation="tanh")
+        self.last = Whitening(name="whitening") if whiten else keras.layers.Identity()
+
+    def build(self, input_shape):
+        self.dense.build(input_shape)
+
+    def call(self, x, lengths):
+        return self.last(self.dense(x)), lengths
+
+
+@pytest.fixture
+def diagnose(doctor, tmp_path, monkeypatch):
+    """`doctor --config` on a run with a user's own encoder, without the slow trial of the devices."""
+    monkeypatch.setattr(_health, "check_devices", lambda *_: ())
+    encoder = f"model.encoder={{type: custom, path: '{__name__}:OwnEncoder'}}"
+    return lambda *arguments: doctor("--config", write_config(tmp_path), encoder, *arguments)
+
+
+@pytest.mark.skipif(not can_audit(), reason="this build of TensorFlow lists no GPU kernels")
+def test_a_cpu_only_op_in_a_users_layer_is_named(diagnose):
+    code, output, _ = diagnose("model.encoder.options.whiten=true")
+    [failed] = [line for line in output.splitlines() if line.startswith("failed")]
+    assert code == 2
+    assert re.search(r"MatrixSquareRoot \(float32\) in \S*encoder\S*/whitening\S* has no GPU kernel", failed)
+
+
+def test_a_sound_config_learns_one_batch_and_leaves_no_run(diagnose, tmp_path):
+    code, output, _ = diagnose("--overfit", "optimizer.lr=0.02")
+    assert code == 0, output
+    assert "ok       config    the model learns one batch: its loss went from" in output
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_rate_too_low_to_learn_one_batch(diagnose):
+    code, output, _ = diagnose("--overfit", "optimizer.lr=1e-9")
+    assert code == 2
+    assert re.search(
+        "failed   config    the model does not learn one batch: .* at optimizer.lr=1e-09", output
+    )
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [("data.train=absent.jsonl", "absent.jsonl"), ("cluster.index=1", "there are no workers")],
+)
+def test_a_fault_in_the_data_or_the_cluster_is_a_failed_check(diagnose, override, expected):
+    code, output, _ = diagnose(override)
+    assert code == 2
+    assert expected in output.partition("failed   config    ")[2]

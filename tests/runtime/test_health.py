@@ -10,6 +10,7 @@ import tensorflow as tf
 from asrkit.runtime import _health, _trial
 from asrkit.runtime._memory import Memory
 
+QUOTED = "\n> E0000 failed call to cuInit"
 GPU_ROW = "echo '0, NVIDIA L4, {}, 22000 MiB, 23034 MiB'"
 
 
@@ -145,14 +146,13 @@ def test_a_wrong_result_and_a_failing_op_are_reported_and_the_rest_tried(trial, 
     monkeypatch.setattr(tf, "matmul", lambda a, b: a @ b * float("nan"))
     monkeypatch.setattr(tf.nn, "conv2d", no_cudnn)
     found = trial("cpu:3")
-    assert "failed matrix product on cpu:0: the result differs from NumPy's by nan" in found
+    assert "failed matrix product on cpu:0: the result differs from NumPy's by nan" + QUOTED in found
     assert "failed convolution on cpu:0: UnimplementedError: DNN library is not found." in found
     assert found[-1] == "ok all-reduce over 3 devices"
 
 
 def test_a_card_that_tensorflow_cannot_use(trial, machine):
     (machine / "dev/nvidia0").touch()
-    quoted = "\n> E0000 failed call to cuInit"
     expected = "failed TensorFlow can use 0 of the 1 NVIDIA device(s), so it would train on cpu:0."
-    assert expected + quoted in trial("auto")
-    assert trial("gpu")[-1] == "failed devices: asks for a GPU, but TensorFlow finds no GPU." + quoted
+    assert expected + QUOTED in trial("auto")
+    assert trial("gpu")[-1] == "failed devices: asks for a GPU, but TensorFlow finds no GPU." + QUOTED

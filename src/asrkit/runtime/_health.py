@@ -163,7 +163,8 @@ def _try_devices(devices: str, expected_gpus: int, limit_seconds: float) -> Iter
         elif "devices" in message:
             yield _compare_devices(message["devices"], message["gpus"], expected_gpus, quote)
         elif message.get("fault"):
-            yield Check("failed", "trial", f"{step}: {' '.join(message['fault'].split())[:600]}")
+            yield Check("failed", "trial", f"{step}: {' '.join(message['fault'].split())[:600]}{quote}")
+            quote = ""
         elif "tried" in message:
             yield Check("ok", "trial", step)
     if code is None:
