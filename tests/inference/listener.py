@@ -1,0 +1,53 @@
+"""A stand-in for a network that hears tones exactly, and garbles a word that is cut short, as a real one does."""
+
+import numpy as np
+
+from asrkit.decoding import Decoded
+from asrkit.inference._backend import Backend
+from tests.tiny import TOKENIZER
+
+RATE, FRAME, LETTER_FRAMES = 8000, 320, 3
+LETTERS = "abcde"
+SPACE = TOKENIZER.encode("a a")[-2]
+_IDS = {letter: TOKENIZER.encode(letter)[-1] for letter in LETTERS}
+_TONES = {symbol: 250 * (1 + place) for place, symbol in enumerate(" " + LETTERS)}
+
+
+def say(words, pauses=None):
+    """The audio, and when each word begins. A tone stands for the space too, so only `pauses` are quiet."""
+    time, parts, starts = np.arange(LETTER_FRAMES * FRAME) / RATE, [], []
+    for index, word in enumerate(words):
+        starts.append(sum(map(len, parts)) / RATE)
+        parts += [0.3 * np.sin(2 * np.pi * _TONES[symbol] * time) for symbol in word + " "]
+        parts.append(np.zeros(FRAME * (pauses or {}).get(index, 0)))
+    audio = np.concatenate(parts)
+    return (audio + np.random.default_rng(0).normal(0, 1e-3, len(audio))).astype(np.float32), starts
+
+
+def random_words(count, seed, vocabulary=500):
+    random = np.random.default_rng(seed)
+    known = ["".join(random.permutation(list(LETTERS))[: random.integers(2, 5)]) for _ in range(vocabulary)]
+    return random.choice(known, count).tolist()
+
+
+class Listener(Backend):
+    sample_rate, frame_seconds = RATE, FRAME / RATE
+
+    def __init__(self, *, timed=True, max_seconds=None):
+        self.has_word_times, self.max_samples = timed, max_seconds and max_seconds * RATE
+        self.heard = []
+
+    def greedy(self, audio, lengths):
+        self.heard += lengths.tolist()
+        return [self._hear(row[:length]) for row, length in zip(audio, lengths, strict=True)]
+
+    def _hear(self, audio):
+        spectra = np.abs(np.fft.rfft(audio[: len(audio) // FRAME * FRAME].reshape(-1, FRAME)))
+        energies = spectra[:, [tone * FRAME // RATE for tone in _TONES.values()]]
+        labels, previous = Decoded(), None
+        for frame, row in enumerate(energies):
+            label = [SPACE, *_IDS.values()][row.argmax()] if row.max() > 1e-3 * FRAME else SPACE
+            if label != previous:
+                labels = labels.extended(label, -0.1, frame if self.has_word_times else None)
+            previous = label
+        return labels
