@@ -13,7 +13,7 @@ Sequences = tuple[tf.Tensor, tf.Tensor]
 
 
 class Encoder(Module):
-    """Maps `(features [B, T, F], lengths)` to `(encoded [B, T', output_dim], lengths)`, zero in the padding."""
+    """Maps `(features [B, T, F], lengths)` to `(encoded [B, T', output_dim], lengths)`, padded with zeros."""
 
     output_dim: int
     stride: int  # Feature frames per output frame.

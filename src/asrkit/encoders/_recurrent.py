@@ -17,7 +17,7 @@ from asrkit.layers._subsampling import Subsampling
 
 @register
 class RNNEncoder(Encoder, RNNStack):
-    """Strided convolutions, then an `RNNStack` with a LayerNorm after each layer. One-directional, it streams.
+    """Strided convolutions, then an `RNNStack` with LayerNorms. If it runs one way only, it streams.
 
     The `subsampling` arguments mean what they do in `ConformerEncoder`, and the others as in `RNNStack`.
     """

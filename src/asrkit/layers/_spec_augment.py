@@ -9,7 +9,7 @@ from asrkit.layers._random import fold, fresh_seed, uniform_per_row
 
 
 def _unmasked(seeds: tf.Tensor, count: int, share: float, extents: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """`[B, size]`: 0 inside `count` spans per row, each up to `share` of the row's extent, and 1 elsewhere."""
+    """`[B, size]`: 0 inside `count` spans per row, each up to `share` of its extent, and 1 elsewhere."""
     extents = tf.cast(extents, tf.float32)[:, None]
     widths = uniform_per_row(fold(seeds, 0), count) * share * extents
     starts = uniform_per_row(fold(seeds, 1), count) * (extents - widths)
@@ -46,7 +46,7 @@ class SpecAugment(Module):
     def call(
         self, x: tf.Tensor, lengths: tf.Tensor, training: bool | None = None, seeds: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A row's masks depend only on its length and its entry in `seeds` `[B]`; with none, they are fresh."""
+        """A row's masks depend only on its length and its entry in `seeds` `[B]`; by default they are new."""
         if not training:
             return x, lengths
         seeds = fresh_seed(tf.shape(lengths)) if seeds is None else tf.cast(seeds, tf.int64)

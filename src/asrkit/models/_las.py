@@ -1,4 +1,4 @@
-"""The Listen-Attend-Spell decoder (Chan et al. 2016), with location-aware attention (Chorowski et al. 2015)."""
+"""The Listen-Attend-Spell decoder (Chan et al. 2016); location-aware attention (Chorowski et al. 2015)."""
 
 import dataclasses
 from typing import Any

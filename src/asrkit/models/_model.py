@@ -94,7 +94,7 @@ class SpeechModel(keras.Model):
         return self.encoder.output_lengths(self.frontend.output_lengths(samples))
 
     def encode(self, audio: tf.Tensor, lengths: tf.Tensor, **options: Any) -> Sequences:
-        """Waveforms `[B, S]` to `[B, T, D]`, for inference. Options, such as `chunk_size`, are the encoder's."""
+        """Waveforms `[B, S]` to `[B, T, D]`, for inference. Options (`chunk_size`) go to the encoder."""
         features = self.frontend(tf.convert_to_tensor(audio, tf.float32), tf.cast(lengths, tf.int32))
         return self.encoder(*features, training=False, **options)
 
@@ -196,6 +196,6 @@ def target_count(batch: Batch) -> tf.Tensor:
 def _pick(states: list[Sequences], layers: list[int]) -> list[Sequences]:
     if layers and max(layers) >= len(states) - 1:
         raise ValueError(
-            f"intermediate_layers has {max(layers)}, but must stay below the encoder's last, {len(states) - 1}"
+            f"intermediate_layers has {max(layers)}, but the encoder's last layer is {len(states) - 1}"
         )
     return [states[index] for index in layers]

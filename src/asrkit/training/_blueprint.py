@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -29,12 +28,14 @@ def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[
     settings, texts = config.tokenizer, chain.from_iterable(shards.texts for shards in corpora)
     rules = settings.model_dump(include={"case", "punctuation", "replace"}, exclude_defaults=True)
     if start is None or settings.kind:
-        options = {"vocab_size": settings.vocab_size, "normalizer": Normalizer(**rules)}
-        return train_tokenizer(texts, kind=settings.kind or "bpe", **options)
+        kind = settings.kind or "bpe"
+        return train_tokenizer(
+            texts, kind=kind, vocab_size=settings.vocab_size, normalizer=Normalizer(**rules)
+        )
     if settings.vocab_size not in (None, start.tokenizer.vocab_size):
         raise ConfigError(
             f"tokenizer.vocab_size is {settings.vocab_size}, but the tokenizer of init_from has "
-            f"{start.tokenizer.vocab_size} tokens. Leave the size out, or set tokenizer.kind for a new vocabulary."
+            f"{start.tokenizer.vocab_size} tokens. Leave it out, or set tokenizer.kind for new ones."
         )
     normalizer = dataclasses.replace(start.tokenizer.normalizer, **rules)
     return match_case(start.tokenizer.with_normalizer(normalizer), texts)
@@ -57,9 +58,7 @@ def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -
             if "dropout" in part:
                 part["dropout"] = settings.dropout
     for name, section in given.items():
-        part: dict[str, Any] = {"type": "log_mel" if name == "frontend" else name} | section.model_dump(
-            mode="json"
-        )
+        part = {"type": "log_mel" if name == "frontend" else name} | section.model_dump(mode="json")
         if part.get("dropout", 0) is None:
             part["dropout"] = settings.dropout
         spec[name] = part

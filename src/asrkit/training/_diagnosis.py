@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from asrkit._console import progress
 from asrkit.config import Config
-from asrkit.config._schema import OptimizerSettings
 from asrkit.data import Split
 from asrkit.runtime._devices import Runtime, start_runtime
 from asrkit.runtime._placement import audit, can_audit
@@ -38,7 +37,7 @@ def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Finding]:
         )
         yield (
             True,
-            f"the worst batches fit on {runtime.describe()} with accumulation_steps={split.accumulation_steps}",
+            f"the worst batches fit on {runtime.describe()} in {split.accumulation_steps} micro-batch(es)",
         )
         if overfit:
             yield _overfit(config, runtime, setup)
@@ -59,7 +58,7 @@ def _audit(config: Config, runtime: Runtime, setup: Setup) -> Iterator[Finding]:
 def _overfit(config: Config, runtime: Runtime, setup: Setup) -> Finding:
     """Train on a few utterances, with the config's peak rate, until most of their loss is gone."""
     schedule = {"schedule": "constant", "warmup_steps": 10}
-    optimizer = OptimizerSettings(**config.optimizer.model_dump() | schedule)
+    optimizer = config.optimizer.model_copy(update=schedule)
     updater = Updater(
         setup.model, setup.parameters, runtime, config.model_copy(update={"optimizer": optimizer})
     )

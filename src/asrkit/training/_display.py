@@ -28,12 +28,13 @@ def show_summary(config: Config, runtime: Runtime, setup: Setup, split: Split) -
     encoder = type(getattr(model.encoder, "layer", model.encoder)).__name__
     parts = " + ".join([encoder, *(type(head).__name__ for head in model.heads.values())])
     micro_batches = f", in {split.accumulation_steps} micro-batches" * (split.accumulation_steps > 1)
+    dev = sum(map(len, setup.dev))
     rows = {
         "run": str(config.run_dir),
         "devices": f"{runtime.describe()}, {config.train.precision}",
         "model": f"{parts}, {setup.tokenizer.vocab_size:,} tokens",
         "parameters": f"{total / 1e6:.2f}M" + f", {learning / 1e6:.2f}M trained" * (learning < 0.999 * total),
-        "data": f"{len(data):,} utterances, {data.seconds / 3600:.2f} hours; dev {sum(map(len, setup.dev)):,}",
+        "data": f"{len(data):,} utterances, {data.seconds / 3600:.2f} hours; dev {dev:,}",
         "updates": f"{config.train.max_steps:,} of {config.train.batch_seconds:g} s{micro_batches}; "
         f"{data.updates_in_epoch(0):,} updates per epoch; {data.padding_share(split):.1%} padding",
     }

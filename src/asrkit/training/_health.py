@@ -39,7 +39,7 @@ def early_warnings(config: Config, setup: Setup) -> Iterator[str]:
             "tokenizer.replace or tokenizer.punctuation, or set tokenizer.kind for a new vocabulary."
         )
     if shared := overlap(setup.train, setup.dev):
-        yield f"{len(shared):,} dev utterances are also in train, such as {shared[0]}. Dev scores will flatter."
+        yield f"{len(shared):,} dev utterances are also in train, such as {shared[0]}. Remove them."
     for shards in setup.dev:
         if shards.problems:
             first = shards.problems[0]
@@ -58,7 +58,7 @@ def _custom_encoder_warnings(layer: keras.layers.Layer) -> Iterator[str]:
             "it learns. Use LayerNormalization."
         )
     if len(layer.losses):
-        yield f"{name} has regularisers or added losses, which the trainer leaves out. Use optimizer.weight_decay."
+        yield f"{name} has regularisers or added losses, which are left out. Use optimizer.weight_decay."
 
 
 def flat_loss(config: Config, progress: Progress) -> str | None:

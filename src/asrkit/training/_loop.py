@@ -181,6 +181,6 @@ class Loop:
                 else " With asserts=full, the layer at fault is named."
             )
             raise TrainingError(
-                f"{progress.bad_updates} updates in a row were not finite (train.max_bad_updates), so the run "
-                f"stops. Checkpoints are intact.{hint}"
+                f"{progress.bad_updates} updates in a row were not finite (train.max_bad_updates), so the "
+                f"run stops. Checkpoints are intact.{hint}"
             )

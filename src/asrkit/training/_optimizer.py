@@ -1,4 +1,4 @@
-"""AdamW, Adam and SGD on flat vectors, so that an update is a few fused kernels however many weights there are.
+"""The update rules, on flat vectors, so that an update is a few fused kernels for any model.
 
 Keras's optimizers cannot serve: they clip and check each replica's share, and sum across replicas again.
 """
@@ -36,12 +36,24 @@ def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
 
 
+def orthogonalise(matrices: tf.Tensor) -> tf.Tensor:
+    """Bring the singular values of `[N, I, O]` close to 1, by Muon's Newton-Schulz steps (Jordan et al. 2024)."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = tf.linalg.matrix_transpose(matrices) if tall else matrices
+    x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [1, 2], keepdims=True) + 1e-20)
+    for _ in range(5):
+        gram = tf.matmul(x, x, transpose_b=True)
+        x = 3.4445 * x + tf.matmul(-4.775 * gram + 2.0315 * tf.matmul(gram, gram), x)
+    return tf.linalg.matrix_transpose(x) if tall else x
+
+
 class GroupOptimizer:
     """One group's optimizer state and running average, on one device."""
 
     def __init__(self, group: Group, settings: OptimizerSettings, average_steps: int, xla: bool) -> None:
         self._group, self._settings, self._average_steps = group, settings, average_steps
         names = ["momentum"] * bool(settings.momentum) if settings.name == "sgd" else ["mean", "variance"]
+        names = ["mean"] if group.matrix else names
         names += ["average"] * bool(average_steps)
         self._slots = {name: tf.Variable(tf.zeros([sum(group.sizes)]), trainable=False) for name in names}
         self._count = tf.Variable(0.0, trainable=False)
@@ -64,12 +76,13 @@ class GroupOptimizer:
         self, weights: tf.Tensor, gradient: tf.Tensor, scale: tf.Tensor, lr: tf.Tensor, go: tf.Tensor
     ) -> tf.Tensor:
         settings, slots, count = self._settings, self._slots, self._count + 1
-        default_decay = 0.01 if settings.name == "adamw" else 0.0
+        decoupled = settings.name in ("adamw", "muon")
+        default_decay = 0.01 if decoupled else 0.0
         decay = (
             default_decay if settings.weight_decay is None else settings.weight_decay
         ) * self._group.decays
         gradient *= scale
-        if decay and settings.name != "adamw":
+        if decay and not decoupled:
             gradient += decay * weights
 
         new = {}
@@ -77,14 +90,20 @@ class GroupOptimizer:
             direction = gradient
             if settings.momentum:
                 direction = new["momentum"] = settings.momentum * slots["momentum"] + gradient
+        elif shape := self._group.matrix:
+            first = settings.betas[0]
+            new["mean"] = first * slots["mean"] + (1 - first) * gradient
+            ahead = tf.reshape(first * new["mean"] + (1 - first) * gradient, [-1, *shape])
+            # Scaled to the usual size of AdamW's step, so that one learning rate serves both (Liu et al. 2025).
+            direction = 0.2 * math.sqrt(max(shape)) * tf.reshape(orthogonalise(ahead), [-1])
         else:
             first, second = settings.betas
             new["mean"] = first * slots["mean"] + (1 - first) * gradient
             new["variance"] = second * slots["variance"] + (1 - second) * tf.square(gradient)
             spread = tf.sqrt(new["variance"] / (1 - tf.pow(second, count))) + settings.epsilon
             direction = new["mean"] / (1 - tf.pow(first, count)) / spread
-            if decay and settings.name == "adamw":
-                direction += decay * weights
+        if decay and decoupled:
+            direction += decay * weights
         updated = weights - lr * self._group.lr_multiplier * direction
 
         if self._average_steps:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import fnmatch
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -22,10 +23,11 @@ class Group:
     lr_multiplier: float
     decays: bool
     waits: bool  # Frozen for the first `finetune.freeze_steps` updates.
+    matrix: tuple[int, int] | None  # The shape that they share, if Muon is to orthogonalise their steps.
 
     @property
     def sizes(self) -> list[int]:
-        return [tf.TensorShape(weight.shape).num_elements() for weight in self.weights.values()]
+        return [math.prod(weight.shape) for weight in self.weights.values()]
 
 
 def matching(key: str, pattern: str, names: Collection[str]) -> list[str]:
@@ -41,14 +43,35 @@ def matching(key: str, pattern: str, names: Collection[str]) -> list[str]:
     return found
 
 
+def _hidden_matrices(model: SpeechModel) -> dict[str, tuple[int, int]]:
+    """The `[inputs, outputs]` of each kernel that maps features to features: no tokens, no depthwise taps."""
+    by_token = {f"{name}/{path}" for name, head in model.heads.items() for path in head.vocabulary_axes()}
+    return {
+        name: (math.prod(weight.shape[:-1]), weight.shape[-1])
+        for name, weight in model.named_weights().items()
+        if name.endswith("kernel")
+        and name not in by_token
+        and "depthwise" not in name
+        and weight.shape[-1] > 1
+    }
+
+
 class Parameters:
     """A model's weights as the trainer sees them. Make it in the strategy's scope.
 
     Args:
         loaded: The weights that came from `init_from`. With LoRA, only the others learn directly.
+        muon: Group the hidden matrices by shape.
     """
 
-    def __init__(self, model: SpeechModel, settings: FinetuneSettings, loaded: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        model: SpeechModel,
+        settings: FinetuneSettings,
+        loaded: Collection[str] = (),
+        *,
+        muon: bool = False,
+    ) -> None:
         self._model_weights = model.named_weights()
         learnable = {name: weight for name, weight in self._model_weights.items() if weight.trainable}
         frozen = self._matches("finetune.freeze", settings.freeze, learnable)
@@ -63,13 +86,17 @@ class Parameters:
         multipliers: dict[str, float] = {}
         for pattern, factor in settings.lr_multipliers.items():
             multipliers |= dict.fromkeys(matching("finetune.lr_multipliers", pattern, learnable), factor)
-        grouped: dict[tuple[bool, float, bool], dict[str, keras.Variable]] = {}
+        hidden = _hidden_matrices(model) if muon else {}
+        grouped: dict[tuple[bool, float, bool, tuple[int, int] | None], dict[str, keras.Variable]] = {}
         for name, weight in (direct | self.adapters).items():
             owner = name.rpartition("/")[0] if name in self.adapters else name
             if owner not in frozen or settings.freeze_steps:
-                key = owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1
+                key = owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name)
                 grouped.setdefault(key, {})[name] = weight
-        self.groups = [Group(grouped[key], key[1], key[2], key[0]) for key in sorted(grouped)]
+        self.groups = [
+            Group(grouped[key], key[1], key[2], key[0], key[3])
+            for key in sorted(grouped, key=lambda key: key[0])
+        ]
         self._thaw_step = settings.freeze_steps or 0
         self._learnable = learnable
         if not self.active(self.is_thawed(0)):

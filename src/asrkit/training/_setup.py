@@ -80,7 +80,7 @@ def set_up(config: Config, runtime: Runtime, phase: Phase, checkpoint: Checkpoin
         elif start:
             loaded = transfer(start, model, tokenizer, str(config.init_from))
         with runtime.strategy.scope():
-            parameters = Parameters(model, config.finetune, set(loaded))
+            parameters = Parameters(model, config.finetune, set(loaded), muon=config.optimizer.name == "muon")
     with phase("planning the batches"):
         data = _training_data(config, train, tokenizer, model)
         if not checkpoint and "frontend/mean" not in loaded:
