@@ -16,6 +16,11 @@ AUTO = "auto"
 _SUPPRESSED = -1e9  # Finite, so that a search's arithmetic gives no NaN.
 
 
+def _labels_for(frames: Any) -> Any:
+    """Far more than speech takes, yet it soon stops a decoder that repeats itself."""
+    return frames // 2 + 10
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Prompt:
     """The control tokens between `start` and the text, and the tokens that a search may not choose.
@@ -79,11 +84,15 @@ class WhisperDecoder(TransformerDecoder):
         return {"embedding": 0}
 
     def max_labels(self, frames: tf.Tensor) -> tf.Tensor:
-        return tf.minimum(super().max_labels(frames), self.label_limit)
+        return tf.where(frames > 0, tf.minimum(_labels_for(frames), self.label_limit), 0)
 
     def exclusions(self, frames: np.ndarray, labels: np.ndarray, repeats: np.ndarray) -> list[Exclusion]:
         reason = f"more labels than the {self.label_limit} that Whisper's decoder has positions for"
-        return [(labels > self.label_limit, reason, "cut them into shorter utterances")]
+        too_fast = "more than 25 labels a second, which short-context Whisper would not write out"
+        return [
+            (labels > self.label_limit, reason, "cut them into shorter utterances"),
+            (labels > _labels_for(frames), too_fast, "check them, or set finetune.short_context to false"),
+        ]
 
     def _add_ends(self) -> None:
         self.add_embedding("embedding", self.vocab_size, self.dim, scale=0.02)
