@@ -9,7 +9,7 @@ from harness.shapes import JOINT, joint_flop
 FULL = joint_flop(JOINT.labels + 1)
 CONTESTANTS = {
     "asrkit_pruned": Contestant("harness.asrkit_steps:pruned", 3 * joint_flop(JOINT.band + 1)),
-    # Only the forward product is counted: how much of the lattice the backward pass visits depends on the data.
+    # Only the forward product is counted: how much the backward pass visits depends on the data.
     "asrkit_exact": Contestant("harness.asrkit_steps:exact", FULL),
     "tensorflowasr": Contestant(
         "harness.tensorflowasr_steps:exact", 3 * FULL, "tensorflowasr", ({"xla": False}, {"xla": True})

@@ -13,7 +13,7 @@ def exact() -> Step:
 
 
 def pruned() -> Step:
-    """Everything that pruning adds is timed: the simple joiner's projections, its loss and the band search."""
+    """All that pruning adds is timed: the simple joiner's projections, its loss and the band search."""
 
     def loss(*arguments: tf.Tensor) -> tf.Tensor:
         encoded, predicted, kernel, bias, from_encoded, from_predicted, *targets = arguments

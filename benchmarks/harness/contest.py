@@ -118,7 +118,7 @@ def _summary(runs: list[dict], seconds_at_peak: float) -> dict:
         "share_of_peak": seconds_at_peak / median(by_round) or None,
         **{
             key: median(run[key] for run in runs)
-            for key in ("first_step_seconds", "peak_bytes", "added_bytes")
+            for key in ("first_step_seconds", "peak_bytes", "added_bytes", "added_library_bytes")
         },
         **{key: runs[0][key] for key in ("settings", "parameters", "first_loss")},
     }

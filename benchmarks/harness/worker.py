@@ -35,7 +35,7 @@ def measure(factory: str, settings: dict, steps: int, launched: float) -> dict:
     """
     module, function = factory.split(":")
     step = getattr(importlib.import_module(module), function)(**settings)
-    before = memory(peak=False)
+    before, code_before = memory(peak=False), library_bytes()
     loss = float(step())
     first = time.time() - launched
     if not math.isfinite(loss):
@@ -54,10 +54,16 @@ def measure(factory: str, settings: dict, steps: int, launched: float) -> dict:
         "first_step_seconds": first,
         "peak_bytes": peak,
         "added_bytes": peak - before[1],
+        "added_library_bytes": library_bytes() - code_before if device == "cpu" else 0,
         "device": device,
         "first_loss": loss,
         "parameters": getattr(step, "parameters", None),
     }
+
+
+def library_bytes() -> int:
+    """The resident pages that are mapped from files: on Linux, chiefly the machine code that has run."""
+    return getattr(psutil.Process().memory_info(), "shared", 0)
 
 
 def memory(*, peak: bool) -> tuple[str, int]:

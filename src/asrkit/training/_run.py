@@ -10,6 +10,7 @@ from asrkit._tensorflow import import_quietly
 from asrkit.config import Config, load_config
 from asrkit.errors import ConfigError
 from asrkit.runtime._cluster import find_cluster
+from asrkit.runtime._tuning import use_compile_cache
 from asrkit.text import Tokenizer
 from asrkit.training._monitor import Monitor
 
@@ -82,6 +83,7 @@ def train(
     )
     with monitor:
         with monitor.phase("starting TensorFlow"):
+            use_compile_cache()
             import_quietly()
             from asrkit.training._launch import launch
         return launch(config, monitor, callbacks)

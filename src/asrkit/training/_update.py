@@ -20,6 +20,7 @@ from asrkit.models import SpeechModel
 from asrkit.models._model import target_count
 from asrkit.runtime._compilation import graph_options
 from asrkit.runtime._devices import Runtime
+from asrkit.runtime._tuning import repeat_function_names
 from asrkit.training import _checks
 from asrkit.training._optimizer import GroupOptimizer, flatten, learning_rate
 from asrkit.training._parameters import Parameters
@@ -118,6 +119,7 @@ class Updater:
     def _trace_accumulate(self, thawed: bool) -> Any:
         strategy, count = self._runtime.strategy, len(self._runtime.devices)
         self.parameters.mark_trainable(thawed)
+        repeat_function_names()
 
         def accumulate(batches: list[Batch], seeds: tf.Tensor, loss_scale: tf.Tensor) -> tuple[list, list]:
             inputs = self._per_replica([(batch, seeds[local]) for local, batch in enumerate(batches)])
@@ -178,6 +180,7 @@ class Updater:
                 weight.assign(tf.where(tf.math.is_finite(moved), moved, weight.value))
 
     def _trace_apply(self, thawed: bool) -> Any:
+        repeat_function_names()
         strategy, groups = self._runtime.strategy, self.parameters.active(thawed)
         sizes = [sum(group.sizes) for group in groups] + [2 + len(self._terms)]
 

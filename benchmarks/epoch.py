@@ -1,0 +1,150 @@
+"""One real epoch of Conformer-S on LibriSpeech train-clean-5, beside the same update on a fixed shape.
+
+Then the same run is restarted with its compiled code, and a new one is started on eight CPU replicas.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+from harness import contest
+from harness.shapes import UPDATE
+from harness.worker import OtherLoad
+from train_step import CONTESTANTS
+
+RECIPE = Path(__file__).parents[1] / "configs/librispeech/conformer_transducer_small.yaml"
+FIXED_SECONDS = UPDATE.batch * UPDATE.samples / 16000
+COMPILATION = re.compile(r"Compiled \S+ \d+ times, compile time: (\d+) us")
+PARTS = ["epoch", "restart", "cpu8"]
+
+
+@dataclasses.dataclass
+class Turn:
+    """One turn of the training loop, from asking for an update's audio to asking for the next."""
+
+    audio: float
+    shape: tuple
+    waited: float
+    seconds: float = 0
+
+
+def observe(overrides: list[str], whole_epoch: bool, launched: float) -> dict:
+    """Run the trainer itself, with a clock on its input."""
+    from asrkit.data import TrainingData
+    from asrkit.training import Callback, train
+
+    turns, found, updates = [], {}, TrainingData.updates
+
+    class Clock(Callback):
+        def on_start(self, run) -> None:
+            self.others = OtherLoad()
+
+        def on_update(self, run, metrics) -> None:
+            turns[-1].seconds = time.perf_counter() - self.asked
+            found.setdefault("first_update_seconds", time.time() - launched)
+            run.should_stop = self.epoch_ends or not whole_epoch
+            if run.should_stop:
+                found["others_share"] = self.others.share()
+
+        def timed(self, source: Iterator) -> Iterator:
+            with closing(source):
+                while True:
+                    self.asked = time.perf_counter()
+                    update = next(source)
+                    batch = update.micro_batches[0][0]
+                    shape = (*batch.audio.shape, batch.labels.shape[1])
+                    turns.append(Turn(update.seconds, shape, time.perf_counter() - self.asked))
+                    self.epoch_ends = update.next_position.epoch > update.position.epoch
+                    yield update
+                    turns[-1].seconds = time.perf_counter() - self.asked
+
+    clock = Clock()
+    with mock.patch.object(TrainingData, "updates", lambda *arguments: clock.timed(updates(*arguments))):
+        train(RECIPE, overrides, callbacks=[clock])
+    return found | (summarise(turns) if whole_epoch else {})
+
+
+def summarise(turns: list[Turn]) -> dict:
+    """The first update of each shape compiles, so it is left out of the rates."""
+    firsts = {turn.shape: turn for turn in reversed(turns)}
+    later = [turn for turn in turns if turn is not firsts[turn.shape]]
+    seconds = sum(turn.seconds for turn in later)
+    return {
+        "updates": len(turns),
+        "shapes": len(firsts),
+        "audio_seconds": sum(turn.audio for turn in turns),
+        "epoch_seconds": sum(turn.seconds for turn in turns),
+        "audio_rate": sum(turn.audio for turn in later) / seconds,
+        "input_wait_share": sum(turn.waited for turn in later) / seconds,
+    }
+
+
+def launch(overrides: list[str], *, cache: Path | None, whole_epoch: bool = False) -> dict:
+    """`observe`, in a new process whose log tells what XLA compiled, or loaded from the cache."""
+    environment = os.environ | {
+        "ASRKIT_COMPILE_CACHE": str(cache or ""),
+        "ASRKIT_VERBOSE": "1",
+        "TF_CPP_MIN_LOG_LEVEL": "0",
+        "TF_CPP_VMODULE": "device_compilation_profiler=1",
+    }
+    job = json.dumps({"overrides": overrides, "whole_epoch": whole_epoch, "launched": time.time()})
+    process = subprocess.run(
+        [sys.executable, __file__, "--job", job], env=environment, capture_output=True, text=True
+    )
+    if process.returncode:
+        raise SystemExit("\n".join(process.stderr.splitlines()[-25:]))
+    times = [int(microseconds) / 1e6 for microseconds in COMPILATION.findall(process.stderr)]
+    result = json.loads(process.stdout.splitlines()[-1])
+    return result | {"compilations": len(times), "compilation_seconds": sum(times)}
+
+
+def measure(corpus: str, parts: list[str], folder: Path) -> dict:
+    common = [f"data.train={corpus}", "data.dev=[]", f"data.cache_dir={folder / 'data'}"]
+    common.append(f"train.batch_seconds={FIXED_SECONDS}")
+    run, cache, results = [*common, f"run_dir={folder / 'run'}"], folder / "compiled", {}
+    if "epoch" in parts or "restart" in parts:
+        results["epoch"] = launch(run, cache=cache, whole_epoch=True)
+    if "epoch" in parts:
+        options = argparse.Namespace(only=["asrkit"], rounds=1, steps=10, all_settings=False)
+        fixed = contest.run(CONTESTANTS, options)["results"]["asrkit"]
+        rate = FIXED_SECONDS / fixed["step_seconds"]
+        results["fixed_shape"] = {"audio_rate": rate, "others_share": fixed["others_share_by_round"][0]}
+        results["epoch"]["share_of_fixed_rate"] = results["epoch"]["audio_rate"] / rate
+    if "restart" in parts:
+        results["restart"] = launch(run, cache=cache)
+    if "cpu8" in parts:
+        results["cpu8"] = launch([*common, f"run_dir={folder / 'eight'}", "devices=cpu:8"], cache=None)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", default="librispeech:train-clean-5")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.job:
+        print(json.dumps(observe(**json.loads(options.job))))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        results = measure(options.corpus, options.only, Path(folder))
+    if options.json:
+        print(json.dumps(results, indent=2))
+        return
+    for part, figures in results.items():
+        print(f"{part}: " + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
+
+
+if __name__ == "__main__":
+    main()
