@@ -105,7 +105,7 @@ def main() -> None:
         row = against_encoder(recognizer.model, waveforms, rows, arguments.repeats)
         show(
             row,
-            "{rows} to a batch: encoder {encoder_seconds:.3f} s, with greedy search {greedy_seconds:.3f} s: {ratio:.2f}x",
+            "{rows} rows: encoder {encoder_seconds:.3f} s, greedy {greedy_seconds:.3f} s: {ratio:.2f}x",
         )
 
 

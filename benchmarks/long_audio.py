@@ -16,6 +16,10 @@ import soundfile
 from asrkit.corpora import read_corpus
 
 RATE = 16000
+LINE = (
+    "{audio:<12}{minutes:6.1f} min  WER {wer:6.2%} (S {substitutions}, D {deletions}, I {insertions})  "
+    "{cpu_seconds:.0f} CPU s  {peak_mb:,.0f} MB"
+)
 
 
 def join(corpus: str, copies: int, scratch: Path) -> Path:
@@ -54,14 +58,8 @@ def main() -> None:
         for copies in arguments.copies:
             row = measure(arguments.model, join(corpus, copies, Path(scratch)) if copies else corpus, options)
             name = f"joined x{copies}" if copies else "utterances"
-            line = (
-                "{name:<12}{minutes:6.1f} min  WER {wer:6.2%} (S {substitutions}, D {deletions}, I {insertions})  "
-                "{cpu_seconds:.0f} CPU s  {peak_mb:,.0f} MB"
-            )
-            print(
-                json.dumps({"audio": name, **row}) if arguments.json else line.format(name=name, **row),
-                flush=True,
-            )
+            row |= {"audio": name}
+            print(json.dumps(row) if arguments.json else LINE.format(**row), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A stand-in for a network that hears tones exactly, and garbles a word that is cut short, as a real one does."""
+"""A stand-in for a network. It hears tones exactly, so a word that is cut short comes out wrong."""
 
 import numpy as np
 

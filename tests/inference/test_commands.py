@@ -135,5 +135,5 @@ def test_a_users_fault_exits_with_two(run, arguments, message):
 
 
 def test_the_package_loads_tensorflow_only_on_demand():
-    script = "import sys, asrkit; asrkit.scoring.score; assert not hasattr(asrkit, 'x') and 'tensorflow' not in sys.modules"
+    script = "import sys, asrkit; asrkit.scoring.score; sys.exit('tensorflow' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

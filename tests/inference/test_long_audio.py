@@ -124,7 +124,8 @@ def test_evaluation_takes_long_files_and_segments(tmp_path):
     soundfile.write(tmp_path / "a.wav", audio, RATE)
     (tmp_path / "corpus.jsonl").write_text(
         f'{{"id": "all", "audio_filepath": "a.wav", "text": "{" ".join(words)} extra"}}\n'
-        f'{{"id": "end", "audio_filepath": "a.wav", "text": "{" ".join(words[150:])}", "offset": {starts[150]}}}\n'
+        f'{{"id": "end", "audio_filepath": "a.wav", "text": "{" ".join(words[150:])}", '
+        f'"offset": {starts[150]}}}\n'
     )
     score = evaluate(Recognizer(listener, TOKENIZER), tmp_path / "corpus.jsonl").score
     assert (score.words, score.deletions, score.insertions, score.substitutions) == (251, 1, 0, 0)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import soundfile
@@ -54,8 +56,8 @@ def test_the_n_best_are_distinct_and_in_order(recognizer):
 def test_a_hotword_or_a_language_model_recovers_a_word_that_greedy_misses(recognizer, tmp_path):
     blurred = (speech("ab cde") + speech("ab cae")) / 2
     heard = recognizer.transcribe(blurred, 16000).text
-    word = "cae" if "cde" in heard else "cde"
-    assert word not in heard
+    others = [each.text.split() for each in recognizer.transcribe(blurred, 16000, nbest=8).nbest]
+    word = next(words[1] for words in others if words[:-1] == ["ab"] and words[1] not in heard)
     assert recognizer.transcribe(blurred, 16000, hotwords=[word], hotword_weight=3).text == f"ab {word}"
     train_ngram_model([f"ab {word}", "d a", "ec"] * 3, tmp_path / "lm.arpa", order=2)
     assert recognizer.transcribe(blurred, 16000, lm=tmp_path / "lm.arpa", lm_weight=2).text == f"ab {word}"
@@ -73,13 +75,11 @@ def test_alignment_keeps_the_words_as_written(recognizer, caplog):
 
 
 def test_alignment_keeps_time_across_pieces(trained):
-    texts = TEXTS * 3
-    phrases = [np.resize(np.concatenate([speech(text), *[speech("")] * 20]), 16000) for text in texts]
-    result = Recognizer(trained, tiny.TOKENIZER, head="ctc", piece_seconds=2).align(
-        np.concatenate(phrases), " ".join(texts), 16000
-    )
-    seconds = [second for second, text in enumerate(texts) for _ in text.split()]
-    assert [int(word.start) for word in result.words] == seconds
+    text = " ".join(TEXTS * 4)
+    recognizer = Recognizer(trained, tiny.TOKENIZER, head="ctc", piece_seconds=2)
+    starts = [word.start for word in recognizer.align(speech(text), text, 16000).words]
+    expected = [start_of(text, word.start()) + 0.06 for word in re.finditer(r"\w+", text)]
+    assert starts == pytest.approx(expected, abs=0.12)
 
 
 def test_what_cannot_be_aligned_is_refused(trained):

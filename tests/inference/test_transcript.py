@@ -73,5 +73,6 @@ def test_subtitles_keep_text_as_text():
         "1\n00:00:00,500 --> 00:00:00,501\n<b> & ->\n\n2\n01:00:00,000 --> 01:02:05,250\ntwo\n\n"
     )
     assert result.as_vtt() == (
-        "WEBVTT\n\n00:00:00.500 --> 00:00:00.501\n&lt;b&gt; &amp; --&gt;\n\n01:00:00.000 --> 01:02:05.250\ntwo\n\n"
+        "WEBVTT\n\n00:00:00.500 --> 00:00:00.501\n&lt;b&gt; &amp; --&gt;\n\n"
+        "01:00:00.000 --> 01:02:05.250\ntwo\n\n"
     )

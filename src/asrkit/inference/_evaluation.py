@@ -46,6 +46,13 @@ def _blocks(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
         yield utterance.load(sample_rate)
 
 
+def _known_seconds(utterance: Utterance) -> float:
+    try:
+        return utterance.audio.duration or utterance.audio.probe().seconds - utterance.audio.offset
+    except AudioError:  # It is reported when it is read.
+        return 0.0
+
+
 def evaluate(
     recognizer: Recognizer,
     corpus: Corpus | str | os.PathLike[str],
@@ -59,9 +66,9 @@ def evaluate(
     entries = list(corpus.entries())
     utterances = [entry for entry in entries if isinstance(entry, Utterance)]
     problems = [entry for entry in entries if isinstance(entry, Problem)]
-    results = recognizer._run((_blocks(u, recognizer.sample_rate) for u in utterances), Search(**search))
-    hypotheses = []
-    with progress("Transcribing", len(utterances)) as advance:
+    recordings, hypotheses = (_blocks(each, recognizer.sample_rate) for each in utterances), []
+    with progress("Transcribing", sum(map(_known_seconds, utterances))) as advance:
+        results = recognizer._run(recordings, Search(**search), advance)
         for each, result in zip(utterances, results, strict=True):
             if isinstance(result, AudioError):
                 problems.append(Problem(each.id, str(result), each.place))
@@ -69,7 +76,6 @@ def evaluate(
                 hypotheses.append(
                     scoring.Hypothesis(each.id, each.text, result.text, each.speaker, result.seconds)
                 )
-            advance(1)
     if not hypotheses:
         raise CorpusError(
             f"{corpus.source}: none of its utterances can be read. The first: {problems[0].reason}"
