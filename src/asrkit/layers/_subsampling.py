@@ -88,7 +88,7 @@ class Subsampling(Module):
         """`[B, history + T, F]` to `[B, ceil(T / factor), dim]`."""
         p = self.params()
         planar = self.kind == "conv2d"
-        x = tf.cast(x[:, :, :, None] if planar else x[:, :, None, :], self.compute_dtype)
+        x = tf.cast(tf.expand_dims(x, 3 if planar else 2), self.compute_dtype)
         options = current_options()
         convolve = _convolution_for_cpu if planar and options.xla and not options.for_gpu else _convolution
         for index in range(self.depth):
