@@ -54,7 +54,7 @@ class Trainer:
         if self.process.wait(seconds) != code:
             raise RuntimeError(f"The run ended with {self.process.returncode}, not {code}:\n{self.output}")
 
-    def wait_until(self, condition: Callable[[], object], pause: float = 0.01) -> None:
+    def wait_until(self, condition: Callable[[], object], pause: float) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not condition():
             if self.process.poll() is not None or time.monotonic() > deadline:
@@ -62,7 +62,7 @@ class Trainer:
             time.sleep(pause)
 
     def wait_for_step(self, step: int) -> None:
-        self.wait_until(lambda: last_step(self.run_dir) >= step)
+        self.wait_until(lambda: last_step(self.run_dir) >= step, pause=0.02)
 
     def kill_when(self, condition: Callable[[Path], bool]) -> None:
         """SIGKILL at a moment when `condition(run_dir)` holds. It is checked again with the run frozen."""
@@ -82,15 +82,20 @@ class Trainer:
         self.wait(-signal.SIGKILL)
 
 
+def _lines(run_dir: Path) -> list[str]:
+    file = run_dir / "metrics.jsonl"
+    return file.read_text().split("\n")[:-1] if file.exists() else []
+
+
 def metrics(run_dir: Path) -> list[dict[str, Any]]:
     """The whole lines of metrics.jsonl, without the one figure that depends on the clock."""
-    file = run_dir / "metrics.jsonl"
-    lines = file.read_text().split("\n")[:-1] if file.exists() else []
-    return [{key: x for key, x in json.loads(line).items() if key != "audio_rate"} for line in lines]
+    return [
+        {key: x for key, x in json.loads(line).items() if key != "audio_rate"} for line in _lines(run_dir)
+    ]
 
 
 def last_step(run_dir: Path) -> int:
-    return max((line["step"] for line in metrics(run_dir)), default=0)
+    return json.loads(lines[-1])["step"] if (lines := _lines(run_dir)) else 0
 
 
 def saved_step(run_dir: Path) -> int:
