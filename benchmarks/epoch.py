@@ -109,8 +109,7 @@ def launch(overrides: list[str], *, cache: Path | None, whole_epoch: bool = Fals
 
 
 def measure(corpus: str, parts: list[str], folder: Path) -> dict:
-    common = [f"data.train={corpus}", "data.dev=[]", f"data.cache_dir={folder / 'data'}"]
-    common.append(f"train.batch_seconds={FIXED_SECONDS}")
+    common = [f"data.train={corpus}", "data.dev=[]", f"train.batch_seconds={FIXED_SECONDS}"]
     run, cache, results = [*common, f"run_dir={folder / 'run'}"], folder / "compiled", {}
     if "epoch" in parts or "restart" in parts:
         results["epoch"] = launch(run, cache=cache, whole_epoch=True)
