@@ -8,7 +8,7 @@ model:
   dropout: 0.0
   frontend: {mels: 40}
   encoder: {dim: 64, layers: 2, kernel_size: 15, subsampling: 8, subsampling_kind: conv1d}
-  transducer: {predictor: stateless, predictor_dim: 64, joint_dim: 64, pruned_warmup_steps: 200}
+  transducer: {predictor: stateless, predictor_dim: 64, joint_dim: 64, pruned_warmup_steps: 100}
   ctc: {loss_weight: 0.5}
-optimizer: {lr: 4e-3}
-train: {max_steps: 1000, batch_seconds: 30, log_every: 100, eval_every: 250, checkpoint_every: 250}
+optimizer: {name: muon, lr: 6e-3}
+train: {max_steps: 600, batch_seconds: 30, log_every: 50, eval_every: 200, checkpoint_every: 200}

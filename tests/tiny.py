@@ -28,6 +28,7 @@ HEADS = {
     "lstm_transducer": ("transducer", _TRANSDUCER),
     "gru_transducer": ("transducer", _TRANSDUCER | {"predictor": "gru", "loss": "exact"}),
     "stateless_transducer": ("transducer", _TRANSDUCER | {"predictor": "stateless"}),
+    "monotonic_transducer": ("transducer", _TRANSDUCER | {"monotonic": True}),
     "las": ("attention", _LAS | {"monotonic_prior": 0.5}),
     "gru_las": ("attention", _LAS | {"cell": "gru", "layers": 1, "attention": "additive"}),
     "transformer": ("attention", {"type": "transformer", "dim": 16, "layers": 1, "heads": 2}),

@@ -2,12 +2,13 @@
 base: conformer_ctc.yaml
 model:
   transducer:
+    monotonic: true
     predictor: stateless
     predictor_dim: 96
-    context_size: 1
+    context_size: 2
     joint_dim: 96
     pruned_warmup_steps: 300
     predictor_delay_steps: 300
     predictor_fade_steps: 100
-    label_noise: 0.1
+    predictor_drop_share: 0.2
     loss_weight: 0.5

@@ -3,4 +3,4 @@ base: conformer_transducer.yaml
 model:
   frontend: {normalization: global}
   encoder: {type: rnn, cell: lstm, layers: 2, units: 128, subsampling: 8, subsampling_kind: conv1d}
-  transducer: {predictor: lstm, predictor_dim: 64, predictor_drop_share: 0.1}
+  transducer: {predictor: lstm, predictor_dim: 64}

@@ -155,6 +155,8 @@ class TransducerSettings(_Head):
     """Labels that a stateless predictor sees."""
     joint_dim: PositiveInt = 320
     """Width of the joint network."""
+    monotonic: bool = False
+    """Allow one label per frame: a label uses up its frame, as a blank does. It helps on small corpora."""
     loss: Literal["pruned", "exact"] = "pruned"
     """Run the joint on a band of the lattice, or on all of it."""
     band_width: Annotated[int, Field(ge=2)] = 5

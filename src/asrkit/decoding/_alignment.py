@@ -79,6 +79,11 @@ class TransducerAligner:
             rows = slice(first, first + width)
             blanks, labels = self._score(projected[start : start + _BLOCK], predicted[rows], following[rows])
             for blank, label in zip(blanks.numpy(), labels.numpy(), strict=True):
+                if head.monotonic:
+                    stay, rise = scores + blank, np.concatenate([[-np.inf], (scores + label)[:-1]])
+                    history.append((first, rise > stay, label))
+                    scores = np.maximum(stay, rise)
+                    continue
                 climb = np.concatenate([[0.0], np.cumsum(label[:-1], dtype=np.float64)])
                 best = np.maximum.accumulate(scores - climb)
                 history.append((first, best > scores - climb, label))
@@ -91,4 +96,6 @@ class TransducerAligner:
             while by_label[position - first]:
                 position -= 1
                 frames[position], log_probs[position] = frame, label.item(position - first)
+                if head.monotonic:
+                    break
         return Decoded(tuple(ids), tuple(log_probs), tuple(frames))

@@ -81,7 +81,7 @@ def _transducer(
         after = {"predicted": predicted, **scoped("predictor", memory)}
         state = {name: tf.where(found[:, None], after[name], value) for name, value in state.items()}
         at_frame = tf.where(skipped > 0, 0, at_frame) + tf.cast(found, tf.int32)
-        full = tf.cast(at_frame >= MAX_LABELS_PER_FRAME, tf.int32)
+        full = tf.cast(at_frame >= (1 if head.monotonic else MAX_LABELS_PER_FRAME), tf.int32)
         return _append(columns, found, ids, frame, log_probs), frame + full, at_frame * (1 - full), state
 
     def going(columns: tuple, frame: tf.Tensor, *_: Any) -> tf.Tensor:

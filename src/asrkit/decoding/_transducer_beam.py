@@ -55,6 +55,11 @@ class _Beam:
                     _Path(path.log_prob + log_prob, path.bonus + bonus, longer, scorer_state, state)
                 )
 
+    def close_longer(self) -> None:
+        """In a monotonic transducer, a label leaves the frame by itself."""
+        while self._longer:
+            self.close(self._longer.pop(), 0.0)
+
     def prune(self) -> None:
         """Both kinds compete for the same places, which makes a beam of one the greedy search."""
         best = heapq.nlargest(self._width, [*self.closed.values(), *self._longer], key=_rank)
@@ -112,6 +117,8 @@ class TransducerBeamSearch:
                             paths[index], labels, log_probs[index], frame, states[index]
                         )
                 for each in running.values():
+                    if self._head.monotonic:
+                        each.close_longer()
                     each.prune()
                 if not (running := {row: each for row, each in running.items() if each.open}):
                     break

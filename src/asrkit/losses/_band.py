@@ -41,16 +41,18 @@ def band_starts(posteriors: Moves, targets: Targets, width: int) -> tf.Tensor:
     last = tf.cast(tf.maximum(targets.counts + 1 - width, 0), tf.float32)[:, None]
 
     # The paper's score: alignments that leave the frame inside the window, less those that came from below.
-    kept = tf.add_n([shift(posteriors.blank, -offset, 0.0) for offset in range(width)])
-    kept -= shift(posteriors.label, 1, 0.0)
+    leaving = posteriors.blank + posteriors.label if targets.monotonic else posteriors.blank
+    kept = tf.add_n([shift(leaving, -offset, 0.0) for offset in range(width)])
+    if not targets.monotonic:
+        kept -= shift(posteriors.label, 1, 0.0)
     # When the joiner is sure, several windows keep everything and rounding would choose among them,
     # differently from batch to batch. Prefer the centred one; the quarter settles ties at even widths.
-    centre = tf.reduce_sum(posteriors.blank * position, axis=2, keepdims=True)
+    centre = tf.reduce_sum(leaving * position, axis=2, keepdims=True)
     kept -= _OFF_CENTRE_COST * tf.abs(position + (width - 1) / 2 + 0.25 - centre)
     best = tf.argmax(tf.where(position <= last[:, :, None], kept, -np.inf), axis=2)
 
     # A path needs windows that begin at 0, end at `last`, never fall, and overlap from frame to frame.
-    reach = frame * (width - 1)
+    reach = frame * (1 if targets.monotonic else width - 1)
     starts = tf.where(within(targets.frames - 1, frames), tf.cast(best, tf.float32), last)
     starts = _least_from_here(tf.minimum(starts, reach))
     starts = reach - _least_from_here(reach - starts)

@@ -16,12 +16,16 @@ _AXES = {
 
 
 class Targets(NamedTuple):
-    """Labels `[B, U]`, frame counts `[B]`, label counts `[B]` and the blank id, all int32."""
+    """Labels `[B, U]`, frame counts `[B]`, label counts `[B]` and the blank id, all int32.
+
+    In a `monotonic` transducer a label uses up its frame, as a blank does.
+    """
 
     labels: tf.Tensor
     frames: tf.Tensor
     counts: tf.Tensor
     blank: tf.Tensor
+    monotonic: bool = False
 
     def next_labels(self, vocabulary: tf.Tensor) -> tf.Tensor:
         """`[B, U+1]`: the label that follows each position; the blank where no usable one does."""
@@ -76,7 +80,8 @@ def checked(
         blank += known["V"] if "V" in known else tf.shape(tensors[source])[-1]
     if tf.executing_eagerly():
         _check_values({name: tensors[name].numpy() for name in integers}, known, blank)
-    targets = Targets(*(tf.cast(tensors[name], tf.int32) for name in integers), tf.convert_to_tensor(blank))
+    labels, frames, counts = (tf.cast(tensors[name], tf.int32) for name in integers)
+    targets = Targets(labels, frames, counts, tf.convert_to_tensor(blank))
     return [tensors[name] for name in scores], targets
 
 

@@ -29,6 +29,7 @@ def joint_rnnt_loss(
     label_lengths: Any,
     *,
     blank: int = 0,
+    monotonic: bool = False,
 ) -> tf.Tensor:
     """`rnnt_loss` of `tanh(encoded[:, :, None] + predicted[:, None]) @ kernel + bias`, in little memory.
 
@@ -44,13 +45,15 @@ def joint_rnnt_loss(
         logit_lengths: `[B]`, the frames of each row.
         label_lengths: `[B]`, the labels of each row.
         blank: The blank's id; a negative one counts from the end.
+        monotonic: Let a label use up its frame, as a blank does (Tripathi et al. 2019). A row with more
+            labels than frames then gets +inf and a zero gradient.
 
     Returns:
         `[B]`, float32.
     """
     arguments = Joint.arguments(encoded, predicted, kernel, bias)
     scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank)
-    return differentiable(joint_forward, joint_backward, scores, targets)
+    return differentiable(joint_forward, joint_backward, scores, targets._replace(monotonic=monotonic))
 
 
 @compiled(by_default=True)

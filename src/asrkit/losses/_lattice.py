@@ -1,5 +1,7 @@
 """The transducer's lattice: node (t, u) has seen t frames and emitted u labels."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -30,16 +32,23 @@ def sum_alignments(log_probs: Moves, targets: Targets) -> tuple[tf.Tensor, Moves
     frames, positions = tf.unstack(tf.shape(log_probs.blank)[1:], 2)
     real = real_nodes(targets, frames)
     position, counts = tf.range(positions), targets.counts[:, None]
-    blank = _to_diagonals(tf.where(real, log_probs.blank, IMPOSSIBLE))
-    label = _to_diagonals(tf.where(real & (position < counts)[:, None], log_probs.label, IMPOSSIBLE))
+    blank = tf.where(real, log_probs.blank, IMPOSSIBLE)
+    label = tf.where(real & (position < counts)[:, None], log_probs.label, IMPOSSIBLE)
+    to_steps: Callable[[tf.Tensor], tf.Tensor]
+    if targets.monotonic:  # Each move takes a frame, so the steps are the frames themselves.
+        to_steps = from_steps = functools.partial(tf.transpose, perm=[1, 0, 2])
+        steps, moves = frames, targets.frames
+    else:
+        to_steps, from_steps = _to_diagonals, functools.partial(_from_diagonals, frames=frames)
+        steps, moves = frames + positions, targets.frames + targets.counts
 
     # A row that has finished waits in its last node, for free, until the longest has.
     last = tf.equal(position, counts)
-    finished = tf.range(frames + positions)[:, None] >= targets.frames + targets.counts
-    blank = tf.where(finished[:, :, None] & last, 0.0, blank)
+    finished = tf.range(steps)[:, None] >= moves
+    blank = tf.where(finished[:, :, None] & last, 0.0, to_steps(blank))
 
-    loss, shares = sum_paths([blank, label], last)
-    return loss, Moves(*(tf.where(real, _from_diagonals(share, frames), 0.0) for share in shares))
+    loss, shares = sum_paths([blank, to_steps(label)], last)
+    return loss, Moves(*(tf.where(real, from_steps(share), 0.0) for share in shares))
 
 
 def move_log_probs(logits: tf.Tensor, labels: tf.Tensor, blank: tf.Tensor) -> tuple[Moves, tf.Tensor]:

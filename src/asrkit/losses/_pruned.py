@@ -39,6 +39,7 @@ def pruned_rnnt_loss(
     band_width: int = 5,
     label_only_scale: float = 0.0,
     fallback: bool = True,
+    monotonic: bool = False,
 ) -> PrunedLoss:
     """`joint_rnnt_loss` over only the alignments in a narrow band, which a simple joiner finds.
 
@@ -60,6 +61,7 @@ def pruned_rnnt_loss(
             `simple_predicted` alone (the paper's language-model smoothing).
         fallback: Give the exact loss to a row that the band cannot cover (see `band_covers`).
             If false, the graph has no such branch, and that row's `pruned` is +inf with a zero gradient.
+        monotonic: As for `joint_rnnt_loss`. Any band then covers a row that has an alignment.
     """
     check_band_width(band_width)
     if not 0 <= label_only_scale <= 1:
@@ -69,11 +71,12 @@ def pruned_rnnt_loss(
         "simple_predicted": (simple_predicted, "B, U+1, V"),
     }
     scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank)
+    targets = targets._replace(monotonic=monotonic)
 
     forward = functools.partial(_pruned_forward, width=int(band_width), label_only=float(label_only_scale))
     backward = functools.partial(_pruned_backward, label_only=float(label_only_scale))
     simple, pruned = differentiable(forward, backward, scores, targets)
-    if fallback:
+    if fallback and not monotonic:
         covered = covers(targets.frames, targets.counts, band_width)
         others = targets._replace(
             frames=tf.where(covered, 0, targets.frames), counts=tf.where(covered, 0, targets.counts)

@@ -28,6 +28,8 @@ class TransducerHead(Head):
         predictor_layers: Its recurrent layers.
         embedding_dim: Width of the label embedding; by default `predictor_dim`.
         joint_dim: Width of the joint.
+        monotonic: Allow one label per frame: a label uses up its frame, as a blank does. The model then need
+            not learn whether it has already given the label that it hears, which little speech cannot teach.
         loss: "pruned" or "exact".
         band_width: Label positions per frame that the pruned loss keeps.
         simple_weight: Weight of the simple joiner's loss after the warm-up.
@@ -52,6 +54,7 @@ class TransducerHead(Head):
         embedding_dim: int | None = None,
         context_size: int = 2,
         joint_dim: int = 320,
+        monotonic: bool = False,
         loss: str = "pruned",
         band_width: int = 5,
         simple_weight: float = 0.5,
@@ -69,7 +72,7 @@ class TransducerHead(Head):
         self.blank, self.context_size, self.joint_dim = blank, context_size, joint_dim
         self.predictor_dim, self.embedding_dim = predictor_dim, embedding_dim or predictor_dim
         self.pruned = one_of("loss", loss, ("pruned", "exact")) == "pruned"
-        self.band_width, self.simple_weight = band_width, simple_weight
+        self.monotonic, self.band_width, self.simple_weight = monotonic, band_width, simple_weight
         self.pruned_warmup_steps = pruned_warmup_steps
         self.predictor_delay_steps, self.predictor_fade_steps = predictor_delay_steps, predictor_fade_steps
         self.predictor_drop_share, self.label_noise = predictor_drop_share, label_noise
@@ -172,16 +175,20 @@ class TransducerHead(Head):
         halves = dense(p["joint"]["encoder"], encoded), dense(p["joint"]["predictor"], predicted)
         joint = *(probe(self, half) for half in halves), p["output"]["kernel"], p["output"]["bias"]
         targets = labels, lengths, label_lengths
+        lattice: dict[str, Any] = {"blank": self.blank, "monotonic": self.monotonic}
         if not self.pruned:
-            return {"transducer": joint_rnnt_loss(*joint, *targets, blank=self.blank)}
+            return {"transducer": joint_rnnt_loss(*joint, *targets, **lattice)}
         simple = dense(p["simple"]["encoder"], encoded), dense(p["simple"]["predictor"], predicted)
-        terms = pruned_rnnt_loss(*joint, *simple, *targets, blank=self.blank, band_width=self.band_width)
+        terms = pruned_rnnt_loss(*joint, *simple, *targets, band_width=self.band_width, **lattice)
         # Until the simple joiner has learned where the band lies, the pruned term is mostly noise.
         warm = tf.minimum(p["updates"] / self.pruned_warmup_steps, 1.0) if self.pruned_warmup_steps else 1.0
         total = (1 + warm * (self.simple_weight - 1)) * terms.simple + (0.1 + 0.9 * warm) * terms.pruned
         return {"transducer": total, "transducer_simple": terms.simple, "transducer_pruned": terms.pruned}
 
     def exclusions(self, frames: np.ndarray, labels: np.ndarray, repeats: np.ndarray) -> list[Exclusion]:
+        if self.monotonic:
+            reason = "more labels than a monotonic transducer has frames for at the fastest speed"
+            return [(labels > frames, reason, "lower the encoder's subsampling, or use a larger vocabulary")]
         if not self.pruned:
             return []
         reason = f"more labels than a band of width {self.band_width} covers at the fastest speed"
