@@ -1,10 +1,14 @@
 """Whole runs in this process, on a corpus of tones."""
 
+import contextlib
 import json
+import logging
 
+import safetensors.numpy
 import soundfile
 import yaml
 
+from asrkit.training import train
 from tests import tiny
 
 TEXTS = ["abc d", "ea", "b", "dd a", "cab", "e e", "bcde", "ad", "ca b", "deab", "ac", "be"]
@@ -43,3 +47,30 @@ def write_config(folder, texts=TEXTS, **sections):
 def read_lines(path, having=None):
     rows = map(json.loads, path.read_text().splitlines())
     return [row for row in rows if having is None or having in row]
+
+
+def run(config, *overrides, callbacks=()):
+    return train(config, overrides, callbacks=callbacks)
+
+
+@contextlib.contextmanager
+def logged():
+    """Yields a list that fills with asrkit's messages."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("asrkit")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+
+
+def stored_weights(folder):
+    return safetensors.numpy.load_file(folder / "weights.safetensors")
+
+
+def newest_checkpoint(run_dir):
+    return max((run_dir / "checkpoints").glob("step-*"))

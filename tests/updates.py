@@ -3,12 +3,10 @@
 import contextlib
 from pathlib import Path
 
-import tensorflow as tf
-
 from asrkit.config import Config
 from asrkit.layers import SpecAugment
 from asrkit.runtime._channel import Channel
-from asrkit.runtime._devices import Runtime
+from asrkit.runtime._devices import Runtime, mirror
 from asrkit.training._parameters import Parameters
 from asrkit.training._update import Updater
 from tests import tiny
@@ -20,7 +18,7 @@ def make_updater(
 ):
     settings["train"] = {"xla": False} | settings.get("train", {})
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)
-    strategy = tf.distribute.MirroredStrategy([f"/{device.upper()}:{index}" for index in range(replicas)])
+    strategy = mirror(tuple(f"/{device.upper()}:{index}" for index in range(replicas)))
     with contextlib.closing(Channel(None)) as channel:
         runtime = Runtime(strategy, target, tuple(strategy.extended.worker_devices), 0, 1, channel)
         with strategy.scope():

@@ -1,6 +1,7 @@
 """From the `devices` and `cluster` settings to a distribution strategy."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -70,7 +71,11 @@ class Runtime:
 
 @contextmanager
 def start_runtime(
-    devices: str | Sequence[str], cluster: ClusterSettings | None, *, agreement: Mapping[str, str], run_dir: Path
+    devices: str | Sequence[str],
+    cluster: ClusterSettings | None,
+    *,
+    agreement: Mapping[str, str],
+    run_dir: Path,
 ) -> Iterator[Runtime]:
     """Claim the devices and, in a cluster, meet the other workers. Call it before any other TensorFlow op.
 
@@ -84,7 +89,7 @@ def start_runtime(
     try:
         target, names = claim_devices(devices)
         if members is None:
-            strategy = tf.distribute.MirroredStrategy(names)
+            strategy = mirror(tuple(names))
         else:
             if target == "cpu" and len(names) > 1:
                 raise ClusterError(f"devices: {devices}: a worker has one CPU replica. Set devices=cpu.")
@@ -102,6 +107,15 @@ def start_runtime(
             raise ClusterError(cause) from error
         raise
     channel.close()
+
+
+@functools.cache
+def mirror(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    """A process gets one strategy per set of devices: a second would reuse the first's collective keys."""
+    on_cpu = all("CPU" in device for device in devices)
+    return tf.distribute.MirroredStrategy(
+        list(devices), tf.distribute.ReductionToOneDevice() if on_cpu else None
+    )
 
 
 def claim_devices(devices: str | Sequence[str]) -> tuple[Literal["cpu", "gpu"], list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from asrkit.data import Batch
@@ -48,6 +49,16 @@ def finiteness_checks(losses: dict[str, tf.Tensor], probes: Sequence[Check]) -> 
         (f"its {name.replace('_', ' ')} term is not finite", tf.math.is_finite(losses[name]))
         for name in terms
     ]
+
+
+def audio_faults(batch: Batch) -> dict[int, str]:
+    """On the host, after a failed update. A ReLU can turn NaN into 0, so the loss need not show these."""
+    rows = zip(batch.indices.numpy(), batch.audio.numpy(), batch.audio_lengths.numpy(), strict=True)
+    return {
+        int(i): "its audio is not finite"
+        for i, audio, length in rows
+        if not np.isfinite(audio[:length]).all()
+    }
 
 
 def first_failures(checks: Sequence[Check], batch: Batch) -> tf.Tensor:

@@ -109,8 +109,9 @@ class Updater:
         report = graph(totals.sums, tf.constant([lr, self.loss_scale, not rehearse], tf.float32))
         sound, norm, count, bad_rows, *terms = report.numpy().tolist()
         metrics = {name: term / max(count, 1) for name, term in zip(self._terms, terms, strict=True)}
-        faults = {}
+        faults: dict[int, str] = {}
         for batch, failures in () if sound else totals.verdicts:
+            faults |= _checks.audio_faults(batch)
             for index, failure in zip(batch.indices.numpy(), failures.numpy().astype(int), strict=True):
                 if failure < len(self._check_names):
                     faults[int(index)] = self._check_names[failure]
