@@ -14,6 +14,20 @@ _POWER_FLOOR = 1e-8  # About the quantisation noise of 16-bit audio, so digital 
 _VARIANCE_FLOOR = 1e-3
 
 
+def mel_triangles(sample_rate: int, fft_size: int, bands: int) -> tuple[np.ndarray, np.ndarray]:
+    """librosa's default filters `[bins, bands]`, unnormalised, and their widths in hertz.
+
+    Importing librosa would add seconds to every start.
+    """
+    hertz = np.fft.rfftfreq(fft_size, 1 / sample_rate)
+    # Slaney's scale: 15 even steps up to 1 kHz, then 27 for each factor of 6.4.
+    nyquist = sample_rate / 2000
+    mels = np.linspace(0, 15 * min(nyquist, 1) + 27 * math.log(max(nyquist, 1), 6.4), bands + 2)
+    edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+    triangles = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(bands)]
+    return np.stack(triangles, 1), edges[2:] - edges[:-2]
+
+
 class Frontend(Module):
     """Maps `(audio [B, S], lengths)` to `(features [B, T, feature_dim], lengths)`, always in float32."""
 
@@ -66,14 +80,7 @@ class LogMel(Frontend):
             self.add_param("variance", (self.feature_dim,), "ones", trainable=False)
 
     def _mel_filters(self, shape: Any, dtype: Any = None) -> tf.Tensor:
-        """librosa's default triangles, unnormalised. Importing it would add seconds to every start."""
-        hertz = np.fft.rfftfreq(self.fft_size, 1 / self.sample_rate)
-        # Slaney's scale: 15 even steps up to 1 kHz, then 27 for each factor of 6.4.
-        nyquist = self.sample_rate / 2000
-        mels = np.linspace(0, 15 * min(nyquist, 1) + 27 * math.log(max(nyquist, 1), 6.4), shape[1] + 2)
-        edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
-        triangles = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(shape[1])]
-        return tf.constant(np.stack(triangles, 1), dtype or tf.float32)
+        return tf.constant(mel_triangles(self.sample_rate, self.fft_size, shape[1])[0], dtype or tf.float32)
 
     def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         """`[B, window - hop + T * hop]` to `[B, T, mels]`."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._frontend import Frontend
+from asrkit.layers._frontend import Frontend, mel_triangles
 from asrkit.layers._functional import dense, valid_frames, zero_padding
 from asrkit.layers._module import register
 
@@ -37,9 +37,8 @@ class WhisperFrontend(Frontend):
         self.max_samples = max_frames * self.hop
 
     def build(self, input_shape: Any = None) -> None:
-        import librosa.filters
-
-        self._filters = librosa.filters.mel(sr=self.sample_rate, n_fft=_WINDOW, n_mels=self.feature_dim).T
+        triangles, widths = mel_triangles(self.sample_rate, _WINDOW, self.feature_dim)
+        self._filters = (triangles * 2 / widths).astype(np.float32)
         # The transform is a matrix, since LiteRT's FFT takes only powers of two.
         waves = np.fft.rfft(np.diag(np.hanning(_WINDOW + 1)[:-1]))
         self._waves = np.concatenate([waves.real, waves.imag], 1).astype(np.float32)
