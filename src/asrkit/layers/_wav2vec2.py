@@ -71,7 +71,7 @@ class Wav2Vec2Frontend(Frontend):
     def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         p, lengths = self.params(), tf.cast(lengths, tf.int32)
         missing = tf.maximum(self.window - tf.shape(audio)[1], 0)
-        x = tf.pad(zero_padding(audio, lengths), [[0, 0], [0, missing]])[:, :, None]
+        x = tf.expand_dims(tf.pad(zero_padding(audio, lengths), [[0, 0], [0, missing]]), 2)
         if self.standardize:
             x = _standardize(x, lengths, 1e-7)
         # No convolution pads, so a valid frame never reads past its row's end.
