@@ -54,6 +54,26 @@ def graph_options(
         _options.reset(token)
 
 
+def _shared_by_replicas(function: Any) -> Callable[..., Any]:
+    """Under a strategy, TensorFlow traces a function again for each device. A pure one needs no such care."""
+    traces: dict[str, Any] = {}
+
+    def call(*tensors: Any) -> Any:
+        plain = all(isinstance(x, tf.Tensor | bool | None) for x in tf.nest.flatten(tensors))
+        if tf.executing_eagerly() or not tf.distribute.has_strategy() or not plain:
+            return function(*tensors)
+        specs = tf.nest.map_structure(
+            lambda x: tf.TensorSpec(x.shape, x.dtype) if tf.is_tensor(x) else x, tensors
+        )
+        key = repr(specs)
+        if key not in traces:
+            with tf.device(None):  # Each call is placed by its caller.
+                traces[key] = function.get_concrete_function(*specs)
+        return traces[key](*tensors)
+
+    return call
+
+
 def compiled(*, by_default: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Share one trace, and one XLA program per shape, among all callers of a pure function.
 
@@ -72,7 +92,7 @@ def compiled(*, by_default: bool = False) -> Callable[[Callable[..., Any]], Call
                     _inside_xla.reset(token)
 
             traced.__name__ = function.__name__.lstrip("_")
-            return tf.function(traced, jit_compile=True, autograph=False)
+            return _shared_by_replicas(tf.function(traced, jit_compile=True, autograph=False))
 
         @functools.wraps(function)
         def call(*tensors: Any, **constants: Any) -> Any:
