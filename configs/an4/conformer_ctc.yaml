@@ -10,4 +10,4 @@ model:
   encoder: {dim: 96, layers: 3, kernel_size: 7, subsampling: 8, subsampling_kind: conv1d}
   ctc: {}
 optimizer: {name: muon, lr: 6e-3, warmup_steps: 100, weight_decay: 0.1}
-train: {max_steps: 2000, batch_seconds: 30, log_every: 100, eval_every: 500, checkpoint_every: 500}
+train: {max_steps: 3000, batch_seconds: 30, log_every: 100, eval_every: 500, checkpoint_every: 500}

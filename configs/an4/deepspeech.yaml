@@ -2,3 +2,4 @@
 base: conformer_ctc.yaml
 model:
   encoder: {type: deepspeech, units: 128, context: 7, stride: 6, bidirectional: true}
+train: {max_steps: 2000}

@@ -4,3 +4,4 @@ model:
   frontend: {normalization: global}
   encoder: {type: rnn, cell: lstm, layers: 2, units: 128, subsampling: 8, subsampling_kind: conv1d}
   transducer: {predictor: lstm, predictor_dim: 64}
+train: {max_steps: 2000}

@@ -2,4 +2,5 @@
 base: conformer_ctc.yaml
 model:
   encoder: {type: transformer, dim: 96, layers: 3, subsampling: 8, subsampling_kind: conv1d}
-  attention: {type: transformer, dim: 96, layers: 1, label_noise: 0.15, monotonic_prior: 1.0}
+  attention: {type: transformer, dim: 96, layers: 1, label_noise: 0.15, monotonic_prior: 2.0, loss_weight: 0.5}
+train: {eval_every: 1000}
