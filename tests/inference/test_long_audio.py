@@ -57,13 +57,24 @@ def test_pieces_follow_the_training_lengths_and_the_front_ends_limit():
         assert max(listener.heard) <= seconds * RATE
 
 
+def test_a_model_of_short_utterances_hears_one_at_a_time():
+    words, counts = random_words(120, 0), {}
+    audio = say(words, dict.fromkeys(range(2, 120, 3), 20))[0]  # Forty utterances of about 2 s.
+    for seconds in 8.0, 20.0:
+        listener = Listener()
+        listener.longest_seconds = seconds
+        assert Recognizer(listener, TOKENIZER).transcribe(audio, RATE).text == " ".join(words)
+        counts[seconds] = len(listener.heard)
+    assert counts[20.0] < 15 < 37 < counts[8.0] <= 40
+
+
 _AUDIO = say(random_words(60, 1), {7: 30, 40: 400})[0]
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, len(_AUDIO))), st.integers(RATE, 10 * RATE))
-def test_pieces_tile_the_recording_however_it_is_read(places, longest):
-    options = {"whole": longest, "longest": longest, "grid": FRAME}
+@given(st.lists(st.integers(0, len(_AUDIO))), st.integers(RATE, 10 * RATE), st.booleans())
+def test_pieces_tile_the_recording_however_it_is_read(places, longest, at_breaks):
+    options = {"whole": longest, "longest": longest, "grid": FRAME, "at_breaks": at_breaks}
     pieces = list(cut(np.split(_AUDIO, sorted(places)), RATE, **options))
     assert [(p.offset, p.end) for p in pieces] == [(p.offset, p.end) for p in cut([_AUDIO], RATE, **options)]
     assert [piece.start for piece in pieces] + [len(_AUDIO)] == [0] + [piece.end for piece in pieces]

@@ -28,6 +28,7 @@ AudioSource = str | os.PathLike[str] | ArrayLike
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 4.0, 30.0
 _UNCUT_SHARE = 1.5  # A little more than a piece is better heard whole than cut.
+_SEVERAL_UTTERANCES = 15.0  # A model trained on less than this has seldom heard one utterance follow another.
 _SECONDS_WITHOUT_BAR = 120
 
 
@@ -149,7 +150,8 @@ class Recognizer:
     def _cut(self, blocks: Iterable[np.ndarray]) -> Iterator[Piece]:
         samples, most = self._piece_seconds * self.sample_rate, self._backend.max_samples or math.inf
         whole, longest = round(min(_UNCUT_SHARE * samples, most)), round(min(samples, most))
-        return cut(blocks, self.sample_rate, whole=whole, longest=longest, grid=self._backend.frame_samples)
+        grid, at_breaks = self._backend.frame_samples, self._piece_seconds < _SEVERAL_UTTERANCES
+        return cut(blocks, self.sample_rate, whole=whole, longest=longest, grid=grid, at_breaks=at_breaks)
 
     def _read_file(self, path: str | os.PathLike[str]) -> Iterator[np.ndarray]:
         if os.path.isfile(path) and not os.path.getsize(path):
