@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.losses._gradient import differentiable
-from asrkit.losses._inputs import Targets, checked, within
+from asrkit.losses._inputs import Targets, checked
 from asrkit.losses._trellis import IMPOSSIBLE, shift, sum_paths
 from asrkit.runtime._compilation import compiled
 
@@ -42,7 +42,7 @@ def _ctc_forward(scores: list[tf.Tensor], targets: Targets) -> tuple[tf.Tensor, 
 
     normaliser = tf.reduce_logsumexp(logits, axis=2, keepdims=True)
     emit = tf.transpose(tf.gather(logits, tokens, axis=2, batch_dims=1) - normaliser, [1, 0, 2])
-    real = tf.transpose(within(targets.frames, frames))[:, :, None]
+    real = (tf.range(frames)[:, None] < targets.frames)[:, :, None]
     emit = tf.where(real & (state <= last), emit, IMPOSSIBLE)
     stay = tf.where(real, emit, 0.0)
     skip = tf.where(tf.equal(tokens, shift(tokens, -2, 0)), IMPOSSIBLE, shift(emit, -2))
