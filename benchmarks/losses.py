@@ -12,7 +12,7 @@ CONTESTANTS = {
     # Only the forward product is counted: how much the backward pass visits depends on the data.
     "asrkit_exact": Contestant("harness.asrkit_steps:exact", FULL),
     "tensorflowasr": Contestant(
-        "harness.tensorflowasr_steps:exact", 3 * FULL, "tensorflowasr", ({"xla": False}, {"xla": True})
+        "harness.tensorflowasr_steps:exact", 3 * FULL, "tensorflowasr", compiled_settings=({"xla": True},)
     ),
     "torchaudio": Contestant("harness.torchaudio_steps:exact", 3 * FULL, "torch"),
     "asrkit_ctc": Contestant("harness.asrkit_steps:ctc"),

@@ -20,7 +20,7 @@ from harness.shapes import PEAK_FLOP
 class Contestant:
     """`factory` is as for `worker.measure`. The first round picks the fastest of its `settings`.
 
-    `compiled_settings` take minutes to compile on a CPU, so they are tried on a GPU or on request.
+    `compiled_settings` take minutes on a CPU, so they are tried on a GPU or on request.
     `flop` counts the matrix products of one step.
     """
 
