@@ -18,6 +18,7 @@ lint: .venv/.installed-dev
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/losses.py
+	$(BIN)/python benchmarks/epoch.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "asrkit needs Python 3.11 or later: make PYTHON=python3.11")'

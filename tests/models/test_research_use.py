@@ -64,7 +64,7 @@ def test_training_with_no_seed_draws_fresh_masks_even_in_a_graph():
 def test_a_users_encoder_trains_by_import_path_and_loads_only_when_trusted(tmp_path, users_module):
     encoder = {"type": "custom", "path": "my_encoders:Pooled", "options": {"dim": 12}}
     trained = run(write_config(tmp_path, model={"encoder": encoder, "ctc": {}})).model
-    with pytest.raises(ModelError, match="names the class my_encoders:Pooled.*--trust-code"):
+    with pytest.raises(ModelError, match=r"names the class my_encoders:Pooled.*--trust-code"):
         asrkit.load(tmp_path / "run")
     loaded, _ = asrkit.store.load_model(tmp_path / "run" / "checkpoints" / "step-00000004", trust_code=True)
     np.testing.assert_array_equal(loaded(tiny.batch())["loss"], trained(tiny.batch())["loss"])
@@ -132,6 +132,13 @@ def test_heads_and_intermediate_ctc_combine_by_their_weights():
     np.testing.assert_allclose(
         terms["loss"], terms["attention"] + 0.3 * (0.25 * inner + 0.75 * final), rtol=1e-4
     )
+
+
+def test_an_intermediate_layer_that_the_encoder_lacks_is_named():
+    spec = tiny.spec("conformer", "ctc")
+    spec["ctc"] |= {"intermediate_layers": [1]}
+    with pytest.raises(ModelError, match=r"intermediate_layers is \[1\], but .* are \[0\]"):
+        build_model(spec)
 
 
 def test_consistency_is_the_divergence_between_two_views():

@@ -16,7 +16,7 @@ def folder(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "model.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(ModelError, match="format version 2.*Upgrade"):
+    with pytest.raises(ModelError, match=r"format version 2.*Upgrade"):
         load_model(folder)
 
 

@@ -121,7 +121,7 @@ def test_a_full_disk_loses_nothing_already_saved(stopped, monkeypatch):
 
     monkeypatch.setattr(_checkpoints, "write_arrays", fill_the_disk)
     before = sorted((stopped.run_dir / "checkpoints").iterdir())
-    with pytest.raises(RunError, match="No space left on device. Earlier checkpoints are intact"):
+    with pytest.raises(RunError, match=r"No space left on device\. Earlier checkpoints are intact"):
         stopped.resume("train.keep_checkpoints=2")
     assert sorted((stopped.run_dir / "checkpoints").iterdir()) == before
     assert _checkpoints.Checkpoints(stopped.run_dir, 2).newest() == before[-1]

@@ -137,7 +137,7 @@ class OptimizerSettings(Section):
     warmup_steps: NonNegativeInt | None = None
     """Updates of linear warm-up; by default a tenth of `train.max_steps`, at most 10,000."""
     weight_decay: NonNegativeFloat | None = None
-    """For matrices only: decoupled in AdamW and Muon (default 0.01), an L2 term in Adam and SGD (default 0)."""
+    """For matrices: decoupled in AdamW and Muon (default 0.01), an L2 term in Adam and SGD (default 0)."""
     betas: tuple[Rate, Rate] = (0.9, 0.98)
     """Adam's decay rates."""
     epsilon: PositiveFloat = 1e-8

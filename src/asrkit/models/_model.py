@@ -67,6 +67,18 @@ class SpeechModel(keras.Model):
         for head in self.heads.values():
             if not head.built:
                 head.build((None, None, self.encoder.output_dim))
+        if self.ctc is not None and self.ctc.intermediate_layers:
+            self._check_intermediate(self.ctc.intermediate_layers)
+
+    def _check_intermediate(self, layers: list[int]) -> None:
+        features = tf.zeros([1, self.encoder.stride, self.frontend.feature_dim], self.encoder.compute_dtype)
+        *widths, last = (x.shape[-1] for x, _ in self.encoder.hidden_states(features, tf.constant([1])))
+        usable = [index for index, width in enumerate(widths) if width == last]
+        if not set(layers) <= set(usable):
+            raise ValueError(
+                f"intermediate_layers is {list(layers)}, but the encoder's earlier layers as wide as "
+                f"its last are {usable}"
+            )
 
     @property
     def heads(self) -> dict[str, Head]:
@@ -124,7 +136,7 @@ class SpeechModel(keras.Model):
         losses: Losses = {}
         for index, head in enumerate(self.heads.values(), 1):
             if isinstance(head, CTCHead):
-                extras = {"intermediate": _pick(states, head.intermediate_layers), "paired": paired}
+                extras = {"intermediate": [states[i] for i in head.intermediate_layers], "paired": paired}
             else:
                 extras = {"seeds": fold(seeds, 2 + index)}
             losses |= head(*inputs, training=training, seed=fold(seed, index), **extras)
@@ -191,11 +203,3 @@ class SpeechModel(keras.Model):
 def target_count(batch: Batch) -> tf.Tensor:
     """The batch's real labels plus utterances, by which losses are divided."""
     return tf.reduce_sum(tf.cast(batch.weights, tf.float32) * tf.cast(batch.label_lengths + 1, tf.float32))
-
-
-def _pick(states: list[Sequences], layers: list[int]) -> list[Sequences]:
-    if layers and max(layers) >= len(states) - 1:
-        raise ValueError(
-            f"intermediate_layers has {max(layers)}, but the encoder's last layer is {len(states) - 1}"
-        )
-    return [states[index] for index in layers]

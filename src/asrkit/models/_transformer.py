@@ -97,7 +97,7 @@ class TransformerDecoder(AttentionDecoder):
 
     def begin(self, encoded: tf.Tensor, lengths: tf.Tensor) -> tuple[State, State]:
         encoded = zero_padding(tf.cast(encoded, self.compute_dtype), lengths)
-        memory, state = self._memory_basics(encoded, lengths), {}
+        memory, state = self._memory_basics(encoded, lengths), State()
         for block in self.blocks:
             memory |= scoped(block.name, block.project_memory(encoded))
             state |= scoped(block.name, block.initial_cache(tf.shape(encoded)[0]))
@@ -116,7 +116,7 @@ class TransformerDecoder(AttentionDecoder):
         count = labels.shape[1]
         positions = self._position(state) + tf.range(count)
         earlier = None if count == 1 else tf.range(positions[-1] + 1)[None, :] <= positions[:, None]
-        x, prior, after = self._embed(self.params(), labels, positions), self._prior(memory, positions), {}
+        x, prior, after = self._embed(self.params(), labels, positions), self._prior(memory, positions), State()
         for block in self.blocks:
             inputs = {"x": x, **prior, **unscoped(block.name, memory)}
             x, cache = block.step(

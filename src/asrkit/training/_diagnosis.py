@@ -10,7 +10,7 @@ from asrkit.data import Split
 from asrkit.runtime._devices import Runtime, start_runtime
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.training._health import early_warnings
-from asrkit.training._preflight import preflight
+from asrkit.training._preflight import first_split, preflight
 from asrkit.training._progress import Progress
 from asrkit.training._setup import Setup, set_up
 from asrkit.training._update import Updater
@@ -32,9 +32,8 @@ def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Finding]:
         for warning in early_warnings(config, setup):
             yield True, f"warning: {warning}"
         yield from _audit(config, runtime, setup)
-        split = preflight(
-            config, runtime, Updater(setup.model, setup.parameters, runtime, config), data, Progress()
-        )
+        updater = Updater(setup.model, setup.parameters, runtime, config)
+        split = preflight(config, runtime, updater, data, first_split(config, runtime, setup, Progress()))
         yield (
             True,
             f"the worst batches fit on {runtime.describe()} in {split.accumulation_steps} micro-batch(es)",

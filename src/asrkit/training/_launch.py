@@ -10,7 +10,7 @@ from asrkit.config import Config, dump_config
 from asrkit.data._filter import TooMuchSkippedError
 from asrkit.errors import RunError
 from asrkit.runtime._devices import Runtime, start_runtime
-from asrkit.runtime._placement import audit
+from asrkit.runtime._placement import audit, can_audit
 from asrkit.training._checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from asrkit.training._display import show_summary
 from asrkit.training._health import early_warnings
@@ -18,7 +18,7 @@ from asrkit.training._identity import shared_settings
 from asrkit.training._keeper import Keeper
 from asrkit.training._loop import Loop
 from asrkit.training._monitor import Monitor
-from asrkit.training._preflight import preflight
+from asrkit.training._preflight import first_split, preflight
 from asrkit.training._progress import Progress
 from asrkit.training._records import Records, write_skipped, writing
 from asrkit.training._run import Callback, Run
@@ -61,17 +61,15 @@ def launch(config: Config, monitor: Monitor, callbacks: Sequence[Callback]) -> R
                 " and train.patience" if keeper.out_of_patience else "",
             )
         else:
-            with monitor.phase("trying the worst batches"):
-                split = preflight(config, runtime, updater, setup.data, progress)
-                keeper.rehearse()
+            split = first_split(config, runtime, setup, progress)
             show_summary(config, runtime, setup, split)
             for warning in early_warnings(config, setup):
                 log.warning("%s", warning)
-            if runtime.target == "gpu":
-                for finding in audit(
-                    updater.accumulate_graph(setup.parameters.is_thawed(config.train.max_steps - 1))
-                ):
-                    log.warning("%s, so it runs on the CPU and slows every update.", finding)
+            with monitor.phase("trying the worst batches"):
+                log.info("Trying the worst batches%s", ", and compiling for them" * config.train.xla)
+                _warn_of_cpu_ops(config, runtime, updater)
+                split = preflight(config, runtime, updater, setup.data, split)
+                keeper.rehearse()
             with monitor.deferring_signals():
                 loop.train(split)
         loop.finish()
@@ -105,6 +103,13 @@ def _set_up(config: Config, runtime: Runtime, monitor: Monitor, checkpoint: Chec
     if setup.data.skipped:
         log.info("They are listed in %s.", config.run_dir / "skipped.jsonl")
     return setup
+
+
+def _warn_of_cpu_ops(config: Config, runtime: Runtime, updater: Updater) -> None:
+    if runtime.target == "gpu" and can_audit():
+        graph = updater.accumulate_graph(updater.parameters.is_thawed(config.train.max_steps - 1))
+        for finding in dict.fromkeys(map(str, audit(graph))):
+            log.warning("%s.", finding)
 
 
 def _resume(checkpoint: Checkpoint, setup: Setup, updater: Updater) -> Progress:

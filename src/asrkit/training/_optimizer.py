@@ -37,7 +37,7 @@ def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 def orthogonalise(matrices: tf.Tensor) -> tf.Tensor:
-    """Bring the singular values of `[N, I, O]` close to 1, by Muon's Newton-Schulz steps (Jordan et al. 2024)."""
+    """Bring the singular values of `[N, I, O]` near 1, by Newton-Schulz steps (Muon; Jordan et al. 2024)."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = tf.linalg.matrix_transpose(matrices) if tall else matrices
     x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [1, 2], keepdims=True) + 1e-20)
@@ -94,7 +94,7 @@ class GroupOptimizer:
             first = settings.betas[0]
             new["mean"] = first * slots["mean"] + (1 - first) * gradient
             ahead = tf.reshape(first * new["mean"] + (1 - first) * gradient, [-1, *shape])
-            # Scaled to the usual size of AdamW's step, so that one learning rate serves both (Liu et al. 2025).
+            # Scaled to the usual size of AdamW's step, so that one rate serves both (Liu et al. 2025).
             direction = 0.2 * math.sqrt(max(shape)) * tf.reshape(orthogonalise(ahead), [-1])
         else:
             first, second = settings.betas

@@ -14,23 +14,24 @@ from asrkit.models import SpeechModel
 from asrkit.runtime._devices import Runtime
 from asrkit.runtime._memory import available_host_bytes
 from asrkit.training._progress import Progress
+from asrkit.training._setup import Setup
 from asrkit.training._update import Updater
 
 # Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
 _ACTIVATION_BYTES = 32
 
 
-def preflight(
-    config: Config, runtime: Runtime, updater: Updater, data: TrainingData, progress: Progress
-) -> Split:
-    """A split that the worst batches survive, with the optimizer's state in place. It leaves no trace."""
+def first_split(config: Config, runtime: Runtime, setup: Setup, progress: Progress) -> Split:
     steps = config.train.accumulation_steps
     if steps == "auto" and progress.replicas == runtime.replicas:
         steps = progress.accumulation_steps  # The same split gives the same dropout masks.
     elif steps == "auto":
-        steps = _steps_for_host(updater.model, data, runtime) if runtime.target == "cpu" else 1
-    split = Split(runtime.replicas, steps, runtime.local_replicas)
+        steps = _steps_for_host(setup.model, setup.data, runtime) if runtime.target == "cpu" else 1
+    return Split(runtime.replicas, steps, runtime.local_replicas)
 
+
+def preflight(config: Config, runtime: Runtime, updater: Updater, data: TrainingData, split: Split) -> Split:
+    """`split`, or a finer one, that the worst batches survive beside the optimizer. It leaves no trace."""
     statistics = [(w, w.numpy()) for w in updater.model.encoder.non_trainable_weights]
     last_step = max(config.train.max_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
     while True:

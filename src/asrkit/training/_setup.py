@@ -11,7 +11,7 @@ from asrkit.config import Config
 from asrkit.config._schema import CorpusSettings
 from asrkit.corpora import read_corpus
 from asrkit.data import Noise, Reverb, Shards, TrainingData, prepare
-from asrkit.errors import DataError
+from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
 from asrkit.models import SpeechModel
 from asrkit.runtime._devices import Runtime
@@ -93,10 +93,14 @@ def set_up(config: Config, runtime: Runtime, phase: Phase, checkpoint: Checkpoin
 
 
 def _read_init_from(config: Config) -> StoredModel | None:
-    if config.init_from is None:
-        return None
     whisper = config.finetune.model_dump(include={"short_context", "language", "task"}, exclude_none=True)
-    return read_model(config.init_from, trust_code=config.trust_code, **whisper)
+    if config.init_from is not None:
+        return read_model(config.init_from, trust_code=config.trust_code, **whisper)
+    if whisper:
+        raise ConfigError(
+            f"finetune.{min(whisper)} is a setting for Whisper. Set init_from, or leave it out."
+        )
+    return None
 
 
 def _prepare(corpora: Sequence[CorpusSettings], config: Config, rate: int) -> list[Shards]:
