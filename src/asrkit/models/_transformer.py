@@ -116,7 +116,8 @@ class TransformerDecoder(AttentionDecoder):
         count = labels.shape[1]
         positions = self._position(state) + tf.range(count)
         earlier = None if count == 1 else tf.range(positions[-1] + 1)[None, :] <= positions[:, None]
-        x, prior, after = self._embed(self.params(), labels, positions), self._prior(memory, positions), State()
+        x, prior = self._embed(self.params(), labels, positions), self._prior(memory, positions)
+        after: State = {}
         for block in self.blocks:
             inputs = {"x": x, **prior, **unscoped(block.name, memory)}
             x, cache = block.step(
