@@ -148,7 +148,7 @@ def test_an_impossible_request_is_named(streaming, tmp_path, options, error, mes
 @pytest.mark.parametrize(
     ("function", "format", "message"),
     [
-        (lambda x: tf.math.lgamma(tf.abs(x) + 1), "litert", "no built-in op for Lgamma"),
+        (tf.math.bessel_i0e, "litert", "no built-in op for BesselI0e"),
         (lambda x: tf.numpy_function(np.tanh, [x], tf.float32), "savedmodel", "calls Python"),
         (lambda x: x * np.nan, "savedmodel", "gives NaN"),
     ],

@@ -73,7 +73,10 @@ def trial_audio(model: SpeechModel, recordings: Sequence[str | os.PathLike[str]]
 def check_export(path: Path, model: SpeechModel, waveforms: Sequence[np.ndarray]) -> Agreement:
     """Raise ModelError unless the export at `path` does what `model` does."""
     with tf.device("/cpu:0"), portable():  # A GPU would round differently.
-        comparison = _Comparison(open_export(path), model)
+        try:
+            comparison = _Comparison(open_export(path), model)
+        except ModelError as error:
+            raise _failure(f"it cannot be loaded ({error.__cause__ or error})") from error
         try:
             for audio in waveforms:
                 comparison.whole(audio)

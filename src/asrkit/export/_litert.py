@@ -45,7 +45,8 @@ def write_litert(model: SpeechModel, piece_bytes: Sequence[bytes], manifest: Man
         with exact_frontend(lengths[0]):
             encoded, frames = model.encode(audio[None], lengths)
         outputs = single_outputs(greedy_search(head, encoded, frames), piece_bytes)
-        return outputs | {"encoded": encoded[0, : frames[0]]}
+        # Not a slice, which the interpreter would refuse to hand over when it is empty.
+        return outputs | {"encoded": tf.gather(encoded[0], tf.range(frames[0]))}
 
     signatures = {"serving_default": graph(serve, audio=tf.TensorSpec([None]))}
     signatures |= streaming_signatures(model, head, piece_bytes, manifest.chunk_samples, exact_frontend)
