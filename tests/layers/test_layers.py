@@ -32,7 +32,9 @@ def test_log_mel_matches_librosa_and_adapts_to_unit_scale():
         librosa.feature.melspectrogram(y=np.pad(audio, (240 + 56, 56)), sr=16000, **options).T + 1e-8
     )
     assert frames[0] == 30
-    np.testing.assert_allclose(features[0], (expected - expected.mean(0)) / expected.std(0), atol=1e-2)
+    np.testing.assert_allclose(
+        features[0], (expected - expected.mean(0)) / np.sqrt(expected.var(0) + 1e-3), atol=1e-3
+    )
 
 
 def test_per_utterance_normalisation_ignores_gain_and_padding():

@@ -141,7 +141,7 @@ def test_it_learns_a_small_batch_by_heart(pairing):
         recognizer, batch = Recognizer(updater.model, tiny.TOKENIZER), tiny.batch(texts)
         waveforms = [tiny.speech(text, len(text)) for text in texts]
         for step in range(1, 401):
-            updater.update([[batch]], step)
+            updater.update([[batch._replace(seeds=batch.seeds + step)]], step)  # New chunk sizes each time.
             if (
                 step % 40 == 0
                 and [each.text for each in recognizer.transcribe_batch(waveforms, 16000)] == texts

@@ -1,11 +1,15 @@
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.numpy
 
 from asrkit.errors import ModelError
 from asrkit.store import load_model, save_model
 from tests import tiny
+
+VERSION_1_LOSSES = [114.0532, 48.4588, 17.6257]  # As the release that wrote the folder computed them.
 
 
 @pytest.fixture
@@ -40,3 +44,9 @@ def test_saving_replaces_a_model_folder_and_nothing_else(folder, tmp_path):
     assert json.loads((folder / "model.json").read_text())["model"]["encoder"]["type"] == "deepspeech"
     with pytest.raises(ModelError, match="is not a model folder"):
         save_model(model, tiny.TOKENIZER, tmp_path)
+
+
+def test_a_folder_of_format_version_1_still_opens_and_computes_the_same():
+    model, tokenizer = load_model(Path(__file__).with_name("version_1"))
+    assert tokenizer.pieces == tiny.TOKENIZER.pieces
+    np.testing.assert_allclose(model(tiny.batch())["loss"], VERSION_1_LOSSES, rtol=1e-4)

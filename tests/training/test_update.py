@@ -212,7 +212,7 @@ def poisoned(batch, row):
     ("asserts", "faults"),
     [
         ("off", {}),
-        ("basic", {1: "its ctc term is not finite"}),
+        ("basic", {1: "its audio is not finite"}),
         ("full", {1: "first non-finite in frontend"}),
     ],
 )
@@ -229,11 +229,15 @@ def test_a_non_finite_update_is_skipped_on_every_replica(asserts, faults):
         assert ("IsFinite" in operations) == (asserts != "off") and "Assert" not in operations
 
 
-def test_full_asserts_name_the_rnn_that_went_non_finite():
-    with make_updater("lstm", "ctc", asserts="full") as updater:
+@pytest.mark.parametrize(
+    ("asserts", "fault"),
+    [("basic", "its ctc term is not finite"), ("full", "first non-finite in encoder/lstm_1")],
+)
+def test_asserts_name_the_term_or_the_rnn_that_went_non_finite(asserts, fault):
+    with make_updater("lstm", "ctc", asserts=asserts) as updater:
         kernel = updater.model.named_weights()["encoder/lstm_1/forward/input/kernel"]
         kernel.assign(np.full(kernel.shape, np.nan))
-        assert updater.update([[tiny.batch()]], 0).faults[0] == "first non-finite in encoder/lstm_1"
+        assert updater.update([[tiny.batch()]], 0).faults[0] == fault
 
 
 def test_bad_lengths_and_labels_stop_the_update_and_name_their_rows():
