@@ -18,13 +18,15 @@ from asrkit.corpora import read_corpus
 from asrkit.errors import ModelError
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+def seconds_of(work: Callable[[], object], clock: Callable[[], float]) -> float:
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
-def against_encoder(model, waveforms: list[np.ndarray], rows: int, repeats: int) -> dict[str, float]:
+def against_encoder(
+    model, waveforms: list[np.ndarray], rows: int, arguments: argparse.Namespace
+) -> dict[str, float]:
     """Both graphs run from waveforms, in turn, on the same batches of like lengths."""
     import tensorflow as tf
 
@@ -40,8 +42,11 @@ def against_encoder(model, waveforms: list[np.ndarray], rows: int, repeats: int)
     signature = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
     graphs = [tf.function(f, input_signature=signature, autograph=False) for f in (model.encode, search)]
     rounds = [
-        [seconds_of(lambda graph=graph: [graph(*batch)[-1].numpy() for batch in batches]) for graph in graphs]
-        for _ in range(1 + repeats)
+        [
+            seconds_of(lambda g=g: [g(*batch)[-1].numpy() for batch in batches], arguments.clock)
+            for g in graphs
+        ]
+        for _ in range(1 + arguments.repeats)
     ]
     encoder, greedy = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
     return {"rows": rows, "encoder_seconds": encoder, "greedy_seconds": greedy, "ratio": greedy / encoder}
@@ -69,9 +74,9 @@ def compare_searches(
     rate, greedy = recognizer.sample_rate, None
     for name, options in searches(recognizer, arguments):
         recognizer.transcribe(waveforms[0], rate, **options)
-        started = time.perf_counter()
+        started = arguments.clock()
         results = recognizer.transcribe_batch(waveforms, rate, **options)
-        speed = sum(result.seconds for result in results) / (time.perf_counter() - started)
+        speed = sum(result.seconds for result in results) / (arguments.clock() - started)
         found = [scoring.Hypothesis(u.id, u.text, r.text) for u, r in zip(utterances, results, strict=True)]
         greedy = greedy or found
         comparison = scoring.compare(greedy, found)
@@ -90,8 +95,10 @@ def main() -> None:
         "--chunk-ms", type=float, nargs="+", default=[], help="more chunk lengths to stream with"
     )
     parser.add_argument("--repeats", type=int, default=7, help="of the timing beside the encoder; 0 skips it")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU seconds, as suits a busy machine")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
+    arguments.clock = time.process_time if arguments.cpu_time else time.perf_counter
     recognizer = asrkit.load(arguments.model, head=arguments.head)
     utterances = list(read_corpus(os.path.expandvars(arguments.corpus)))
     waveforms = [utterance.load(recognizer.sample_rate) for utterance in utterances]
@@ -102,7 +109,7 @@ def main() -> None:
     for row in compare_searches(recognizer, utterances, waveforms, arguments):
         show(row, "{search:<20} WER {wer:6.2%}  p = {p:<6.2g} {times_real_time:,.0f}x real time")
     for rows in (16, 1) if arguments.repeats and not arguments.head else ():
-        row = against_encoder(recognizer.model, waveforms, rows, arguments.repeats)
+        row = against_encoder(recognizer.model, waveforms, rows, arguments)
         show(
             row,
             "{rows} rows: encoder {encoder_seconds:.3f} s, greedy {greedy_seconds:.3f} s: {ratio:.2f}x",

@@ -84,9 +84,10 @@ def transducer_alignments(transducer, frames, all_ids, most_per_frame):
     found = defaultdict(list)
     for ids, lattice in zip(all_ids, lattices(transducer, frames, all_ids), strict=True):
         for times in itertools.combinations_with_replacement(range(len(lattice)), len(ids)):
-            if all(times.count(t) <= most_per_frame for t in times):
+            if all(times.count(t) <= (1 if transducer.monotonic else most_per_frame) for t in times):
+                blank_frames = [t for t in range(len(lattice)) if not (transducer.monotonic and t in times)]
                 labels = sum(lattice[t, u, ids[u]] for u, t in enumerate(times))
-                blanks = sum(lattice[t, sum(s <= t for s in times), 0] for t in range(len(lattice)))
+                blanks = sum(lattice[t, sum(s <= t for s in times), 0] for t in blank_frames)
                 found[ids].append((labels + blanks, times))
     return found
 

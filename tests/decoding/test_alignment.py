@@ -21,8 +21,9 @@ def test_ctc_alignment_is_the_best_of_all(seed):
         )
 
 
-def test_transducer_alignment_is_the_best_of_all():
-    head, (x, _) = oracles.head("lstm_transducer", 3), oracles.encoded([18])
+@pytest.mark.parametrize("name", ["lstm_transducer", "monotonic_transducer"])
+def test_transducer_alignment_is_the_best_of_all(name):
+    head, (x, _) = oracles.head(name, 3), oracles.encoded([18])
     aligner = TransducerAligner(head)
     for ids, ways in oracles.transducer_alignments(head, x[0], [(), (2,), (1, 1), (2, 1, 2)], 9).items():
         assert aligner(x[0].numpy(), ids).frames == max(ways)[1]

@@ -48,7 +48,7 @@ def test_the_ctc_beam_times_a_label_at_its_peak_and_not_at_its_first_hint():
     assert ctc_beam_search(log_probs, 0, 4)[0].frames == (2,)
 
 
-@pytest.mark.parametrize("name", ["lstm_transducer", "stateless_transducer"])
+@pytest.mark.parametrize("name", ["lstm_transducer", "stateless_transducer", "monotonic_transducer"])
 def test_a_wide_transducer_beam_is_exhaustive(name):
     head, (x, lengths) = oracles.head(name, 3, sharpness=1.5), oracles.encoded([3, 0, 2])
     search = TransducerBeamSearch(head, max_labels_per_frame=2)
@@ -96,7 +96,7 @@ def test_a_wide_attention_beam_is_exhaustive(name):
             )
 
 
-@pytest.mark.parametrize("name", ["lstm_transducer", "stateless_transducer", "las", "transformer"])
+@pytest.mark.parametrize("name", ["lstm_transducer", "monotonic_transducer", "las", "transformer"])
 def test_beam_one_is_greedy_and_batch_mates_change_no_beam(name):
     is_transducer = name.endswith("transducer")
     head = oracles.head(name, 6, seed=3, blank_bias=2.0 if is_transducer else 0.0)

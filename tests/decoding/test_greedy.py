@@ -10,7 +10,7 @@ from asrkit.decoding._greedy import MAX_LABELS_PER_FRAME
 from tests.decoding import oracles
 
 LENGTHS = [30, 0, 11, 1, 19]
-TRANSDUCERS = ["lstm_transducer", "gru_transducer", "stateless_transducer"]
+TRANSDUCERS = ["lstm_transducer", "gru_transducer", "stateless_transducer", "monotonic_transducer"]
 DECODERS = ["las", "gru_las", "transformer"]
 
 
@@ -36,7 +36,7 @@ def test_ctc_collapses_the_best_path():
         np.testing.assert_allclose(found.log_probs, row[runs].max(1), atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "blank_bias"), list(zip(TRANSDUCERS, [2.0, 4.0, 3.0], strict=True)))
+@pytest.mark.parametrize(("name", "blank_bias"), list(zip(TRANSDUCERS, [2.0, 4.0, 3.0, 2.0], strict=True)))
 def test_transducer_walks_the_lattice_frame_by_frame(name, blank_bias):
     head, (x, lengths) = oracles.head(name, 5, blank_bias=blank_bias), oracles.encoded(LENGTHS)
     results = search(head, x, lengths)
@@ -44,7 +44,7 @@ def test_transducer_walks_the_lattice_frame_by_frame(name, blank_bias):
     for found, frames, length in zip(results, x, lengths, strict=True):
         lattice, steps = oracles.lattices(head, frames, [found.ids])[0], []
         for frame in range(length):
-            for _ in range(MAX_LABELS_PER_FRAME):
+            for _ in range(1 if head.monotonic else MAX_LABELS_PER_FRAME):
                 row = lattice[frame, len(steps)]
                 if row.argmax() == 0:
                     break

@@ -37,12 +37,11 @@ def _decibels(power: np.ndarray) -> np.ndarray:
 
 def is_silent(audio: np.ndarray, rate: int) -> bool:
     """Whether the audio is empty, inaudible, or a steady low hiss or hum. Faint speech is not steady."""
-    size = rate // 10
-    if len(audio) < size:
-        return not len(audio) or bool(_decibels(audio.var(dtype=np.float64)) < _FLOOR_DB)
+    if not len(audio):
+        return True
+    size = min(rate // 10, len(audio))
     levels = _decibels(np.append(_power(audio, size), _power(audio[-size:], size)))
-    steady = len(audio) >= rate // 2 and np.ptp(levels) < _STEADY_DB
-    return bool(levels.max() < (_QUIET_DB if steady else _FLOOR_DB))
+    return bool(levels.max() < (_QUIET_DB if np.ptp(levels) < _STEADY_DB else _FLOOR_DB))
 
 
 class _Loudness:
