@@ -167,7 +167,8 @@ class _Comparison:
     def _compare_labels(self, found: Decoded, wanted: Decoded, place: str) -> None:
         self.labels += len(wanted.ids)
         if not self._exact:
-            counts = jiwer.process_words(*(" ".join(map(str, ["^", *x.ids])) for x in (wanted, found)))
+            ours, theirs = (" ".join(map(str, ["start", *x.ids])) for x in (found, wanted))
+            counts = jiwer.process_words(theirs, ours)
             self.edits += counts.substitutions + counts.deletions + counts.insertions
         elif found.ids != wanted.ids:
             texts = [self._export.tokenizer.decode(x.ids) for x in (found, wanted)]

@@ -55,7 +55,8 @@ class ExportBackend(Backend):
 
 def labels_of(outputs: Arrays) -> Decoded:
     """From the outputs for one utterance or one chunk."""
-    return Decoded(*(tuple(outputs[name].tolist()) for name in ("ids", "log_probs", "frames")))
+    ids, log_probs, frames = (tuple(outputs[name].tolist()) for name in ("ids", "log_probs", "frames"))
+    return Decoded(ids, log_probs, frames)
 
 
 class SavedModelBackend(ExportBackend):
