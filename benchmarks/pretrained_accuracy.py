@@ -43,7 +43,7 @@ def show_published(model: str, utterances: list[Utterance]) -> None:
         print(f"  {sum(each.text == theirs.get(each.id) for each in hypotheses)} of them equal {path.name}")
 
 
-def show_run(run: Path, utterances: list[Utterance]) -> None:
+def show_run(run: Path, model: str, utterances: list[Utterance]) -> None:
     """The baseline is `init_from` as published, with 30 s of context if it is Whisper."""
     config = load_config(run / "config.yaml")
     used = (
@@ -52,8 +52,8 @@ def show_run(run: Path, utterances: list[Utterance]) -> None:
     )
     seen = {each.speaker for corpus in used for each in corpus}
     unseen = [each for each in utterances if each.speaker not in seen]
-    print(f"{run}: {len(unseen)} utterances of {len({each.speaker for each in unseen})} unseen speakers")
-    before, after = (transcribe(str(model), unseen) for model in (config.init_from, run))
+    print(f"{model}: {len(unseen)} utterances of {len({each.speaker for each in unseen})} unseen speakers")
+    before, after = (transcribe(name, unseen) for name in (config.init_from, model))
     for name in NORMALIZERS:
         result = scoring.compare(before, after, normalizer=name)
         low, high = (100 * bound for bound in result.interval)
@@ -65,12 +65,13 @@ def show_run(run: Path, utterances: list[Utterance]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", metavar="MODEL", help="a Hugging Face id or a run folder")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="a Hugging Face id, a run or a checkpoint")
     models = parser.parse_args().models
     utterances = list(read_corpus("librispeech:dev-clean"))
     for model in models:
-        if Path(model, "config.yaml").is_file():
-            show_run(Path(model), utterances)
+        run = Path(model).parents[1] if Path(model, "checkpoint.json").is_file() else Path(model)
+        if (run / "config.yaml").is_file():
+            show_run(run, model, utterances)
         else:
             show_published(model, utterances)
 

@@ -1,5 +1,6 @@
-# whisper-tiny on Mini LibriSpeech, short enough for a CPU. With a GPU, try init_from=openai/whisper-small,
-# data.train=librispeech:train-clean-100, optimizer.lr=1e-5 and a few thousand updates.
+# whisper-tiny on Mini LibriSpeech, in minutes on a CPU. So brief a run teaches it short context, but does not
+# beat the published model on read English (see docs/finetuning.md). With more time, raise train.max_steps;
+# with a GPU, also try init_from=openai/whisper-small and data.train=librispeech:train-clean-100.
 init_from: openai/whisper-tiny
 finetune:
   language: en
