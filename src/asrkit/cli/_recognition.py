@@ -35,7 +35,7 @@ Beam = Annotated[
     int | None, typer.Option(help="The beam's width. By default 1, or 8 with --lm or --hotwords.")
 ]
 Lm = Annotated[Path | None, typer.Option(help="An ARPA language model, such as `asrkit lm` writes.")]
-LmWeight = Annotated[float | None, typer.Option(help="Its weight; by default 0.5.")]
+LmWeight = Annotated[float | None, typer.Option(help="Its weight; by default 0.3.")]
 WordBonus = Annotated[float | None, typer.Option(help="What it adds for each word; by default 1.")]
 Hotwords = Annotated[
     list[str] | None,

@@ -33,7 +33,7 @@ class Search:
     beam: int | None = None
     nbest: int = 1
     lm: NGramModel | str | os.PathLike[str] | None = None
-    lm_weight: float = 0.5
+    lm_weight: float = 0.3
     word_bonus: float = 1.0
     hotwords: Sequence[str] = ()
     hotword_weight: float = 1.0
