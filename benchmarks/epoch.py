@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean
 from unittest import mock
 
 from harness import contest
@@ -36,6 +37,7 @@ class Turn:
     shape: tuple
     waited: float
     seconds: float = 0
+    loss: float = 0
 
 
 def observe(overrides: list[str], whole_epoch: bool, launched: float) -> dict:
@@ -50,7 +52,7 @@ def observe(overrides: list[str], whole_epoch: bool, launched: float) -> dict:
             self.others = OtherLoad()
 
         def on_update(self, run, metrics) -> None:
-            turns[-1].seconds = time.perf_counter() - self.asked
+            turns[-1].seconds, turns[-1].loss = time.perf_counter() - self.asked, metrics["loss"]
             found.setdefault("first_update_seconds", time.time() - launched)
             run.should_stop = self.epoch_ends or not whole_epoch
             if run.should_stop:
@@ -84,6 +86,8 @@ def summarise(turns: list[Turn]) -> dict:
         "shapes": len(firsts),
         "audio_seconds": sum(turn.audio for turn in turns),
         "epoch_seconds": sum(turn.seconds for turn in turns),
+        "loss_of_first_ten": fmean(turn.loss for turn in turns[:10]),
+        "loss_of_last_ten": fmean(turn.loss for turn in turns[-10:]),
         "audio_rate": sum(turn.audio for turn in later) / seconds,
         "input_wait_share": sum(turn.waited for turn in later) / seconds,
     }
