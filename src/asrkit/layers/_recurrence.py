@@ -99,7 +99,7 @@ def scan(p: Params, x: tf.Tensor, initial: CellState, cell: str, training: bool)
 
 
 def cudnn_weights(p: Params) -> tf.Tensor:
-    """cuDNN's flat layout: each gate's input matrix `[H, D]`, each gate's recurrent matrix, then both biases."""
+    """cuDNN's flat layout: the gates' input matrices `[H, D]`, their recurrent ones, then both biases."""
     input_bias = p["input"]["bias"]
     matrices = [tf.reshape(tf.transpose(p[name]["kernel"]), [-1]) for name in ("input", "recurrent")]
     return tf.concat([*matrices, input_bias, p["recurrent"].get("bias", tf.zeros_like(input_bias))], 0)

@@ -28,8 +28,8 @@ def transformer_block(
 ) -> tf.Tensor:
     """`inputs["x"]` `[B, T, D]` to the same shape.
 
-    A decoder's inputs also hold `memory` (or its keys and values) and perhaps `memory_bias`. The context holds
-    the masks `visible` and `memory_visible`, the `seed`, and when decoding a `cache`, which grows by `x`.
+    A decoder's inputs also hold `memory` (or its keys and values) and perhaps `memory_bias`. The context
+    holds the masks `visible` and `memory_visible`, the `seed`, and when decoding a `cache`, which `x` joins.
     """
     seed, cache = context["seed"], context.get("cache")
 
