@@ -102,7 +102,7 @@ def saved_step(run_dir: Path) -> int:
     return max((int(path.name[5:]) for path in run_dir.glob("checkpoints/step-*")), default=0)
 
 
-def at_once(run_dir: Path) -> bool:
+def at_any_moment(run_dir: Path) -> bool:
     return True
 
 
@@ -111,7 +111,7 @@ def amid_a_checkpoint(run_dir: Path) -> bool:
     return max(begun, default=0) > saved_step(run_dir)
 
 
-def past_an_epochs_end(run_dir: Path) -> bool:
+def past_the_end_of_an_epoch(run_dir: Path) -> bool:
     """Whether the updates that a kill would lose belong to two epochs."""
     saved = saved_step(run_dir)
     return len({line["epoch"] for line in metrics(run_dir) if line["step"] > saved and "epoch" in line}) > 1
@@ -134,7 +134,9 @@ def main() -> None:
     arguments = parser.parse_args()
     chance = random.Random(arguments.seed)
     settings = (*SETTINGS, f"train.max_steps={UPDATES_PER_KILL * (arguments.kills + 2)}")
-    moments = itertools.cycle([at_once, amid_a_checkpoint, at_once, past_an_epochs_end, None])
+    moments = itertools.cycle(
+        [at_any_moment, amid_a_checkpoint, at_any_moment, past_the_end_of_an_epoch, None]
+    )
 
     with tempfile.TemporaryDirectory() as folder:
         whole, broken = Path(folder, "whole"), Path(folder, "broken")
@@ -148,7 +150,7 @@ def main() -> None:
                 if moment:
                     trainer.wait_for_step(last_step(broken) + chance.randint(1, UPDATES_PER_KILL))
                 time.sleep(chance.uniform(0, 0.1 if moment else start_up / 2))
-                trainer.kill_when(moment or at_once)
+                trainer.kill_when(moment or at_any_moment)
             name = moment.__name__.replace("_", " ") if moment else "while starting"
             print(
                 f"kill {number:2}: step {last_step(broken):3}, saved {saved_step(broken):3}, {name}",
