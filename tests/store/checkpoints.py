@@ -78,7 +78,7 @@ def whisper(*, mels=80, multilingual=True, decoder_layers=2):
 
 def wav2vec2(*, large=False):
     sizes, strides = [10, 8, 4], [5, 8, 4]
-    position_size = 5 if large else 8
+    position_size = 5 if large else 24
     shapes = _layer("lm_head", len(LETTERS), DIM) | _layer("wav2vec2.encoder.layer_norm", DIM)
     for index, size in enumerate(sizes):
         name = f"wav2vec2.feature_extractor.conv_layers.{index}"

@@ -38,6 +38,18 @@ def dense(p: Params, x: tf.Tensor) -> tf.Tensor:
     return y
 
 
+def _narrowed(x: tf.Tensor, kernel: tf.Tensor, size: int = 8) -> tuple[tf.Tensor, tf.Tensor]:
+    """The same convolution with `size` taps, over shifted copies of `x` as further channels.
+
+    On a CPU, the gradient of a kernel with 128 taps is about 50 times slower than that of its narrow form.
+    """
+    taps = kernel.shape[0]
+    if taps <= size or taps % size:
+        return x, kernel
+    shifts = [x[:, start : start + size - taps or None] for start in range(0, taps, size)]
+    return tf.concat(shifts, -1), tf.concat(tf.split(kernel, taps // size), 1)
+
+
 def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, int] = (0, 0)) -> tf.Tensor:
     """`[B, T, I]` to `[B, T', O]`. A kernel `[K, I / G, O]` convolves `G` groups of channels apart."""
     kernel = tf.cast(p["kernel"], x.dtype)
@@ -45,7 +57,7 @@ def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, in
     groups = x.shape[-1] // kernel.shape[1]
     # One op for each group, since TensorFlow's grouped convolution has no gradient on a CPU.
     parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
-    y = tf.concat([tf.nn.conv1d(part, taps, stride, "VALID") for part, taps in parts], -1)
+    y = tf.concat([tf.nn.conv1d(*_narrowed(part, taps), stride, "VALID") for part, taps in parts], -1)
     return tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype)) if "bias" in p else y
 
 
