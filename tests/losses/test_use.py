@@ -1,6 +1,5 @@
 """Bad arguments, Keras, and the ways that training code calls a loss."""
 
-
 import keras
 import numpy as np
 import pytest
