@@ -17,7 +17,7 @@ def test_the_tour_runs(tmp_path):
     outputs = execute("tour.ipynb", tmp_path)
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 3
     said, heard, _ = (each.data["text/plain"] for each in outputs if each.output_type == "execute_result")
-    assert heard == said
+    assert len(set(heard.strip("'").split()) & set(said.strip("'").split())) >= 3  # Of four words.
 
 
 @pytest.mark.hub

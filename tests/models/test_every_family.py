@@ -140,14 +140,15 @@ def test_it_learns_a_small_batch_by_heart(pairing):
     with make_updater(*pairing, optimizer=optimizer) as updater:
         recognizer, batch = Recognizer(updater.model, tiny.TOKENIZER), tiny.batch(texts)
         waveforms = [tiny.speech(text, len(text)) for text in texts]
-        for step in range(1, 401):
+        # A transducer that knows the text may spread a label over many frames. Only a beam adds those up.
+        beam = 8 if updater.model.transducer else 1
+        for step in range(1, 601):
             updater.update([[batch._replace(seeds=batch.seeds + step)]], step)  # New chunk sizes each time.
-            if (
-                step % 40 == 0
-                and [each.text for each in recognizer.transcribe_batch(waveforms, 16000)] == texts
-            ):
-                return
-    pytest.fail(f"heard {recognizer.transcribe_batch(waveforms, 16000)}")
+            if step % 40 == 0:
+                heard = [each.text for each in recognizer.transcribe_batch(waveforms, 16000, beam=beam)]
+                if heard == texts:
+                    break
+    assert heard == texts
 
 
 @pytest.mark.skipif(not can_audit(), reason="this TensorFlow lists no GPU kernels")
