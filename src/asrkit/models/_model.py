@@ -151,7 +151,7 @@ class SpeechModel(keras.Model):
 
     def mean_loss(self, batch: Batch, training: bool | None = None) -> tf.Tensor:
         """The scalar that the trainer minimises: the total loss over the batch's labels plus utterances."""
-        return tf.reduce_sum(self(batch, training=training)["loss"]) / tf.maximum(target_count(batch), 1.0)
+        return self.compute_loss(batch, y_pred=self(batch, training=training))
 
     def count_update(self) -> None:
         """Advance the heads' schedules. A training loop of your own calls this after each update."""
