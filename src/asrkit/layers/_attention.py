@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.runtime._blocks import keep
-from asrkit.runtime._compilation import inside_xla
+from asrkit.runtime._compilation import current_options, inside_xla
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 
@@ -28,11 +28,39 @@ def masked_softmax(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     return tf.cast(tf.nn.softmax(wide if mask is None else tf.where(mask, wide, _MASKED)), scores.dtype)
 
 
+def _over_queries(scores: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`[B, H, S, d]`: the product of `scores` `[B, H, T, S]`, transposed, and `x` `[B, H, T, d]`."""
+    if current_options().for_gpu:
+        return tf.matmul(scores, x, transpose_a=True)
+    # On a CPU, XLA runs a batch of products with a transposed left side at half speed. So transpose the small
+    # operand and the result, with reshapes that keep XLA from folding the transposes back in.
+    batch, heads, queries, keys = tf.unstack(tf.shape(scores), 4)
+    left = tf.reshape(tf.linalg.matrix_transpose(x), [-1, x.shape[3], queries])
+    product = tf.matmul(left, tf.reshape(scores, [-1, queries, keys]))
+    return tf.linalg.matrix_transpose(tf.reshape(product, [batch, heads, x.shape[3], keys]))
+
+
+def _similarities(query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    """Scaled dot products `[B, H, T, S]`. The keys `[B or 1, H, S, d]` may be shared by the batch."""
+    query *= query.shape[-1] ** -0.5
+    if not inside_xla():
+        return tf.matmul(query, key, transpose_b=True)
+
+    @tf.custom_gradient
+    def multiply(query: tf.Tensor, key: tf.Tensor) -> Any:
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.matmul(upstream, key), _over_queries(upstream, query)
+
+        return tf.matmul(query, key, transpose_b=True), backward
+
+    return multiply(query, tf.broadcast_to(key, tf.concat([tf.shape(query)[:1], tf.shape(key)[1:]], 0)))
+
+
 def attend(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None = None
 ) -> tf.Tensor:
     """Scaled dot-product attention, giving `[B, T, H * d]`. `mask` and `bias` broadcast to `[B, H, T, S]`."""
-    scores = tf.matmul(query * query.shape[-1] ** -0.5, key, transpose_b=True)
+    scores = _similarities(query, key)
     if bias is not None:
         scores += tf.cast(bias, scores.dtype)
     if not inside_xla():
@@ -48,7 +76,7 @@ def attend(
             centre = tf.reduce_sum(tf.cast(upstream, tf.float32) * tf.cast(mean, tf.float32), -1, True)
             of_weights = tf.cast(tf.matmul(upstream, value, transpose_b=True), tf.float32)
             of_scores = weights * tf.cast(of_weights - centre, weights.dtype)
-            return of_scores, tf.matmul(weights, upstream, transpose_a=True)
+            return of_scores, _over_queries(weights, upstream)
 
         return mean, backward
 
@@ -70,16 +98,13 @@ def _crop(x: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Ten
 
 def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
     """Transformer-XL's position term `[B, H, T, S]`, from the embeddings `[H, S + T, d]` of the offsets."""
-    heads, width = query.shape[1], query.shape[3]
-    batch, queries = tf.shape(query)[0], tf.shape(query)[2]
-    # With heads first, the batch folds into one product per head and `positions` is not broadcast.
-    by_head = tf.reshape(tf.transpose(query * width**-0.5, [1, 0, 2, 3]), [heads, -1, width])
+    batch, heads, queries = tf.shape(query)[0], query.shape[1], tf.shape(query)[2]
     positions = tf.pad(positions, [[0, 0], [1, 0], [0, 0]])  # So that both crops have two margins.
-    by_offset = tf.reshape(tf.matmul(by_head, positions, transpose_b=True), [heads, batch, -1])
+    by_offset = tf.reshape(_similarities(query, positions[None]), [batch, heads, -1])
     # Row t needs columns T-t onwards: reading the rows one element shorter slides each to its place.
     stride = keys + queries
-    slid = tf.reshape(_crop(by_offset, queries - 1, queries * stride), [heads, batch, queries, stride])
-    return tf.transpose(_crop(slid, 1, keys), [1, 0, 2, 3])
+    slid = tf.reshape(_crop(by_offset, queries - 1, queries * stride), [batch, heads, queries, stride])
+    return _crop(slid, 1, keys)
 
 
 def chunk_mask(frames: tf.Tensor, chunk_sizes: tf.Tensor, left_context: int) -> tf.Tensor:

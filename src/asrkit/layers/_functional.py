@@ -1,12 +1,14 @@
 """Pure functions that blocks are made of. `p` is a branch of a `Module`'s params."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
 from asrkit.layers._module import Params
 from asrkit.layers._random import dropout, fold
 from asrkit.runtime._blocks import keep
+from asrkit.runtime._compilation import inside_xla
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:
@@ -63,10 +65,26 @@ def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, in
 
 def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     """Normalise the last axis, in float32."""
-    wide = tf.cast(x, tf.float32)
-    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
-    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * p["scale"] + p["bias"], x.dtype)
+    leading = list(range(x.shape.rank - 1))
+
+    def mean(x: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(x, -1, keepdims=True)
+
+    def normalise(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> Any:
+        centred = x - keep(mean(x))
+        gain = keep(tf.math.rsqrt(mean(tf.square(centred)) + epsilon))
+        normal = centred * gain
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            of_normal = upstream * scale
+            of_x = gain * (of_normal - mean(of_normal) - normal * mean(of_normal * normal))
+            return of_x, tf.reduce_sum(upstream * normal, leading), tf.reduce_sum(upstream, leading)
+
+        return normal * scale + bias, backward
+
+    # The closed form of the gradient has a fifth of the ops to trace and compile.
+    inputs = tf.cast(x, tf.float32), p["scale"], p["bias"]
+    return tf.cast(tf.custom_gradient(normalise)(*inputs) if inside_xla() else normalise(*inputs)[0], x.dtype)
 
 
 def feed_forward(
