@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+
 from asrkit.errors import DeviceError
 
 # Native code writes these straight to the descriptor, whatever TF_CPP_MIN_LOG_LEVEL says.
@@ -36,6 +38,7 @@ _quiet = False
 def import_quietly(verbose: bool = False) -> None:
     """Import TensorFlow, and Keras on it. Their chatter is hidden unless `verbose` or `$ASRKIT_VERBOSE`."""
     global _quiet
+    _reuse_host_memory()
     if "keras" not in sys.modules or "tensorflow" not in sys.modules:
         _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
         os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -54,6 +57,15 @@ def import_quietly(verbose: bool = False) -> None:
             f"Keras is already running on {backend}, and asrkit needs it on TensorFlow. "
             "Set KERAS_BACKEND=tensorflow before importing Keras."
         )
+
+
+def _reuse_host_memory() -> None:
+    """Have TensorFlow keep freed tensors' memory, as it does on a GPU, or with oneDNN.
+
+    Otherwise each large tensor is mapped and zeroed anew, which takes a seventh of an update's time.
+    """
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(psutil.virtual_memory().total >> 20))
 
 
 @contextmanager
