@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from asrkit.inference._model_backend import ModelBackend
 from asrkit.runtime._compilation import graph_options
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
@@ -52,6 +53,17 @@ def test_padding_and_batch_mates_change_neither_losses_nor_gradients(loaded, kin
     for gradient, *parts in zip(gradients, *(x for _, x in alone), strict=True):
         assert isinstance(gradient, tf.Tensor) and np.abs(gradient).max() > 0
         np.testing.assert_allclose(gradient, sum(parts), atol=2e-3 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("kind", ["short_whisper", "wav2vec2_base"])
+def test_rows_encoded_side_by_side_equal_the_batch(loaded, kind):
+    batch = tiny.batch(TEXTS, garbage=True)
+    expected, frames = loaded[kind][0].encode(batch.audio, batch.audio_lengths)
+    inputs = np.asarray(batch.audio), np.asarray(batch.audio_lengths)
+    found, counts = ModelBackend(loaded[kind][0])._encode_batch(*inputs)
+    np.testing.assert_array_equal(counts, frames)
+    for row, count in enumerate(frames):
+        np.testing.assert_allclose(found[row, :count], expected[row, :count], atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -17,6 +17,7 @@ class Encoder(Module):
 
     output_dim: int
     stride: int  # Feature frames per output frame.
+    _gains_from_batches = True  # On a CPU. False if a single utterance makes for large matrix products.
 
     def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)

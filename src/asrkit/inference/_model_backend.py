@@ -1,14 +1,16 @@
 """The backend of a model in memory. Each graph is traced once, at first use, and reads current weights."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit.decoding import Decoded, Labels, greedy_search, unpack
+from asrkit.decoding import Decoded, greedy_search, unpack
 from asrkit.decoding._alignment import TransducerAligner, align_ctc
 from asrkit.decoding._attention_beam import AttentionBeamSearch
 from asrkit.decoding._ctc_beam import ctc_beam_search
@@ -24,6 +26,7 @@ from asrkit.runtime._compilation import current_options, graph_options
 from asrkit.text import Scorer
 
 _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
+_ROWS_AT_ONCE = 4
 
 
 def _graph(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
@@ -46,15 +49,14 @@ class ModelBackend(Backend):
         attends = isinstance(self._head, AttentionDecoder)
         self.has_word_times = not attends or model.ctc is not None
         self._timed_by_ctc = attends and model.ctc is not None
-        self._encode, self._greedy = _graph(model.encode, *_WAVEFORMS), _graph(self._search, *_WAVEFORMS)
+        self._encode = _graph(model.encode, *_WAVEFORMS)
+        encoded = tf.TensorSpec([None, None, model.encoder.output_dim], model.encoder.compute_dtype)
+        self._greedy = _graph(partial(greedy_search, self._head), encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
 
-    def _search(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[Labels, tf.Tensor, tf.Tensor]:
-        encoded, frames = self._model.encode(audio, lengths)
-        return greedy_search(self._head, encoded, frames), encoded, frames
-
     def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
-        labels, encoded, frames = self._greedy(audio, lengths)
+        encoded, frames = self._encode_batch(audio, lengths)
+        labels = self._greedy(encoded, frames)
         if not self._timed_by_ctc:
             return unpack(labels)
         return list(map(self._with_frames, unpack(labels), self._ctc_log_probs(encoded, frames.numpy())))
@@ -124,8 +126,23 @@ class ModelBackend(Backend):
     def _attention_search(self) -> AttentionBeamSearch:
         return AttentionBeamSearch(self._head, self._model.encoder.output_dim)
 
+    def _encode_batch(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
+        if len(audio) == 1 or self._model.encoder._gains_from_batches or current_options().for_gpu:
+            return self._encode(audio, lengths)
+        # Rows side by side keep a CPU's cores busy with no padding, and in less memory.
+        encode = self._encode.get_concrete_function()
+        inputs = [
+            (tf.constant(x[None, :n], tf.float32), tf.constant([n], tf.int32))
+            for x, n in zip(audio, lengths, strict=True)
+        ]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _ROWS_AT_ONCE)) as pool:
+            rows, frames = zip(*pool.map(lambda row: encode(*row), inputs), strict=True)
+        longest = max(row.shape[1] for row in rows)
+        padded = [tf.pad(row, [[0, 0], [0, longest - row.shape[1]], [0, 0]]) for row in rows]
+        return tf.concat(padded, 0), tf.concat(frames, 0)
+
     def _encoded(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, np.ndarray]:
-        encoded, frames = self._encode(audio, lengths)
+        encoded, frames = self._encode_batch(audio, lengths)
         if not tf.reduce_all(tf.math.is_finite(encoded)):
             raise ModelError(
                 "The encoder's output holds NaN or infinity, so nothing can be ranked. Use another model."
