@@ -211,6 +211,9 @@ class FinetuneSettings(Section):
     lr_multipliers: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors on the learning rate, by pattern. The last match counts."""
     lora: LoRASettings | None = None
+    keep_style: bool = False
+    """Give one-case transcripts the capitals and punctuation that `init_from` writes, so that it keeps them.
+    The training audio is transcribed once for this."""
     short_context: bool | None = None
     """Whisper: attend to each utterance's own length, not to 30 s. By default, as in `init_from`."""
     language: str | None = None
@@ -259,3 +262,14 @@ class Config(Section):
     def _devices_have_a_known_form(cls, devices: str | tuple[str, ...]) -> str | tuple[str, ...]:
         parse_devices(devices)
         return devices
+
+    @model_validator(mode="after")
+    def _style_can_be_kept(self) -> Self:
+        rules = self.tokenizer.model_dump(include={"case", "punctuation", "replace"}, exclude_defaults=True)
+        if self.finetune.keep_style and self.init_from is None:
+            raise ValueError("finetune.keep_style needs init_from, the model whose style is kept")
+        if self.finetune.keep_style and rules:
+            raise ValueError(
+                f"finetune.keep_style and tokenizer.{min(rules)} both rewrite transcripts: set one"
+            )
+        return self

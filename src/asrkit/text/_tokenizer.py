@@ -151,6 +151,7 @@ def match_case(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
     if len(known) == 2 and used == {"upper"}:
         log.warning(
             "The transcripts are all in capitals, but the vocabulary was made for mixed case: targets will "
-            "be long and unlike what the model knows. Set tokenizer.case to lower."
+            "be long and unlike what the model knows. Set finetune.keep_style to true, or tokenizer.case to "
+            "lower."
         )
     return tokenizer

@@ -23,7 +23,7 @@ _OVERFIT_UPDATES, _OVERFIT_UTTERANCES, _OVERFIT_SHARE = 300, 2, 0.3
 def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Finding]:
     """Whether each check passed, and what it found. A cluster's worker is checked alone."""
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
-        setup = set_up(config, runtime, lambda _: contextlib.nullcontext())
+        setup = set_up(config, runtime, lambda _: contextlib.nullcontext(), trial=True)
         data = setup.data
         yield (
             True,

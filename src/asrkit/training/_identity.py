@@ -11,6 +11,7 @@ from asrkit.errors import RunError
 _DEFINING = (
     *("model", "tokenizer", "init_from", "seed", "optimizer.name", "data.train", "data.dev"),
     *("finetune.lora", "finetune.freeze", "finetune.short_context", "finetune.language", "finetune.task"),
+    "finetune.keep_style",
 )
 _PLANNING = (
     *("train.batch_seconds", "augment.speeds", "data.buckets"),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from asrkit._console import log
 from asrkit.config import Config
+from asrkit.inference import Recognizer
 from asrkit.runtime._devices import Runtime
 from asrkit.scoring import Hypothesis, score
 from asrkit.store._folder import save_model, write_model_files
@@ -15,6 +16,7 @@ from asrkit.training._optimizer import warmup_steps
 from asrkit.training._progress import Progress, Scores
 from asrkit.training._records import Records
 from asrkit.training._setup import Setup
+from asrkit.training._transfer import load_start
 from asrkit.training._update import Updater
 
 _SAMPLES_SHOWN, _SAMPLES_RECORDED = 2, 8
@@ -39,7 +41,8 @@ class Keeper:
         self._config, self._runtime, self._monitor, self._setup = config, runtime, monitor, setup
         self._updater, self._progress, self._records = updater, progress, records
         self._checkpoints = Checkpoints(config.run_dir, config.train.keep_checkpoints)
-        self._evaluator = Evaluator(setup.model, setup.tokenizer, setup.dev, runtime) if setup.dev else None
+        recognizer = Recognizer(setup.model, setup.tokenizer)
+        self._evaluator = Evaluator(recognizer, setup.dev, runtime) if setup.dev else None
         self._saved: tuple[int, int | None] | None = None
 
     @property
@@ -50,6 +53,15 @@ class Keeper:
     def out_of_patience(self) -> bool:
         patience = self._config.train.patience
         return patience is not None and self._progress.stale_evaluations >= patience
+
+    @property
+    def _context_changed(self) -> bool:
+        """Whether the model is `init_from` but for `finetune.short_context`, which it may have yet to learn.
+
+        Step 0 is then `init_from` itself, so that the score to beat is one that the user really had.
+        """
+        whole = set(self._setup.loaded) == self._setup.model.named_weights().keys()
+        return whole and self._config.finetune.short_context is not None
 
     def resume(self) -> None:
         """Write `model/` again if a kill may have come between the checkpoint and it."""
@@ -66,11 +78,14 @@ class Keeper:
         progress, metric = self._progress, self._config.train.metric
         if self._evaluator is None or progress.evaluated_step == progress.step:
             return None
+        evaluator = self._evaluator
         results: dict[bool, tuple[Scores, list[Hypothesis]]] = {}
         with self._monitor.phase("evaluating"):
+            if not progress.step and self._context_changed:
+                evaluator = Evaluator(Recognizer(*load_start(self._config)), self._setup.dev, self._runtime)
             for averaged in (False, True)[: 1 + bool(self._config.train.average_steps and progress.step)]:
                 with self._updater.finished_weights(averaged=averaged):
-                    hypotheses = self._evaluator.hypotheses()
+                    hypotheses = evaluator.hypotheses()
                 found = score(hypotheses)
                 results[averaged] = {"wer": found.wer, "cer": found.cer}, hypotheses
 
@@ -145,7 +160,9 @@ class Keeper:
             self._runtime.gather(None)  # The others wait here, and not inside a collective.
 
     def _save_model_if_best(self) -> None:
-        if self._evaluator is None or self._progress.best_step == self._progress.step:
+        if self._progress.best_step == self._progress.step == 0 and self._context_changed:
+            save_model(*load_start(self._config), self._config.run_dir / "model")
+        elif self._evaluator is None or self._progress.best_step == self._progress.step:
             averaged = self._progress.best_is_averaged and bool(self._config.train.average_steps)
             with self._updater.finished_weights(averaged=averaged):
                 save_model(self._setup.model, self._setup.tokenizer, self._config.run_dir / "model")
@@ -166,3 +183,10 @@ class Keeper:
             source,
             self._config.run_dir / "model",
         )
+        if progress.best_step == 0 and progress.step:
+            log.warning(
+                "No evaluation beat the start, so model/ holds the weights%s of %s. The latest are in %s.",
+                " and the context" * self._context_changed,
+                self._config.init_from,
+                self._checkpoints.folder,
+            )

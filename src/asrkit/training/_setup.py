@@ -23,6 +23,7 @@ from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint
 from asrkit.training._identity import check_resume, identify
 from asrkit.training._parameters import Parameters
+from asrkit.training._style import hear, restyled
 from asrkit.training._transfer import transfer
 
 Phase = Callable[[str], AbstractContextManager[Any]]
@@ -43,8 +44,18 @@ class Setup:
     plan_changed: bool  # Since the checkpoint.
 
 
-def set_up(config: Config, runtime: Runtime, phase: Phase, checkpoint: Checkpoint | None = None) -> Setup:
-    """A new run's parts, or with a checkpoint, that run's. Nothing is written into the run folder."""
+def set_up(
+    config: Config,
+    runtime: Runtime,
+    phase: Phase,
+    checkpoint: Checkpoint | None = None,
+    *,
+    trial: bool = False,
+) -> Setup:
+    """A new run's parts, or with a checkpoint, that run's.
+
+    A `trial` leaves the run folder alone, and does not transcribe the corpora for `finetune.keep_style`.
+    """
     with phase("reading the model to start from"):
         start = read_folder(checkpoint.folder) if checkpoint else _read_init_from(config)
     with phase("preparing the data"):
@@ -56,6 +67,9 @@ def set_up(config: Config, runtime: Runtime, phase: Phase, checkpoint: Checkpoin
     for shards in dev:
         if not len(shards):
             raise DataError(f"data.dev: no entry of {shards.source} can be read. See `asrkit inspect`.")
+    if config.finetune.keep_style:
+        with phase("transcribing the training data"):
+            train = restyled(train, [] if trial else hear(train, config, runtime))
 
     if checkpoint and start:
         tokenizer, spec = start.tokenizer, start.spec

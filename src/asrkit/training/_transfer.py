@@ -6,10 +6,18 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from asrkit._console import log
+from asrkit.config import Config
 from asrkit.errors import ModelError
 from asrkit.models import SpeechModel
+from asrkit.store import load_model
 from asrkit.store._folder import StoredModel
 from asrkit.text import Tokenizer
+
+
+def load_start(config: Config) -> tuple[SpeechModel, Tokenizer]:
+    """`init_from` as it is, in the run's language and task, but with the context that it was trained on."""
+    prompt = config.finetune.model_dump(include={"language", "task"})
+    return load_model(str(config.init_from), trust_code=config.trust_code, **prompt)
 
 
 def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, source: str) -> list[str]:

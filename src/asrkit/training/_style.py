@@ -1,0 +1,88 @@
+"""`finetune.keep_style`: transcripts in the capitals and punctuation of the model that a run starts from.
+
+A model that must unlearn its style forgets much else on the way, such as how names are spelled. With these
+transcripts, it is corrected only where it hears wrongly.
+"""
+
+import copy
+import json
+from collections.abc import Sequence
+from itertools import chain, repeat
+from pathlib import Path
+
+from asrkit._console import log, progress
+from asrkit._files import write_text
+from asrkit.config import Config
+from asrkit.data import Shards
+from asrkit.errors import RunError
+from asrkit.inference import Recognizer
+from asrkit.runtime._devices import Runtime
+from asrkit.text._restyle import restyle
+from asrkit.training._evaluation import longest_first, transcribe_together
+from asrkit.training._records import writing
+from asrkit.training._transfer import load_start
+
+VERSION, FILE = 1, "heard.jsonl"
+
+
+def restyled(corpora: Sequence[Shards], heard: Sequence[str]) -> list[Shards]:
+    """`heard` is in the order of `longest_first`. Utterances beyond its end just get small letters."""
+    texts = {shards: list(shards.texts) for shards in corpora}
+    for (shards, row), text in zip(longest_first(corpora), chain(heard, repeat("")), strict=False):
+        texts[shards][row] = restyle(shards.texts[row], text)
+    copies = [copy.copy(shards) for shards in corpora]
+    for each, shards in zip(copies, corpora, strict=True):
+        each.texts = texts[shards]
+    return copies
+
+
+def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime) -> list[str]:
+    """What `init_from` writes for each utterance. The run folder keeps it, so that it is decoded once."""
+    path, places = config.run_dir / FILE, longest_first(corpora)
+    header = {
+        "version": VERSION,
+        "init_from": config.init_from,
+        **config.finetune.model_dump(include={"language", "task"}),
+        "corpora": [shards.content_hash for shards in corpora],
+    }
+    heard: list[str] = runtime.gather(_take_up(path, header) if runtime.is_chief else [])[0]
+    if waiting := places[len(heard) :]:
+        log.info("Transcribing %d training utterances with %s, for its style", len(waiting), config.init_from)
+        recognizer = Recognizer(*load_start(config))
+        with progress("Transcribing", len(waiting)) as advance:
+            for texts in transcribe_together(recognizer, waiting, runtime):
+                if runtime.is_chief:
+                    ids = (shards.ids[row] for shards, row in places[len(heard) : len(heard) + len(texts)])
+                    _append(path, [{"id": name, "text": text} for name, text in zip(ids, texts, strict=True)])
+                heard += texts
+                advance(len(texts))
+    return heard
+
+
+def _take_up(path: Path, header: dict) -> list[str]:
+    """The texts that the file holds for `header`. Afterwards it holds just those."""
+    # A kill may have cut the last line short.
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    try:
+        records = list(map(json.loads, lines))
+        if records and records[0]["version"] > VERSION:
+            raise RunError(
+                f"{path} has format version {records[0]['version']}, and this asrkit reads up to {VERSION}. "
+                "Upgrade asrkit."
+            )
+        kept = records[1:] if records[:1] == [header] else []
+        texts = [record["text"] for record in kept]
+    except (ValueError, KeyError, TypeError) as error:
+        raise RunError(f"{path} cannot be parsed ({error!r}). Delete it, and it is made again.") from error
+    with writing(path):
+        write_text(path, _as_lines([header, *kept]))
+    return texts
+
+
+def _append(path: Path, records: list[dict]) -> None:
+    with writing(path), path.open("a", encoding="utf-8") as file:
+        file.write(_as_lines(records))
+
+
+def _as_lines(records: list[dict]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)
