@@ -1,5 +1,6 @@
 """Starting TensorFlow without its start-up noise."""
 
+import gc
 import importlib
 import logging
 import os
@@ -46,7 +47,7 @@ def import_quietly(verbose: bool = False) -> None:
             # oneDNN and XLA log routine notices as errors. Real ones also raise, and fatal ones print.
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
             os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-        with hidden_noise():
+        with hidden_noise(), collector_paused():
             tensorflow = importlib.import_module("tensorflow")
             importlib.import_module("keras")
             tensorflow.config.list_physical_devices()  # The first look for GPUs is noisy too. It claims none.
@@ -66,6 +67,18 @@ def _reuse_host_memory() -> None:
     """
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(psutil.virtual_memory().total >> 20))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and tracing make a million lasting objects, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager

@@ -54,6 +54,17 @@ def graph_options(
         _options.reset(token)
 
 
+@contextmanager
+def without_grappler() -> Iterator[None]:
+    """Run graphs as they were traced. A graph must always be called this way, or it is prepared twice."""
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+
+
 def _shared_by_replicas(function: Any) -> Callable[..., Any]:
     """Under a strategy, TensorFlow traces a function again for each device. A pure one needs no such care."""
     traces: dict[str, Any] = {}

@@ -32,8 +32,13 @@ def learning_rate(settings: OptimizerSettings, max_steps: int, step: int) -> flo
     return settings.lr
 
 
+def _reshaped(x: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Most weights are vectors already, and each op takes a millisecond to trace."""
+    return x if x.shape.rank == len(shape) == 1 else tf.reshape(x, shape)
+
+
 def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+    return tf.concat([_reshaped(tensor, [-1]) for tensor in tensors], 0)
 
 
 def orthogonalise(matrices: tf.Tensor) -> tf.Tensor:
@@ -70,7 +75,7 @@ class GroupOptimizer:
         """Update this device's copies of the group's weights by `gradient * scale`, if `go`."""
         updated = self._fused_rule(flatten(weights), gradient, scale, lr, go)
         for weight, value in zip(weights, tf.split(updated, self._group.sizes), strict=True):
-            weight.assign(tf.reshape(value, weight.shape), read_value=False)
+            weight.assign(_reshaped(value, weight.shape), read_value=False)
 
     def _rule(
         self, weights: tf.Tensor, gradient: tf.Tensor, scale: tf.Tensor, lr: tf.Tensor, go: tf.Tensor

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from asrkit._tensorflow import collector_paused
 from asrkit.config import Config
 from asrkit.data import Batch
 from asrkit.data._pipeline import _SPEC as BATCH_SPEC
@@ -18,7 +19,7 @@ from asrkit.layers._probes import probing
 from asrkit.layers._random import fold
 from asrkit.models import SpeechModel
 from asrkit.models._model import target_count
-from asrkit.runtime._compilation import graph_options
+from asrkit.runtime._compilation import graph_options, without_grappler
 from asrkit.runtime._devices import Runtime
 from asrkit.runtime._tuning import repeat_function_names
 from asrkit.training import _checks
@@ -64,6 +65,10 @@ class Updater:
                 self._optimizers.append([GroupOptimizer(group, *settings) for group in parameters.groups])
         self.accumulate_graph = functools.cache(self._trace_accumulate)
         self.apply_graph = functools.cache(self._trace_apply)
+        # Grappler takes seconds to rewrite these graphs. On a CPU, XLA leaves it nothing to gain.
+        self._running = (
+            without_grappler if config.train.xla and runtime.target == "cpu" else contextlib.nullcontext
+        )
         self._terms: list[str] = []
         self._check_names: list[str] = []
 
@@ -92,9 +97,10 @@ class Updater:
         for number, batches in enumerate(micro_batches):
             keys = [[self._config.seed, step, number, replica] for replica in self._runtime.local_replicas]
             seeds = [np.random.SeedSequence(key).generate_state(1)[0] >> 1 for key in keys]
-            vectors, failures = graph(
-                list(batches), tf.constant(seeds, tf.int64), tf.constant(self.loss_scale)
-            )
+            with self._running():
+                vectors, failures = graph(
+                    list(batches), tf.constant(seeds, tf.int64), tf.constant(self.loss_scale)
+                )
             for local, earlier in enumerate(sums):
                 with tf.device(self._runtime.devices[local]):
                     vectors[local] += earlier
@@ -106,7 +112,8 @@ class Updater:
         """Sum over all replicas, and step unless something is not finite. A rehearsal changes nothing."""
         lr = learning_rate(self._config.optimizer, self._config.train.max_steps, step + 1)
         graph = self.apply_graph(self.parameters.is_thawed(step))
-        report = graph(totals.sums, tf.constant([lr, self.loss_scale, not rehearse], tf.float32))
+        with self._running():
+            report = graph(totals.sums, tf.constant([lr, self.loss_scale, not rehearse], tf.float32))
         sound, norm, count, bad_rows, *terms = report.numpy().tolist()
         metrics = {name: term / max(count, 1) for name, term in zip(self._terms, terms, strict=True)}
         faults: dict[int, str] = {}
@@ -117,6 +124,7 @@ class Updater:
                     faults[int(index)] = self._check_names[failure]
         return Outcome(bool(sound), metrics | {"gradient_norm": norm, "lr": lr}, bad_rows > 0, faults)
 
+    @collector_paused()
     def _trace_accumulate(self, thawed: bool) -> Any:
         strategy, count = self._runtime.strategy, len(self._runtime.devices)
         self.parameters.mark_trainable(thawed)
@@ -180,6 +188,7 @@ class Updater:
             if id(weight) not in given and (moved := scope.get_current_value(weight)) is not None:
                 weight.assign(tf.where(tf.math.is_finite(moved), moved, weight.value))
 
+    @collector_paused()
     def _trace_apply(self, thawed: bool) -> Any:
         repeat_function_names()
         strategy, groups = self._runtime.strategy, self.parameters.active(thawed)
