@@ -5,28 +5,29 @@ Then the same run is restarted with its compiled code, and a new one is started 
 
 import argparse
 import dataclasses
+import functools
 import json
+import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 from unittest import mock
 
-from harness import contest
 from harness.shapes import UPDATE
-from harness.worker import OtherLoad
-from train_step import CONTESTANTS
 
 RECIPE = Path(__file__).parents[1] / "configs/librispeech/conformer_transducer_small.yaml"
 FIXED_SECONDS = UPDATE.batch * UPDATE.samples / 16000
 COMPILATION = re.compile(r"Compiled \S+ \d+ times, compile time: (\d+) us")
 PARTS = ["epoch", "restart", "cpu8"]
+UPDATES_PER_FIXED = 4
 
 
 @dataclasses.dataclass
@@ -39,24 +40,45 @@ class Turn:
     seconds: float = 0
     loss: float = 0
 
+    @property
+    def padded_audio(self) -> float:
+        return self.shape[0] * self.shape[1] / 16000
+
+
+@functools.cache
+def fixed_update() -> Callable[[], float]:
+    """The update of train_step.py, in a process whose compilations are neither logged nor kept."""
+    for name in "TF_CPP_VMODULE", "TF_XLA_FLAGS":
+        del os.environ[name]
+    from asrkit_update import make_update
+
+    update = make_update()
+    update(), update()
+    return update
+
+
+def time_fixed_update() -> float:
+    update, start = fixed_update(), time.perf_counter()
+    update()
+    return time.perf_counter() - start
+
 
 def observe(overrides: list[str], whole_epoch: bool, launched: float) -> dict:
-    """Run the trainer itself, with a clock on its input."""
+    """Run the trainer itself, with a clock on its input.
+
+    It pauses now and then for an update on the fixed shape, so that the machine's moods affect both alike.
+    """
     from asrkit.data import TrainingData
     from asrkit.training import Callback, train
 
-    turns, found, updates = [], {}, TrainingData.updates
+    turns, fixed, found, updates = [], [], {}, TrainingData.updates
+    other_process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
     class Clock(Callback):
-        def on_start(self, run) -> None:
-            self.others = OtherLoad()
-
         def on_update(self, run, metrics) -> None:
             turns[-1].seconds, turns[-1].loss = time.perf_counter() - self.asked, metrics["loss"]
             found.setdefault("first_update_seconds", time.time() - launched)
             run.should_stop = self.epoch_ends or not whole_epoch
-            if run.should_stop:
-                found["others_share"] = self.others.share()
 
         def timed(self, source: Iterator) -> Iterator:
             with closing(source):
@@ -69,18 +91,21 @@ def observe(overrides: list[str], whole_epoch: bool, launched: float) -> dict:
                     self.epoch_ends = update.next_position.epoch > update.position.epoch
                     yield update
                     turns[-1].seconds = time.perf_counter() - self.asked
+                    if len(turns) % UPDATES_PER_FIXED == 0:
+                        fixed.append(other_process.submit(time_fixed_update).result())
 
     clock = Clock()
-    with mock.patch.object(TrainingData, "updates", lambda *arguments: clock.timed(updates(*arguments))):
+    with other_process, mock.patch.object(TrainingData, "updates", lambda *args: clock.timed(updates(*args))):
         train(RECIPE, overrides, callbacks=[clock])
-    return found | (summarise(turns) if whole_epoch else {})
+    return found | (summarise(turns, fmean(fixed)) if whole_epoch else {})
 
 
-def summarise(turns: list[Turn]) -> dict:
+def summarise(turns: list[Turn], fixed_seconds: float) -> dict:
     """The first update of each shape compiles, so it is left out of the rates."""
     firsts = {turn.shape: turn for turn in reversed(turns)}
     later = [turn for turn in turns if turn is not firsts[turn.shape]]
     seconds = sum(turn.seconds for turn in later)
+    rate, fixed_rate = sum(turn.audio for turn in later) / seconds, FIXED_SECONDS / fixed_seconds
     return {
         "updates": len(turns),
         "shapes": len(firsts),
@@ -88,7 +113,10 @@ def summarise(turns: list[Turn]) -> dict:
         "epoch_seconds": sum(turn.seconds for turn in turns),
         "loss_of_first_ten": fmean(turn.loss for turn in turns[:10]),
         "loss_of_last_ten": fmean(turn.loss for turn in turns[-10:]),
-        "audio_rate": sum(turn.audio for turn in later) / seconds,
+        "audio_rate": rate,
+        "fixed_shape_rate": fixed_rate,
+        "share_of_fixed_rate": rate / fixed_rate,
+        "padding_share": 1 - sum(turn.audio for turn in turns) / sum(turn.padded_audio for turn in turns),
         "input_wait_share": sum(turn.waited for turn in later) / seconds,
     }
 
@@ -117,12 +145,6 @@ def measure(corpus: str, parts: list[str], folder: Path) -> dict:
     run, cache, results = [*common, f"run_dir={folder / 'run'}"], folder / "compiled", {}
     if "epoch" in parts or "restart" in parts:
         results["epoch"] = launch(run, cache=cache, whole_epoch=True)
-    if "epoch" in parts:
-        options = argparse.Namespace(only=["asrkit"], rounds=1, steps=10, all_settings=False)
-        fixed = contest.run(CONTESTANTS, options)["results"]["asrkit"]
-        rate = FIXED_SECONDS / fixed["step_seconds"]
-        results["fixed_shape"] = {"audio_rate": rate, "others_share": fixed["others_share_by_round"][0]}
-        results["epoch"]["share_of_fixed_rate"] = results["epoch"]["audio_rate"] / rate
     if "restart" in parts:
         results["restart"] = launch(run, cache=cache)
     if "cpu8" in parts:

@@ -3,7 +3,7 @@
 import math
 
 from harness import contest, report
-from harness.contest import Contestant
+from harness.contest import TENSORFLOW_SETTINGS, Contestant
 from harness.shapes import JOINT, joint_flop
 
 FULL = joint_flop(JOINT.labels + 1)
@@ -12,11 +12,14 @@ CONTESTANTS = {
     # Only the forward product is counted: how much the backward pass visits depends on the data.
     "asrkit_exact": Contestant("harness.asrkit_steps:exact", FULL),
     "tensorflowasr": Contestant(
-        "harness.tensorflowasr_steps:exact", 3 * FULL, "tensorflowasr", compiled_settings=({"xla": True},)
+        "harness.tensorflowasr_steps:exact", 3 * FULL, "tensorflowasr", TENSORFLOW_SETTINGS, ({"xla": True},)
     ),
     "torchaudio": Contestant("harness.torchaudio_steps:exact", 3 * FULL, "torch"),
     "asrkit_ctc": Contestant("harness.asrkit_steps:ctc"),
-    "tf_ctc_sparse": Contestant("harness.tensorflow_steps:ctc", settings=({"sparse": True},)),
+    "tf_ctc_sparse": Contestant(
+        "harness.tensorflow_steps:ctc",
+        settings=tuple({"sparse": True} | each for each in TENSORFLOW_SETTINGS),
+    ),
     "tf_ctc_dense": Contestant(
         "harness.tensorflow_steps:ctc", settings=({"sparse": False}, {"sparse": False, "xla": True})
     ),

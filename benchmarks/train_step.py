@@ -1,7 +1,7 @@
 """Time one update of a Conformer-S transducer on 4 × 10 s of audio, beside TensorFlowASR and torchaudio."""
 
 from harness import contest, report
-from harness.contest import Contestant
+from harness.contest import TENSORFLOW_SETTINGS, Contestant
 from harness.shapes import UPDATE, update_flop
 
 OURS = update_flop(positions=5, relative=True)
@@ -12,6 +12,7 @@ CONTESTANTS = {
         "harness.tensorflowasr_steps:update",
         update_flop(positions=UPDATE.labels + 1, relative=True),
         "tensorflowasr",
+        settings=TENSORFLOW_SETTINGS,
         compiled_settings=({"xla": True},),
     ),
     # With no joint and no loss, this bounds from below the time of any PyTorch transducer loss.

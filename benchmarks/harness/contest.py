@@ -16,10 +16,15 @@ from harness.environments import python_for
 from harness.shapes import PEAK_FLOP
 
 
+# The two switches that speed TensorFlow up on a CPU. asrkit sets the first for itself.
+TENSORFLOW_SETTINGS = ({"TF_CPU_ALLOCATOR_USE_BFC": "true"}, {"TF_ENABLE_ONEDNN_OPTS": "1"})
+
+
 @dataclasses.dataclass(frozen=True)
 class Contestant:
     """`factory` is as for `worker.measure`. The first round picks the fastest of its `settings`.
 
+    A setting in capitals is an environment variable.
     `compiled_settings` take minutes on a CPU, so they are tried on a GPU or on request.
     `flop` counts the matrix products of one step.
     """
@@ -125,7 +130,10 @@ def _summary(runs: list[dict], seconds_at_peak: float) -> dict:
 
 
 def _launch(python: Path, factory: str, settings: dict, steps: int) -> dict:
+    variables = {name: value for name, value in settings.items() if name.isupper()}
+    settings = {name: value for name, value in settings.items() if name not in variables}
     environment = os.environ | {
+        **variables,
         "PYTHONPATH": str(Path(__file__).parents[1]),
         # One GPU each, since the peers' steps use only one.
         "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
