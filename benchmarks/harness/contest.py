@@ -15,7 +15,6 @@ from statistics import median
 from harness.environments import python_for
 from harness.shapes import PEAK_FLOP
 
-
 # The two switches that speed TensorFlow up on a CPU. asrkit sets the first for itself.
 TENSORFLOW_SETTINGS = ({"TF_CPU_ALLOCATOR_USE_BFC": "true"}, {"TF_ENABLE_ONEDNN_OPTS": "1"})
 

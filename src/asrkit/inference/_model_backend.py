@@ -29,7 +29,7 @@ _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
 _ROWS_AT_ONCE = 4
 
 
-def _graph(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experimental.PolymorphicFunction:
     def without_xla(*inputs: Any) -> Any:
         # XLA would compile again for each length of audio.
         with graph_options(xla=False, target=current_options().target):

@@ -20,7 +20,8 @@ from asrkit.models._ctc import CTCHead
 from asrkit.models._head import Exclusion, Head, Losses
 from asrkit.models._transducer import TransducerHead
 
-PARTS = ("frontend", "augment", "encoder", "transducer", "attention", "ctc")
+HEADS = ("transducer", "attention", "ctc")
+PARTS = ("frontend", "augment", "encoder", *HEADS)
 
 
 @register
@@ -83,7 +84,7 @@ class SpeechModel(keras.Model):
     @property
     def heads(self) -> dict[str, Head]:
         """The heads by name, the one that decodes by default first."""
-        return {name: head for name in PARTS[3:] if (head := getattr(self, name)) is not None}
+        return {name: head for name in HEADS if (head := getattr(self, name)) is not None}
 
     @property
     def sample_rate(self) -> int:

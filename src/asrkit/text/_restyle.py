@@ -24,9 +24,10 @@ def restyle(transcript: str, heard: str) -> str:
     if transcript not in (transcript.lower(), transcript.upper()):
         return transcript
     (opening, said), (_, written) = _split(transcript.lower()), _split(heard)
-    keys = ([fold(word.letters) for word in words] for words in (said, written))
+    said_keys, written_keys = ([fold(word.letters) for word in words] for words in (said, written))
+    matcher = SequenceMatcher(None, said_keys, written_keys, autojunk=False)
     styled: list[_Word] = []
-    for kind, start, end, first, last in SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
+    for kind, start, end, first, last in matcher.get_opcodes():
         if kind == "equal":
             styled += written[first:last]
         elif end > start:

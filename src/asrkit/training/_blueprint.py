@@ -10,11 +10,10 @@ from asrkit.config import Config
 from asrkit.config._model import ConformerSettings, FrontendSettings, TransducerSettings
 from asrkit.data import Shards
 from asrkit.errors import ConfigError
+from asrkit.models._model import HEADS
 from asrkit.store._folder import StoredModel
 from asrkit.store._spec import Spec
 from asrkit.text import Normalizer, Tokenizer, match_case, train_tokenizer
-
-HEADS = ("transducer", "attention", "ctc")
 
 
 def sample_rate(config: Config, start: StoredModel | None) -> int:

@@ -43,9 +43,15 @@ def matching(key: str, pattern: str, names: Collection[str]) -> list[str]:
     return found
 
 
+def token_axes(model: SpeechModel) -> dict[str, int]:
+    """The weights that have an entry for each token, and the axis that counts the tokens."""
+    heads = model.heads.items()
+    return {f"{name}/{path}": axis for name, head in heads for path, axis in head.vocabulary_axes().items()}
+
+
 def _hidden_matrices(model: SpeechModel) -> dict[str, tuple[int, int]]:
     """The `[inputs, outputs]` of each kernel that maps features to features: no tokens, no depthwise taps."""
-    by_token = {f"{name}/{path}" for name, head in model.heads.items() for path in head.vocabulary_axes()}
+    by_token = token_axes(model)
     return {
         name: (math.prod(weight.shape[:-1]), weight.shape[-1])
         for name, weight in model.named_weights().items()
@@ -89,7 +95,7 @@ class Parameters:
         hidden = _hidden_matrices(model) if muon else {}
         grouped: dict[tuple[bool, float, bool, tuple[int, int] | None], dict[str, keras.Variable]] = {}
         for name, weight in (direct | self.adapters).items():
-            owner = name.rpartition("/")[0] if name in self.adapters else name
+            owner = self._owner(name)
             if owner not in frozen or settings.freeze_steps:
                 key = owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name)
                 grouped.setdefault(key, {})[name] = weight
@@ -121,6 +127,10 @@ class Parameters:
             self.adapters[f"{name}/lora_down"] = keras.Variable(down, (inputs, lora.rank), "float32")
             self.adapters[f"{name}/lora_up"] = keras.Variable("zeros", (lora.rank, outputs), "float32")
 
+    def _owner(self, name: str) -> str:
+        """The model's weight that `name` is, or adapts."""
+        return name.rpartition("/")[0] if name in self.adapters else name
+
     def is_thawed(self, step: int) -> bool:
         return step >= self._thaw_step
 
@@ -129,8 +139,7 @@ class Parameters:
 
     def learning_names(self, thawed: bool) -> set[str]:
         """The model's weights that change, directly or through an adapter."""
-        names = {name for group in self.active(thawed) for name in group.weights}
-        return {name.rpartition("/")[0] if name in self.adapters else name for name in names}
+        return {self._owner(name) for group in self.active(thawed) for name in group.weights}
 
     def mark_trainable(self, thawed: bool) -> None:
         """Blocks read these flags when traced, and leave frozen weights out of their backward pass."""

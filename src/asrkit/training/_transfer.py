@@ -12,6 +12,7 @@ from asrkit.models import SpeechModel
 from asrkit.store import load_model
 from asrkit.store._folder import StoredModel
 from asrkit.text import Tokenizer
+from asrkit.training._parameters import token_axes
 
 
 def load_start(config: Config) -> tuple[SpeechModel, Tokenizer]:
@@ -26,11 +27,7 @@ def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, sourc
     Returns:
         The names of the weights that were copied whole.
     """
-    axes = {
-        f"{n}/{path}": axis
-        for n, head in model.heads.items()
-        for path, axis in head.vocabulary_axes().items()
-    }
+    axes = token_axes(model)
     old_ids = {piece: index for index, piece in enumerate(start.tokenizer.pieces)}
     staying = {new: old_ids[piece] for new, piece in enumerate(tokenizer.pieces) if piece in old_ids}
     staying[tokenizer.blank] = start.tokenizer.blank
