@@ -1,4 +1,4 @@
-# whisper-tiny on Mini LibriSpeech, in under half an hour on a CPU. With a GPU, also try
+# whisper-tiny on Mini LibriSpeech, in 33 minutes of one CPU core. With a GPU, also try
 # init_from=openai/whisper-small, data.train=librispeech:train-clean-100 and a higher train.max_steps.
 init_from: openai/whisper-tiny
 finetune:
