@@ -74,8 +74,8 @@ def ratios(results: dict, key: str, ours: str, peers: list[str]) -> dict[str, fl
 
 
 def _run(contestants: dict[str, Contestant], options: argparse.Namespace) -> dict:
-    products = _launch(Path(sys.executable), "harness.tensorflow_steps:matrix_product", {}, steps=10)
-    device, peak = products["device"], PEAK_FLOP / min(products["times"])
+    products = [_time_products()]
+    device = products[0]["device"]
     pythons = {name: python_for(c.environment, gpu=device == "gpu") for name, c in contestants.items()}
 
     def attempt(name: str, settings: dict) -> dict:
@@ -100,9 +100,11 @@ def _run(contestants: dict[str, Contestant], options: argparse.Namespace) -> dic
             raise ContestantError(f"{name} failed with every setting. Leave it out with --only.")
         runs[name] = [min(tried, key=lambda result: median(result["times"]))]
     for _ in range(options.rounds - 1):
+        products.append(_time_products())
         for name, results in runs.items():
             results.append(attempt(name, results[0]["settings"]))
 
+    peak = PEAK_FLOP / min(min(each["times"]) for each in products)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "machine": {"device": device, "cpu": platform.machine(), "cores": cores, "peak_gflops": peak / 1e9},
@@ -111,6 +113,10 @@ def _run(contestants: dict[str, Contestant], options: argparse.Namespace) -> dic
         "results": {name: _summary(runs[name], contestants[name].flop / peak) for name in runs},
         "failed_settings": failures,
     }
+
+
+def _time_products() -> dict:
+    return _launch(Path(sys.executable), "harness.tensorflow_steps:matrix_product", {}, steps=10)
 
 
 def _summary(runs: list[dict], seconds_at_peak: float) -> dict:
