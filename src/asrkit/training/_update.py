@@ -120,7 +120,8 @@ class Updater:
         for batch, failures in () if sound else totals.verdicts:
             faults |= _checks.audio_faults(batch)
             for index, failure in zip(batch.indices.numpy(), failures.numpy().astype(int), strict=True):
-                if failure < len(self._check_names):
+                # The loss's terms are checked last, and say less than a fault in the audio does.
+                if failure < len(self._check_names) - len(self._terms) * (index in faults):
                     faults[int(index)] = self._check_names[failure]
         return Outcome(bool(sound), metrics | {"gradient_norm": norm, "lr": lr}, bad_rows > 0, faults)
 
