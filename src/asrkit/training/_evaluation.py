@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from asrkit._console import progress
 from asrkit.data import Shards
 from asrkit.inference import Recognizer
+from asrkit.models import SpeechModel
 from asrkit.runtime._devices import Runtime
 from asrkit.scoring import Hypothesis
+from asrkit.text import Tokenizer
 
 Place = tuple[Shards, int]
 
@@ -36,8 +38,11 @@ def _transcribe(recognizer: Recognizer, places: Sequence[Place]) -> list[str]:
 
 
 class Evaluator:
-    def __init__(self, recognizer: Recognizer, dev: Sequence[Shards], runtime: Runtime) -> None:
-        self._recognizer, self._runtime, self._places = recognizer, runtime, longest_first(dev)
+    def __init__(
+        self, model: SpeechModel, tokenizer: Tokenizer, dev: Sequence[Shards], runtime: Runtime
+    ) -> None:
+        self._recognizer = Recognizer(model, tokenizer)
+        self._runtime, self._places = runtime, longest_first(dev)
 
     def rehearse(self) -> None:
         """Decode the longest utterance, so that a fault in decoding shows before the first update."""

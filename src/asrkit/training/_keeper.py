@@ -4,7 +4,6 @@ from pathlib import Path
 
 from asrkit._console import log
 from asrkit.config import Config
-from asrkit.inference import Recognizer
 from asrkit.runtime._devices import Runtime
 from asrkit.scoring import Hypothesis, score
 from asrkit.store._folder import save_model, write_model_files
@@ -41,8 +40,7 @@ class Keeper:
         self._config, self._runtime, self._monitor, self._setup = config, runtime, monitor, setup
         self._updater, self._progress, self._records = updater, progress, records
         self._checkpoints = Checkpoints(config.run_dir, config.train.keep_checkpoints)
-        recognizer = Recognizer(setup.model, setup.tokenizer)
-        self._evaluator = Evaluator(recognizer, setup.dev, runtime) if setup.dev else None
+        self._evaluator = Evaluator(setup.model, setup.tokenizer, setup.dev, runtime) if setup.dev else None
         self._saved: tuple[int, int | None] | None = None
 
     @property
@@ -82,7 +80,7 @@ class Keeper:
         results: dict[bool, tuple[Scores, list[Hypothesis]]] = {}
         with self._monitor.phase("evaluating"):
             if not progress.step and self._context_changed:
-                evaluator = Evaluator(Recognizer(*load_start(self._config)), self._setup.dev, self._runtime)
+                evaluator = Evaluator(*load_start(self._config), self._setup.dev, self._runtime)
             for averaged in (False, True)[: 1 + bool(self._config.train.average_steps and progress.step)]:
                 with self._updater.finished_weights(averaged=averaged):
                     hypotheses = evaluator.hypotheses()
