@@ -1,7 +1,6 @@
 """`finetune.keep_style`: transcripts in the capitals and punctuation of the model that a run starts from.
 
-A model that must unlearn its style forgets much else on the way, such as how names are spelled. With these
-transcripts, it is corrected only where it hears wrongly.
+With these transcripts, the model keeps its style, and is corrected only where its words are wrong.
 """
 
 import copy
