@@ -7,7 +7,7 @@ quickstart: .venv/.installed
 	$(BIN)/python -m asrkit.train --config configs/quickstart.yaml
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

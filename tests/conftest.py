@@ -14,8 +14,12 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
 )
 
+SLOW = "tests/test_notebooks.py", "tests/training/", "tests/export/"
+
 
 def pytest_collection_modifyitems(items):
+    # Workers take whole files in this order. A slow file at the end would leave the other worker idle.
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
     if not tf.config.list_physical_devices("GPU"):
         for item in items:
             if item.get_closest_marker("gpu"):

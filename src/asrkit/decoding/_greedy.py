@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from asrkit.decoding._labels import Labels, pack
@@ -12,7 +13,10 @@ from asrkit.models._attention import AttentionDecoder
 from asrkit.models._head import Head
 
 MAX_LABELS_PER_FRAME = 10
-_WINDOW = 8  # Frames that a transducer looks through at once for its next label.
+
+# A transducer looks through a window of frames for its next label. A turn of that loop costs as much as
+# about a million multiplications, so small joints and batches get wide windows.
+_TURN_COST, _WINDOWS = 2**20, (8, 32)
 
 
 def greedy_search(head: Head, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
@@ -45,11 +49,15 @@ def _append(columns: tuple[tf.Tensor, ...], *values: tf.Tensor) -> tuple[tf.Tens
     return tuple(tf.concat([x, value[:, None]], 1) for x, value in zip(columns, values, strict=True))
 
 
-def _loop(going: Any, advance: Any, batch: tf.Tensor, variables: tuple, shapes: tuple) -> tuple[Labels, Any]:
+def _loop(
+    head: Head, going: Any, advance: Any, batch: tf.Tensor, variables: tuple, shapes: tuple
+) -> tuple[Labels, Any]:
     """Run `advance(columns, *variables)`, which adds a column to the four arguments of `pack`."""
     columns = tuple(tf.zeros([batch, 0], dtype) for dtype in (tf.bool, tf.int32, tf.int32, tf.float32))
     invariants = ((tf.TensorShape([None, None]),) * len(columns), *shapes)
-    columns, *after = tf.while_loop(going, advance, (columns, *variables), invariants)
+    # The weights are read once, and not at every turn.
+    with keras.StatelessScope([(weight, tf.convert_to_tensor(weight.value)) for weight in head.weights]):
+        columns, *after = tf.while_loop(going, advance, (columns, *variables), invariants)
     return pack(*columns), after
 
 
@@ -65,17 +73,20 @@ def _transducer(
     head: TransducerHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State
 ) -> tuple[Labels, State]:
     """Each turn takes every row to its own next label, or past a window of blanks."""
-    projected, offsets = head.project(encoded), tf.range(_WINDOW)
-    batch, last = tf.shape(encoded)[0], tf.shape(encoded)[1] - 1
+    projected, batch, last = head.project(encoded), tf.shape(encoded)[0], tf.shape(encoded)[1] - 1
+    width = tf.clip_by_value(
+        _TURN_COST // (head.joint_dim * head.vocab_size) // tf.maximum(batch, 1), *_WINDOWS
+    )
+    offsets = tf.range(width)
 
     def advance(columns: tuple, frame: tf.Tensor, at_frame: tf.Tensor, state: State) -> tuple:
         window = frame[:, None] + offsets
         heard = tf.gather(projected, tf.minimum(window, last), batch_dims=1)
         logits = head.join(heard, state["predicted"][:, None])
         speaks = tf.not_equal(tf.argmax(logits, -1, tf.int32), head.blank) & (window < lengths[:, None])
-        skipped = tf.reduce_min(tf.where(speaks, offsets, _WINDOW), 1)
-        found, frame = skipped < _WINDOW, frame + skipped
-        ids, log_probs = _best(tf.gather(logits, tf.minimum(skipped, _WINDOW - 1), batch_dims=1))
+        skipped = tf.reduce_min(tf.where(speaks, offsets, width), 1)
+        found, frame = skipped < width, frame + skipped
+        ids, log_probs = _best(tf.gather(logits, tf.minimum(skipped, width - 1), batch_dims=1))
 
         predicted, memory = head.predict(ids, unscoped("predictor", state))
         after = {"predicted": predicted, **scoped("predictor", memory)}
@@ -89,7 +100,7 @@ def _transducer(
 
     zeros, row = tf.zeros([batch], tf.int32), tf.TensorShape([None])
     shapes = {name: tf.TensorShape([None, value.shape[1]]) for name, value in state.items()}
-    labels, (*_, state) = _loop(going, advance, batch, (zeros, zeros, state), (row, row, shapes))
+    labels, (*_, state) = _loop(head, going, advance, batch, (zeros, zeros, state), (row, row, shapes))
     return labels, state
 
 
@@ -117,5 +128,5 @@ def _attention(head: AttentionDecoder, encoded: tf.Tensor, lengths: tf.Tensor) -
 
     row = tf.TensorShape([None])
     return _loop(
-        going, advance, batch, (limits > 0, tf.fill([batch], head.start), state), (row, row, shapes)
+        head, going, advance, batch, (limits > 0, tf.fill([batch], head.start), state), (row, row, shapes)
     )[0]

@@ -31,11 +31,11 @@ def zero_padding(x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
 
 def dense(p: Params, x: tf.Tensor) -> tf.Tensor:
     """`[..., I]` to `[..., O]`, as one 2-D product, which is faster than a broadcast one."""
+    if x.shape.rank == 2:
+        y = keep(tf.matmul(x, tf.cast(p["kernel"], x.dtype)))
+        return tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype)) if "bias" in p else y
     inputs, outputs = p["kernel"].shape
-    y = keep(tf.matmul(tf.reshape(x, [-1, inputs]), tf.cast(p["kernel"], x.dtype)))
-    if "bias" in p:
-        y = tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype))
-    y = tf.reshape(y, tf.concat([tf.shape(x)[:-1], [outputs]], 0))
+    y = tf.reshape(dense(p, tf.reshape(x, [-1, inputs])), tf.concat([tf.shape(x)[:-1], [outputs]], 0))
     y.set_shape([*x.shape[:-1], outputs])
     return y
 
