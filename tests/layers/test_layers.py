@@ -65,14 +65,30 @@ def test_dropout_keeps_its_rate_and_the_mean_with_no_pattern(xla):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.02
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 5), (3, 7)])
-def test_relative_scores_match_a_loop_over_pairs(queries, keys):
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 5), (3, 7), (8, 8), (14, 19)])
+def test_relative_scores_and_their_gradients_match_a_loop_over_pairs(queries, keys, xla):
     offsets = relative_offsets(queries, keys).numpy().tolist()
     query, positions = rng.normal(size=(2, 3, queries, 4)), rng.normal(size=(3, len(offsets), 4))
-    found = relative_scores(tf.constant(query), tf.constant(positions), keys)
+    upstream = rng.normal(size=(2, 3, queries, keys))
+
+    @compiled()
+    def run(query, positions):
+        with tf.GradientTape() as tape:
+            tape.watch([query, positions])
+            scores = relative_scores(query, positions, keys)
+        return [scores, *tape.gradient(scores, [query, positions], tf.constant(upstream))]
+
+    scores, of_query, of_positions = map(np.zeros_like, (upstream, query, positions))
     for t, s in np.ndindex(queries, keys):
-        expected = (query[:, :, t] * positions[:, offsets.index(keys - queries + t - s)]).sum(-1) / 2
-        np.testing.assert_allclose(found[:, :, t, s], expected, atol=1e-9)
+        offset, share = offsets.index(keys - queries + t - s), upstream[:, :, t, s, None] / 2
+        scores[:, :, t, s] = (query[:, :, t] * positions[:, offset]).sum(-1) / 2
+        of_query[:, :, t] += share * positions[:, offset]
+        of_positions[:, offset] += (share * query[:, :, t]).sum(0)
+    with graph_options(xla=xla):
+        found = run(tf.constant(query), tf.constant(positions))
+    for ours, expected in zip(found, (scores, of_query, of_positions), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])

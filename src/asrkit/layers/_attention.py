@@ -8,6 +8,7 @@ from asrkit.runtime._blocks import keep
 from asrkit.runtime._compilation import current_options, inside_xla
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
+_SPANS = 4
 
 
 def split_heads(x: tf.Tensor, heads: int) -> tf.Tensor:
@@ -41,7 +42,7 @@ def _over_queries(scores: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def _similarities(query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """Scaled dot products `[B, H, T, S]`. The keys `[B or 1, H, S, d]` may be shared by the batch."""
+    """Scaled dot products `[B, H, T, S]`. Outside XLA, the batch may share keys `[1, H, S, d]`."""
     query *= query.shape[-1] ** -0.5
     if not inside_xla():
         return tf.matmul(query, key, transpose_b=True)
@@ -53,7 +54,7 @@ def _similarities(query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
 
         return tf.matmul(query, key, transpose_b=True), backward
 
-    return multiply(query, tf.broadcast_to(key, tf.concat([tf.shape(query)[:1], tf.shape(key)[1:]], 0)))
+    return multiply(query, key)
 
 
 def attend(
@@ -96,15 +97,32 @@ def _crop(x: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Ten
     return tf.split(x, [start, size, -1], -1)[1]
 
 
-def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
-    """Transformer-XL's position term `[B, H, T, S]`, from the embeddings `[H, S + T, d]` of the offsets."""
-    batch, heads, queries = tf.shape(query)[0], query.shape[1], tf.shape(query)[2]
-    positions = tf.pad(positions, [[0, 0], [1, 0], [0, 0]])  # So that both crops have two margins.
-    by_offset = tf.reshape(_similarities(query, positions[None]), [batch, heads, -1])
+def _by_key(by_offset: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
+    """Scores `[N, M, T, 1 + S + T]` by offset, after a spare column, to `[N, M, T, S]` by key."""
+    outer, inner, queries, _ = tf.unstack(tf.shape(by_offset), 4)
     # Row t needs columns T-t onwards: reading the rows one element shorter slides each to its place.
     stride = keys + queries
-    slid = tf.reshape(_crop(by_offset, queries - 1, queries * stride), [batch, heads, queries, stride])
-    return _crop(slid, 1, keys)
+    slid = _crop(tf.reshape(by_offset, [outer, inner, queries * (stride + 1)]), queries - 1, queries * stride)
+    return _crop(tf.reshape(slid, [outer, inner, queries, stride]), 1, keys)
+
+
+def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
+    """Transformer-XL's position term `[B, H, T, S]`, from the embeddings `[H, S + T, d]` of the offsets."""
+    positions = tf.pad(positions, [[0, 0], [1, 0], [0, 0]])  # So that both crops have two margins.
+    if not inside_xla():
+        return _by_key(_similarities(query, positions[None]), keys)
+
+    # A span of the queries meets only S + span of the offsets. XLA fuses away the copies that cutting takes.
+    (batch, _, queries, _), (_, heads, _, dim) = tf.unstack(tf.shape(query), 4), query.shape
+    span, groups, filler = -(-queries // _SPANS), heads * _SPANS, -queries % _SPANS
+    reach = 1 + keys + span
+    positions = tf.pad(positions, [[0, 0], [filler, 0], [0, 0]])
+    met = tf.stack([positions[:, i * span : i * span + reach] for i in reversed(range(_SPANS))], 1)
+    spans = tf.reshape(tf.pad(query, [[0, 0], [0, 0], [0, filler], [0, 0]]), [batch, groups, span, dim])
+    spans = tf.reshape(tf.transpose(spans, [1, 0, 2, 3]), [1, groups, batch * span, dim])
+    by_offset = _similarities(spans, tf.reshape(met, [1, groups, reach, dim]))
+    scores = tf.transpose(_by_key(tf.reshape(by_offset, [groups, batch, span, reach]), keys), [1, 0, 2, 3])
+    return tf.split(tf.reshape(scores, [batch, heads, queries + filler, keys]), [queries, filler], 2)[0]
 
 
 def chunk_mask(frames: tf.Tensor, chunk_sizes: tf.Tensor, left_context: int) -> tf.Tensor:
