@@ -140,8 +140,8 @@ def launch(overrides: list[str], *, cache: Path | None, whole_epoch: bool = Fals
     return result | {"compilations": len(times), "compilation_seconds": sum(times)}
 
 
-def measure(corpus: str, parts: list[str], folder: Path) -> dict:
-    common = [f"data.train={corpus}", "data.dev=[]", f"train.batch_seconds={FIXED_SECONDS}"]
+def measure(corpus: str, overrides: list[str], parts: list[str], folder: Path) -> dict:
+    common = [f"data.train={corpus}", "data.dev=[]", f"train.batch_seconds={FIXED_SECONDS}", *overrides]
     run, cache, results = [*common, f"run_dir={folder / 'run'}"], folder / "compiled", {}
     if "epoch" in parts or "restart" in parts:
         results["epoch"] = launch(run, cache=cache, whole_epoch=True)
@@ -154,6 +154,7 @@ def measure(corpus: str, parts: list[str], folder: Path) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the recipe")
     parser.add_argument("--corpus", default="librispeech:train-clean-5")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--json", action="store_true", help="print JSON in place of lines")
@@ -163,7 +164,7 @@ def main() -> None:
         print(json.dumps(observe(**json.loads(options.job))))
         return
     with tempfile.TemporaryDirectory() as folder:
-        results = measure(options.corpus, options.only, Path(folder))
+        results = measure(options.corpus, options.overrides, options.only, Path(folder))
     if options.json:
         print(json.dumps(results, indent=2))
         return

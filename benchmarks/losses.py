@@ -6,9 +6,10 @@ from harness import contest, report
 from harness.contest import TENSORFLOW_SETTINGS, Contestant
 from harness.shapes import JOINT, joint_flop
 
-FULL = joint_flop(JOINT.labels + 1)
+FULL, BAND = joint_flop(JOINT.labels + 1), 3 * joint_flop(JOINT.band + 1)
 CONTESTANTS = {
-    "asrkit_pruned": Contestant("harness.asrkit_steps:pruned", 3 * joint_flop(JOINT.band + 1)),
+    "asrkit_pruned": Contestant("harness.asrkit_steps:pruned", BAND),
+    "asrkit_pruned_no_xla": Contestant("harness.asrkit_steps:pruned", BAND, settings=({"xla": False},)),
     # Only the forward product is counted: how much the backward pass visits depends on the data.
     "asrkit_exact": Contestant("harness.asrkit_steps:exact", FULL),
     "tensorflowasr": Contestant(
@@ -26,6 +27,7 @@ CONTESTANTS = {
 }
 PEERS = {
     "pruned": ["tensorflowasr", "torchaudio"],
+    "pruned_no_xla": ["tensorflowasr", "torchaudio"],
     "exact": ["tensorflowasr", "torchaudio"],
     "ctc": ["tf_ctc_sparse", "tf_ctc_dense"],
 }

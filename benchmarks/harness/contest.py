@@ -15,8 +15,12 @@ from statistics import median
 from harness.environments import python_for
 from harness.shapes import PEAK_FLOP
 
-# The two switches that speed TensorFlow up on a CPU. asrkit sets the first for itself.
-TENSORFLOW_SETTINGS = ({"TF_CPU_ALLOCATOR_USE_BFC": "true"}, {"TF_ENABLE_ONEDNN_OPTS": "1"})
+# As installed, and with each switch that speeds TensorFlow up on a CPU. asrkit sets the first for itself.
+TENSORFLOW_SETTINGS: tuple[dict, ...] = (
+    {},
+    {"TF_CPU_ALLOCATOR_USE_BFC": "true"},
+    {"TF_ENABLE_ONEDNN_OPTS": "1"},
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 # whisper-tiny on Mini LibriSpeech, in minutes on a CPU. So brief a run teaches it short context, but does not
-# beat the published model on read English (see docs/finetuning.md). With more time, raise train.max_steps;
-# with a GPU, also try init_from=openai/whisper-small and data.train=librispeech:train-clean-100.
+# beat the published model on read English; finetune_whisper_decoder.yaml does (see docs/finetuning.md).
+# With more time, raise train.max_steps; with a GPU, also try init_from=openai/whisper-small and
+# data.train=librispeech:train-clean-100.
 init_from: openai/whisper-tiny
 finetune:
   language: en

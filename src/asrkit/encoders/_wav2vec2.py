@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._functional import convolve, dense, layer_norm, valid_frames, zero_padding
+from asrkit.layers._functional import convolve, dense, gelu, layer_norm, valid_frames, zero_padding
 from asrkit.layers._module import register
 from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold
@@ -63,7 +63,7 @@ class Wav2Vec2Encoder(Encoder):
     ) -> Iterator[Sequences]:
         p, size = self.params(), self.position_kernel_size
         x = zero_padding(dense(p["projection"], zero_padding(x, lengths)), lengths)
-        x += tf.nn.gelu(convolve(p["positions"], x, padding=(size // 2, (size - 1) // 2)))
+        x += gelu(convolve(p["positions"], x, padding=(size // 2, (size - 1) // 2)))
         if not self.norm_first:
             x = layer_norm(p["norm"], x)
         x = dropout(probe(self, x), self.dropout, fold(seed, 0))

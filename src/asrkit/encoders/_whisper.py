@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._functional import convolve, layer_norm, sinusoids, valid_frames, zero_padding
+from asrkit.layers._functional import convolve, gelu, layer_norm, sinusoids, valid_frames, zero_padding
 from asrkit.layers._module import register
 from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold
@@ -62,7 +62,7 @@ class WhisperEncoder(Encoder):
     ) -> Iterator[Sequences]:
         p = self.params()
         for name, stride in ("conv_0", 1), ("conv_1", 2):
-            x = tf.nn.gelu(convolve(p[name], zero_padding(x, lengths), stride=stride, padding=(1, 1)))
+            x = gelu(convolve(p[name], zero_padding(x, lengths), stride=stride, padding=(1, 1)))
         lengths, frames = self.output_lengths(lengths), tf.shape(x)[1]
         x = dropout(probe(self, x) + tf.cast(p["positions"][:frames], x.dtype), self.dropout, fold(seed, 0))
         visible = valid_frames(lengths, frames)[:, None, None, :]

@@ -7,16 +7,16 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.layers._frontend import Frontend
-from asrkit.layers._functional import convolve, layer_norm, valid_frames, zero_padding
+from asrkit.layers._functional import convolve, gelu, layer_norm, valid_frames, zero_padding
 from asrkit.layers._module import one_of, register
 
 
-def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Give each channel of `[B, T, D]` zero mean and unit variance over its row's own frames."""
+def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float, scale: Any = 1.0) -> tf.Tensor:
+    """Give each channel of `[B, T, D]` zero mean and a deviation of `scale` over its row's own frames."""
     valid = tf.cast(valid_frames(lengths, tf.shape(x)[1]), x.dtype)[:, None, :]
     shares = valid / tf.maximum(tf.reduce_sum(valid, -1, keepdims=True), 1.0)
     centred = x - tf.matmul(shares, x)
-    return centred * tf.math.rsqrt(tf.matmul(shares, tf.square(centred)) + epsilon)
+    return centred * (scale * tf.math.rsqrt(tf.matmul(shares, tf.square(centred)) + epsilon))
 
 
 def _windows(samples: Any, size: int, stride: int) -> Any:
@@ -81,8 +81,8 @@ class Wav2Vec2Frontend(Frontend):
             if self.normalization == "layer":
                 x = layer_norm(layer["norm"], x)
             elif index == 0:
-                x = _standardize(x, _windows(lengths, self.kernel_sizes[0], stride), 1e-5)
-                x = x * layer["norm"]["scale"] + layer["norm"]["bias"]
-            x = tf.nn.gelu(x)
+                windows, norm = _windows(lengths, self.kernel_sizes[0], stride), layer["norm"]
+                x = tf.nn.bias_add(_standardize(x, windows, 1e-5, norm["scale"]), norm["bias"])
+            x = gelu(x)
         frames = self.output_lengths(lengths)
         return zero_padding(layer_norm(p["norm"], x), frames), frames
