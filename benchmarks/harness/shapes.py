@@ -13,7 +13,7 @@ UPDATE = SimpleNamespace(
     kernel=31, dropout=0.1, predictor=320, joint=320, parameters=10.3e6,
 )  # fmt: skip
 
-PEAK_SIZE = 4096
+PEAK_SIZE = 4000  # Rows of a power of two collide in a CPU's cache, and would understate the peak.
 PEAK_FLOP = 2 * PEAK_SIZE**3
 
 
