@@ -1,8 +1,7 @@
 import gzip
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit import _textfiles
 from asrkit._textfiles import read_lines, read_text

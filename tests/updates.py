@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
+from asrkit.cluster._channel import Channel
 from asrkit.config import Config
 from asrkit.layers import SpecAugment
-from asrkit.runtime._channel import Channel
 from asrkit.runtime._devices import Runtime, mirror
 from asrkit.training._parameters import Parameters
 from asrkit.training._update import Updater

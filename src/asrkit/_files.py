@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all."""
+"""Writes that appear whole or not at all, and the check of a stored format's version."""
 
 import json
 import os
@@ -7,6 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from asrkit.errors import AsrkitError
+
+
+def check_version(place: object, found: int, known: int, error: type[AsrkitError]) -> None:
+    """Refuse what a later asrkit wrote: it is not damaged, and must not be read or rebuilt as if it were."""
+    if found > known:
+        raise error(
+            f"{place} has format version {found}, and this asrkit reads up to {known}. Upgrade asrkit."
+        )
 
 
 def sync(path: Path) -> None:

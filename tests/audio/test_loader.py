@@ -6,8 +6,7 @@ import wave
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.audio import AudioInfo, conform_audio, load_audio, probe_audio, stream_audio
 from asrkit.errors import AudioError

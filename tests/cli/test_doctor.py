@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit.cli import main
-from asrkit.runtime import _health
-from asrkit.runtime._health import Check
+from asrkit.doctor import _machine
+from asrkit.doctor._machine import Check
 from asrkit.runtime._placement import can_audit
 from tests.training.processes import write_config
 
@@ -50,7 +50,7 @@ def test_a_trial_that_runs_out_of_time_fails_and_spares_this_process(doctor, tmp
 
 
 def test_a_warning_is_no_failure(doctor, monkeypatch):
-    monkeypatch.setattr(_health, "check_devices", lambda *_: [Check("warning", "driver", "odd\n> \x1b[2J")])
+    monkeypatch.setattr(_machine, "check_devices", lambda *_: [Check("warning", "driver", "odd\n> \x1b[2J")])
     code, output, _ = doctor()
     assert code == 0
     assert output.endswith("warning  driver    odd\n                   > \\x1b[2J\n")
@@ -92,7 +92,7 @@ class OwnEncoder(keras.layers.Layer):
 @pytest.fixture
 def diagnose(doctor, tmp_path, monkeypatch):
     """`doctor --config` on a run with a user's own encoder, without the slow trial of the devices."""
-    monkeypatch.setattr(_health, "check_devices", lambda *_: ())
+    monkeypatch.setattr(_machine, "check_devices", lambda *_: ())
     encoder = f"model.encoder={{type: custom, path: '{__name__}:OwnEncoder'}}"
     return lambda *arguments: doctor("--config", write_config(tmp_path), encoder, *arguments)
 

@@ -2,8 +2,7 @@ import codecs
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from asrkit.config import Config, differences, dump_config, load_config
 from asrkit.config._recipes import recipes

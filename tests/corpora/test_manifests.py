@@ -3,8 +3,7 @@ import json
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.corpora import Problem, read_corpus
 from asrkit.errors import CorpusError

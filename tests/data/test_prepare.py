@@ -12,8 +12,9 @@ import soundfile
 
 from asrkit.cli._prepare import prepare as prepare_command
 from asrkit.corpora import Utterance
-from asrkit.data import Shards, _writer, default_cache_dir, overlap, prepare
+from asrkit.data import Shards, default_cache_dir, overlap, prepare
 from asrkit.errors import AudioError, DataError
+from asrkit.shards import _writer
 from tests.data.tones import tone, write_corpus, write_tones
 
 

@@ -4,8 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import AudioError
 from asrkit.inference import Recognizer, Word, evaluate

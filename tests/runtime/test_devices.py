@@ -102,7 +102,7 @@ def test_a_card_with_no_driver_is_found_on_the_bus(machine):
 
 NOISY_START = """
 import os, sys
-import asrkit.runtime._channel, asrkit.runtime._health, asrkit.training._monitor
+import asrkit.cluster._channel, asrkit.doctor._machine, asrkit.training._monitor
 assert "tensorflow" not in sys.modules
 from asrkit._tensorflow import hidden_noise, import_quietly
 import_quietly()

@@ -5,8 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError, CorpusError, DataError
 from asrkit.text import NGramModel, train_ngram_model

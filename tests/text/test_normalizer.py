@@ -2,8 +2,7 @@ import unicodedata
 from copy import deepcopy
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError
 from asrkit.text import Normalizer, scoring_normalizer

@@ -2,8 +2,7 @@ import math
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError
 from asrkit.text import HotwordScorer, NGramModel, NGramScorer, SumScorer, train_ngram_model, train_tokenizer

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from asrkit.training import train
 from benchmarks.kills import Trainer, metrics, saved_step
-from tests.runtime.loopback import free_addresses
+from tests.cluster.loopback import free_addresses
 from tests.training.processes import write_config
 
 # Replicas draw their own dropout masks, and Adam and clipping would hide a wrong scale.

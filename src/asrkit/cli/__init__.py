@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NoReturn
 
-from asrkit.cli._run import run
+from asrkit.cli._app import run
 
 __all__ = ["main", "run_alone"]
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from asrkit.cli._run import printable
+from asrkit.cli._app import printable
 from asrkit.errors import AsrkitError, ConfigError, DeviceError
 
 if TYPE_CHECKING:
     from asrkit.config import Config
-    from asrkit.runtime._health import Check
+    from asrkit.doctor import Check
 
 _MARGIN = " " * 19
 
@@ -49,7 +49,7 @@ def doctor(
 
 
 def _devices_alone(overrides: list[str]) -> str:
-    from asrkit.config._devices import parse_devices
+    from asrkit.config import parse_devices
 
     devices = "auto"
     for override in overrides:
@@ -67,21 +67,21 @@ def _devices_alone(overrides: list[str]) -> str:
 def _check_machine(
     devices: str | tuple[str, ...], config: "Config | None", timeout: float
 ) -> Iterator["Check"]:
-    from asrkit.config._schema import TrainSettings
-    from asrkit.corpora._cache import default_cache_dir
-    from asrkit.runtime import _health
+    from asrkit._cache import default_cache_dir
+    from asrkit.config import TrainSettings
+    from asrkit.doctor import check_devices, check_disk, check_memory, check_versions
 
-    yield from _health.check_versions()
-    yield from _health.check_memory((config.train if config else TrainSettings()).max_memory_share)
-    yield _health.check_disk(config.run_dir if config else Path("runs"), "run_dir")
-    yield _health.check_disk((config and config.data.cache_dir) or default_cache_dir(), "data.cache_dir")
-    yield from _health.check_devices(devices, timeout)
+    yield from check_versions()
+    yield from check_memory((config.train if config else TrainSettings()).max_memory_share)
+    yield check_disk(config.run_dir if config else Path("runs"), "run_dir")
+    yield check_disk((config and config.data.cache_dir) or default_cache_dir(), "data.cache_dir")
+    yield from check_devices(devices, timeout)
 
 
 def _check_config(config: "Config", overfit: bool, timeout: float) -> Iterator["Check"]:
     from asrkit._tensorflow import import_quietly
-    from asrkit.runtime._cluster import find_cluster
-    from asrkit.runtime._health import Check
+    from asrkit.cluster import find_cluster
+    from asrkit.doctor import Check
 
     usable = True
     for check in _check_machine(config.devices, config, timeout):
@@ -98,7 +98,7 @@ def _check_config(config: "Config", overfit: bool, timeout: float) -> Iterator["
                 "ok", "cluster", f"{cluster.name(cluster.index)} of {len(cluster.workers)}; none was called"
             )
         import_quietly()
-        from asrkit.training._diagnosis import diagnose
+        from asrkit.doctor import diagnose
 
         for ok, text in diagnose(config, overfit=overfit):
             yield Check("ok" if ok else "failed", "config", text)

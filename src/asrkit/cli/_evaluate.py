@@ -8,8 +8,8 @@ import typer
 
 from asrkit._console import console
 from asrkit.cli import _recognition as shared
+from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
-from asrkit.cli._run import printable
 from asrkit.errors import ConfigError, CorpusError
 
 _LISTED_PROBLEMS = 10

@@ -36,8 +36,8 @@ def export(
 
     import_quietly()
     from asrkit.errors import ModelError
-    from asrkit.export._export import check_request, export_model
-    from asrkit.inference._manifest import apparent_format
+    from asrkit.export import check_request, export_model
+    from asrkit.inference import apparent_format
     from asrkit.store import load_model
 
     if apparent_format(Path(model).expanduser()):

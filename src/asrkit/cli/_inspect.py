@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from asrkit._console import log, progress
+from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
-from asrkit.cli._run import printable
 from asrkit.errors import CorpusError
 
 _SHOWN = 10
@@ -25,8 +25,7 @@ def inspect(
     column: ColumnOption = None,
 ) -> None:
     """Show a corpus's hours, speakers, characters and faults."""
-    from asrkit.corpora import Problem, read_corpus
-    from asrkit.corpora._inspection import WARNINGS, Measurement, measure_corpus, summarise
+    from asrkit.corpora import WARNINGS, Measurement, Problem, measure_corpus, read_corpus, summarise
 
     if as_json and as_list:
         raise typer.BadParameter("give --json or --list, not both.")

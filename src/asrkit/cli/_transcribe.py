@@ -10,8 +10,8 @@ import typer
 
 from asrkit._console import console, log, progress
 from asrkit.cli import _recognition as shared
+from asrkit.cli._app import printable
 from asrkit.cli._recognition import Format, formatted
-from asrkit.cli._run import printable
 from asrkit.errors import AudioError, ConfigError
 
 if TYPE_CHECKING:
@@ -102,8 +102,8 @@ def _targets(paths: list[str], folder: Path, form: Format) -> dict[str, Path]:
 def _transcribe_files(
     recognizer: "Recognizer", paths: list[str], form: Format, targets: dict[str, Path], search: dict[str, Any]
 ) -> None:
-    from asrkit.inference._recognizer import known_seconds
-    from asrkit.scoring._hypotheses import write_result
+    from asrkit.inference import known_seconds
+    from asrkit.scoring import write_result
 
     held: list[str] = []  # On a terminal, text printed now would collide with the bar.
     emit: Callable[[str], object] = held.append if console.is_terminal and sys.stdout.isatty() else _print_now

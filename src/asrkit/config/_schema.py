@@ -1,10 +1,9 @@
 """The settings of a run."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,59 +13,10 @@ from pydantic import (
     model_validator,
 )
 
+from asrkit.config._data import DataSettings
 from asrkit.config._devices import parse_devices
 from asrkit.config._model import ModelSettings
 from asrkit.config._section import Rate, Section, Share
-
-
-class CorpusSettings(Section):
-    """One corpus. A plain path stands for `{path: ...}`."""
-
-    path: Annotated[str, Field(min_length=1)]
-    """A manifest or folder, `librispeech:NAME`, or `quickstart:train` or `quickstart:dev`."""
-    weight: PositiveFloat | None = None
-    """Its share of the training audio, relative to the other corpora's weights."""
-    hours: PositiveFloat | None = None
-    """Use only this many hours, balanced across speakers."""
-    speakers: PositiveInt | None = None
-    """Use only this many speakers."""
-    columns: dict[str, str] | None = None
-    """A table's column names, if they are not recognised: `{audio: file, text: words}`."""
-
-
-def _as_corpus_list(value: Any) -> Any:
-    entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [{"path": str(entry)} if isinstance(entry, str | Path) else entry for entry in entries]
-
-
-Corpora = Annotated[tuple[CorpusSettings, ...], BeforeValidator(_as_corpus_list)]
-
-
-class DataSettings(Section):
-    """Corpora, and what is left out of training."""
-
-    train: Annotated[Corpora, Field(min_length=1)]
-    """A corpus or a list of them."""
-    dev: Corpora = ()
-    """Corpora to evaluate on. Without any, `model/` holds the last weights."""
-    cache_dir: Path | None = None
-    """Where shards are kept; by default `$ASRKIT_CACHE`, or else `~/.cache/asrkit`."""
-    min_seconds: NonNegativeFloat = 0.0
-    """Shorter training utterances are left out and reported."""
-    max_seconds: PositiveFloat = 30.0
-    """Longer training utterances are left out and reported, never truncated."""
-    max_target_length: PositiveInt = 512
-    """Training utterances with more labels are left out and reported, never truncated."""
-    max_skipped_share: Share = 0.1
-    """Stop if more than this share of the utterances would be left out."""
-    buckets: PositiveInt | Literal["auto"] = "auto"
-    """Length buckets. More of them mean less padding and more compiling."""
-
-    @model_validator(mode="after")
-    def _weights_for_all_or_none(self) -> Self:
-        if len({corpus.weight is None for corpus in self.train}) > 1:
-            raise ValueError("give every training corpus a weight, or none")
-        return self
 
 
 class ReverbSettings(Section):

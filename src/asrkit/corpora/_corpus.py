@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from asrkit.corpora._cache import default_cache_dir
+from asrkit._cache import default_cache_dir
 from asrkit.corpora._columns import check_roles
 from asrkit.corpora._detect import Reader, detect
 from asrkit.corpora._openslr import find_librispeech

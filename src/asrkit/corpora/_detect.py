@@ -14,11 +14,11 @@ from asrkit.corpora._openslr import SUBSETS
 from asrkit.corpora._paths import is_audio_name, walk
 from asrkit.corpora._prepared import read_prepared
 from asrkit.corpora._records import first_record
-from asrkit.corpora._shards import UNFINISHED, Shards, is_prepared
 from asrkit.corpora._tables import Table
 from asrkit.corpora._tfrecords import TFRecords
 from asrkit.corpora._utterance import Entry
 from asrkit.errors import CorpusError, DataError
+from asrkit.shards import UNFINISHED, Shards, is_prepared
 
 Reader = Callable[[], Iterator[Entry]]
 

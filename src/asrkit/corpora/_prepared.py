@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 
 from asrkit.audio import AudioInfo, conform_audio
-from asrkit.corpora._shards import Shards
 from asrkit.corpora._utterance import Entry, Utterance
 from asrkit.errors import AudioError, DataError
+from asrkit.shards import Shards
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,14 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-import google_crc32c
 import numpy as np
 
 from asrkit.errors import CorpusError
+from asrkit.shards import CHECKSUM_BYTES, HEADER_BYTES, checksum
 
 MAX_RECORD_BYTES = 1 << 30
-CHECKSUM_BYTES = 4
-HEADER_BYTES = 8 + CHECKSUM_BYTES
 _AUTO_DETECT_HEADER = 32 + zlib.MAX_WBITS  # GZIP or ZLIB
 
 
@@ -53,12 +51,6 @@ class _Stream:
                 break
             data += piece
         return bytes(data)
-
-
-def checksum(content: bytes) -> int:
-    """The masked CRC-32C of the TFRecord format."""
-    crc = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _checks_out(data: bytes, stored: bytes) -> bool:

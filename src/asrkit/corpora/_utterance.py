@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from asrkit.audio import AudioInfo, load_audio, probe_audio
+from asrkit.shards import Problem, fold
 
 
 class Audio(Protocol):
@@ -80,18 +80,6 @@ class Utterance:
         return hashlib.blake2b(content.encode(), digest_size=16).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """An entry that cannot be used, and why. `place` is the file and line that list it."""
-
-    id: str
-    reason: str
-    place: str = ""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "id", fold(self.id))
-
-
 Entry = Utterance | Problem
 
 
@@ -100,14 +88,6 @@ class RowError(Exception):
 
     def problem(self, name: str, place: str) -> Problem:
         return Problem(name, f"{place}: {self}.", place)
-
-
-def fold(text: str) -> str:
-    """NFC, with each run of white space as one space."""
-    if not text.isascii():
-        # File names that are not UTF-8 arrive with surrogates, which could not be stored or printed.
-        text = unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode())
-    return " ".join(text.split())
 
 
 def name_after(path: str) -> str:

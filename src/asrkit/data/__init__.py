@@ -3,13 +3,14 @@
 TensorFlow is loaded when the first batch is asked for, so preparing and planning start at once.
 """
 
-from asrkit.corpora._cache import default_cache_dir
-from asrkit.corpora._shards import Shards, overlap
+from asrkit._cache import default_cache_dir
 from asrkit.data._augment import Noise, Reverb
-from asrkit.data._batch import Batch, Position, Split, Update
+from asrkit.data._batch import Batch, Position, Split, Update, batch_spec
 from asrkit.data._dataset import dataset
+from asrkit.data._filter import TooMuchSkippedError
 from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
+from asrkit.shards import Shards, overlap
 
 __all__ = [
     "Batch",

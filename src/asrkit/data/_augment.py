@@ -10,8 +10,7 @@ import numpy as np
 import soxr
 
 from asrkit._console import log
-from asrkit.corpora._paths import is_audio_name
-from asrkit.corpora._utterance import AudioFile, Utterance
+from asrkit.corpora import AudioFile, Utterance, is_audio_name
 from asrkit.data._prepare import prepare_entries
 from asrkit.errors import ConfigError, DataError
 

@@ -20,6 +20,21 @@ class Batch(NamedTuple):
     indices: Any  # [B] int64: the utterance, or -1 for filler
 
 
+def batch_spec() -> Batch:
+    """The `tf.TensorSpec` of each field."""
+    import tensorflow as tf
+
+    return Batch(
+        audio=tf.TensorSpec([None, None], tf.float32),
+        audio_lengths=tf.TensorSpec([None], tf.int32),
+        labels=tf.TensorSpec([None, None], tf.int32),
+        label_lengths=tf.TensorSpec([None], tf.int32),
+        weights=tf.TensorSpec([None], tf.float32),
+        seeds=tf.TensorSpec([None], tf.int64),
+        indices=tf.TensorSpec([None], tf.int64),
+    )
+
+
 class Shape(NamedTuple):
     """A `Batch`'s B, S and U."""
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from asrkit.corpora import Corpus
-from asrkit.corpora._shards import Shards
 from asrkit.data._batch import Position, Split
 from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
 from asrkit.errors import ConfigError
+from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import numpy as np
 
 from asrkit._console import log
 from asrkit.corpora import Problem
-from asrkit.corpora._shards import Shards
 from asrkit.data._plan import length_at_speed
 from asrkit.errors import DataError
+from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
 #: (samples at the fastest speed, label counts, adjacent repeats, samples at the slowest speed), each `[N]`,

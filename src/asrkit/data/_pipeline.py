@@ -8,22 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.data._batch import Batch, Position, Shape, Split, Update
+from asrkit.data._batch import Batch, Position, Shape, Split, Update, batch_spec
 from asrkit.data._plan import BatchPlan, Draws
 from asrkit.data._prepare import usable_cores
 
 _MAX_THREADS = 16
 _UPDATES_AHEAD = 2
-
-_SPEC = Batch(
-    audio=tf.TensorSpec([None, None], tf.float32),
-    audio_lengths=tf.TensorSpec([None], tf.int32),
-    labels=tf.TensorSpec([None, None], tf.int32),
-    label_lengths=tf.TensorSpec([None], tf.int32),
-    weights=tf.TensorSpec([None], tf.float32),
-    seeds=tf.TensorSpec([None], tf.int64),
-    indices=tf.TensorSpec([None], tf.int64),
-)
 
 
 class _Callbacks:
@@ -83,8 +73,10 @@ class Pipeline:
             return tf.data.Dataset.from_tensor_slices(tf.ensure_shape(table, [None, 4]))
 
         def load(address: tf.Tensor) -> Batch:
-            fields = _callbacks.call(self._load, [address], [spec.dtype for spec in _SPEC])
-            return Batch(*(tf.ensure_shape(x, spec.shape) for x, spec in zip(fields, _SPEC, strict=True)))
+            fields = _callbacks.call(self._load, [address], [spec.dtype for spec in batch_spec()])
+            return Batch(
+                *(tf.ensure_shape(x, spec.shape) for x, spec in zip(fields, batch_spec(), strict=True))
+            )
 
         per_update = self._split.accumulation_steps * len(self._split._local)
         threads = min(usable_cores(), _MAX_THREADS, _UPDATES_AHEAD * per_update + 2)

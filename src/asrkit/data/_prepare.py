@@ -14,22 +14,24 @@ from pathlib import Path
 
 import filelock
 
+from asrkit._cache import default_cache_dir
 from asrkit._console import log, progress
 from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
-from asrkit.corpora._cache import default_cache_dir
-from asrkit.corpora._shards import (
+from asrkit.errors import AudioError, DataError
+from asrkit.shards import (
     MANIFEST,
     PCM,
     UNFINISHED,
     VERSION,
+    Encoded,
     NewerFormatError,
     Shards,
+    ShardWriter,
+    encode_record,
     is_prepared,
+    quantise,
     read_manifest,
 )
-from asrkit.data._records import encode_record, quantise
-from asrkit.data._writer import Encoded, ShardWriter
-from asrkit.errors import AudioError, DataError
 
 _LOCK = ".asrkit-lock"
 _SIZE_SAMPLE = 24

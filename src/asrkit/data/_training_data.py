@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from asrkit.corpora import Problem
-from asrkit.corpora._shards import Shards
 from asrkit.data._augment import Augmenter, Noise, Reverb
 from asrkit.data._batch import Batch, Position, Shape, Split, Update
 from asrkit.data._filter import LengthRule, Limits, TooMuchSkippedError, select
 from asrkit.data._plan import BatchPlan, Draws
 from asrkit.errors import ConfigError, DataError
+from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from asrkit.decoding._beam import NO_SCORER, likeliest, ranked
 from asrkit.decoding._ctc_prefix import CTCPrefixScorer, Forward
 from asrkit.decoding._greedy import state_shapes
 from asrkit.decoding._labels import Decoded
-from asrkit.layers._module import State
-from asrkit.models._attention import AttentionDecoder
+from asrkit.layers import State
+from asrkit.models import AttentionDecoder
 from asrkit.text import Scorer
 
 

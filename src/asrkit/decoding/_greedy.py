@@ -6,11 +6,8 @@ import keras
 import tensorflow as tf
 
 from asrkit.decoding._labels import Labels, pack
-from asrkit.layers._functional import valid_frames
-from asrkit.layers._module import State, scoped, unscoped
-from asrkit.models import CTCHead, TransducerHead
-from asrkit.models._attention import AttentionDecoder
-from asrkit.models._head import Head
+from asrkit.layers import State, scoped, unscoped, valid_frames
+from asrkit.models import AttentionDecoder, CTCHead, Head, TransducerHead
 
 MAX_LABELS_PER_FRAME = 10
 

@@ -4,10 +4,8 @@ import tensorflow as tf
 
 from asrkit.decoding._greedy import greedy_state, greedy_step
 from asrkit.decoding._labels import Labels
-from asrkit.layers._module import State, scoped, unscoped
-from asrkit.models import SpeechModel
-from asrkit.models._attention import AttentionDecoder
-from asrkit.models._head import Head
+from asrkit.layers import State, scoped, unscoped
+from asrkit.models import AttentionDecoder, Head, SpeechModel
 
 
 def streaming_obstacle(model: SpeechModel, head: Head) -> str | None:

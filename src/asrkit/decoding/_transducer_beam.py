@@ -10,7 +10,7 @@ import tensorflow as tf
 from asrkit.decoding._beam import NO_SCORER, likeliest, ranked
 from asrkit.decoding._greedy import MAX_LABELS_PER_FRAME
 from asrkit.decoding._labels import Decoded
-from asrkit.layers._module import State
+from asrkit.layers import State
 from asrkit.models import TransducerHead
 from asrkit.text import Scorer
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers._functional import zero_padding
-from asrkit.layers._module import Module, State
-from asrkit.layers._random import training_seed
+from asrkit.layers import Module, State, training_seed, zero_padding
 
 Sequences = tuple[tf.Tensor, tf.Tensor]
 

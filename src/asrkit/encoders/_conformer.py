@@ -6,13 +6,24 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._attention import chunk_mask, relative_offsets
-from asrkit.layers._conformer import ConformerBlock, Surroundings
-from asrkit.layers._functional import sinusoids, valid_frames, zero_padding
-from asrkit.layers._module import State, register, scoped, unscoped
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold, uniform_per_row
-from asrkit.layers._subsampling import Subsampling
+from asrkit.layers import (
+    ConformerBlock,
+    State,
+    Subsampling,
+    Surroundings,
+    chunk_mask,
+    dropout,
+    fold,
+    probe,
+    register,
+    relative_offsets,
+    scoped,
+    sinusoids,
+    uniform_per_row,
+    unscoped,
+    valid_frames,
+    zero_padding,
+)
 
 
 @register

@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.errors import ModelError
-from asrkit.layers._module import register
-from asrkit.layers._probes import probe
+from asrkit.layers import probe, register
 
 _TRIAL_FRAMES = 128
 

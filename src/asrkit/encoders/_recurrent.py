@@ -7,12 +7,19 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._functional import dense, zero_padding
-from asrkit.layers._module import Params, State, register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold
-from asrkit.layers._rnn import RNN, RNNStack
-from asrkit.layers._subsampling import Subsampling
+from asrkit.layers import (
+    RNN,
+    Params,
+    RNNStack,
+    State,
+    Subsampling,
+    dense,
+    dropout,
+    fold,
+    probe,
+    register,
+    zero_padding,
+)
 
 
 @register

@@ -6,12 +6,17 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._functional import layer_norm, sinusoids, valid_frames
-from asrkit.layers._module import register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold
-from asrkit.layers._subsampling import Subsampling
-from asrkit.layers._transformer import TransformerBlock
+from asrkit.layers import (
+    Subsampling,
+    TransformerBlock,
+    dropout,
+    fold,
+    layer_norm,
+    probe,
+    register,
+    sinusoids,
+    valid_frames,
+)
 
 
 @register

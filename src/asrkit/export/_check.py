@@ -20,8 +20,7 @@ from asrkit.audio import conform_audio, stream_audio
 from asrkit.decoding import Decoded, Labels, greedy_search, unpack
 from asrkit.errors import AudioError, ModelError
 from asrkit.export._signatures import graph, portable
-from asrkit.inference._export_backend import ExportBackend, SavedModelBackend, labels_of, open_export
-from asrkit.inference._model_backend import ModelBackend
+from asrkit.inference import ExportBackend, ModelBackend, SavedModelBackend, labels_of, open_export
 from asrkit.models import SpeechModel
 
 # One length comes twice, since a runtime that has no need to resize its buffers may keep stale ones.

@@ -9,25 +9,24 @@ import tensorflow as tf
 
 from asrkit._console import log
 from asrkit._files import atomic_folder, sync
-from asrkit.decoding._streaming import streaming_obstacle
+from asrkit.decoding import streaming_obstacle
 from asrkit.errors import ConfigError, ModelError
 from asrkit.export._check import Agreement, check_export, trial_audio
 from asrkit.export._litert import litert_obstacle, write_litert
 from asrkit.export._savedmodel import write_savedmodel
-from asrkit.inference._export_backend import litert_interpreter
-from asrkit.inference._manifest import (
+from asrkit.inference import (
     LITERT,
     SAVEDMODEL,
     Manifest,
+    ModelBackend,
     apparent_format,
+    frames_in_chunk,
     has_manifest,
+    litert_interpreter,
     write_manifest,
 )
-from asrkit.inference._model_backend import ModelBackend
-from asrkit.inference._stream import _chunk_frames
 from asrkit.models import SpeechModel
-from asrkit.store._folder import assign_weights, weight_values
-from asrkit.store._spec import build_model, describe_model
+from asrkit.store import assign_weights, build_model, describe_model, weight_values
 from asrkit.text import Tokenizer
 
 _SAVEDMODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
@@ -112,7 +111,7 @@ def _describe(model: SpeechModel, format: str, head: str, int8: bool, chunk_ms: 
     if chunk_ms is not None:
         if obstacle:
             raise ModelError(f"This model cannot stream: {obstacle}. Leave out --chunk-ms.")
-        frames = _chunk_frames(chunk_ms, 1000 * original.frame_seconds)
+        frames = frames_in_chunk(chunk_ms, 1000 * original.frame_seconds)
     prompt = getattr(model.heads[head], "prompt", None)  # Whisper's.
     return Manifest(
         format=format,

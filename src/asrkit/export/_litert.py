@@ -13,10 +13,9 @@ import tensorflow as tf
 from asrkit.decoding import greedy_search
 from asrkit.errors import ModelError
 from asrkit.export._signatures import Tensors, graph, save, single_outputs, streaming_signatures
-from asrkit.inference._export_backend import muted
-from asrkit.inference._manifest import Manifest
-from asrkit.layers import WhisperFrontend
+from asrkit.inference import Manifest, muted
 from asrkit.models import SpeechModel
+from asrkit.pretrained.whisper import WhisperFrontend
 
 
 def litert_obstacle(model: SpeechModel, manifest: Manifest) -> str | None:

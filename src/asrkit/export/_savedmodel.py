@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from asrkit.decoding import Labels, greedy_search
 from asrkit.export._signatures import Tensors, graph, save, streaming_signatures
-from asrkit.inference._manifest import Manifest
+from asrkit.inference import Manifest
 from asrkit.models import SpeechModel
 
 # What `str.split` takes for white space.

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.decoding import Labels
-from asrkit.decoding._streaming import stream_state, stream_step
+from asrkit.decoding import Labels, stream_state, stream_step
 from asrkit.errors import ModelError
-from asrkit.models import SpeechModel
-from asrkit.models._head import Head
-from asrkit.runtime._compilation import graph_options
+from asrkit.models import Head, SpeechModel
+from asrkit.runtime import graph_options
 
 Tensors = dict[str, tf.Tensor]
 

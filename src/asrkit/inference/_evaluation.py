@@ -10,8 +10,7 @@ import numpy as np
 from asrkit import scoring
 from asrkit._console import progress
 from asrkit.audio import stream_audio
-from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
-from asrkit.corpora._utterance import AudioFile
+from asrkit.corpora import AudioFile, Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, CorpusError
 from asrkit.inference._recognizer import Recognizer
 from asrkit.inference._search import Search

@@ -14,8 +14,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from asrkit.decoding import Decoded, Labels, unpack
-from asrkit.decoding._alignment import align_ctc
+from asrkit.decoding import Decoded, Labels, align_ctc, unpack
 from asrkit.errors import ModelError
 from asrkit.inference._backend import Backend, Streamer
 from asrkit.inference._manifest import LITERT, Manifest, read_manifest, unreadable

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from asrkit.inference._pieces import Piece
 from asrkit.inference._transcript import Alternative, Segment, Transcript, Word, join_words, phrases
-from asrkit.text._normalizer import fold, is_unspaced
+from asrkit.text import fold, is_unspaced
 
 _SAME_WORD_SECONDS = 0.25  # How far apart two pieces may place one word.
 _MOST_WORDS_PER_SECOND = 5

@@ -10,19 +10,25 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.decoding import Decoded, greedy_search, unpack
-from asrkit.decoding._alignment import TransducerAligner, align_ctc
-from asrkit.decoding._attention_beam import AttentionBeamSearch
-from asrkit.decoding._ctc_beam import ctc_beam_search
-from asrkit.decoding._ctc_prefix import CTCPrefixScorer
-from asrkit.decoding._streaming import stream_state, stream_step, streaming_obstacle
-from asrkit.decoding._transducer_beam import TransducerBeamSearch
+from asrkit.decoding import (
+    AttentionBeamSearch,
+    CTCPrefixScorer,
+    Decoded,
+    TransducerAligner,
+    TransducerBeamSearch,
+    align_ctc,
+    ctc_beam_search,
+    greedy_search,
+    stream_state,
+    stream_step,
+    streaming_obstacle,
+    unpack,
+)
 from asrkit.errors import ModelError
 from asrkit.inference._backend import Backend, Streamer
-from asrkit.layers._module import State
-from asrkit.models import CTCHead, SpeechModel, TransducerHead
-from asrkit.models._attention import AttentionDecoder
-from asrkit.runtime._compilation import current_options, graph_options
+from asrkit.layers import State
+from asrkit.models import AttentionDecoder, CTCHead, SpeechModel, TransducerHead
+from asrkit.runtime import current_options, graph_options
 from asrkit.text import Scorer
 
 _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)

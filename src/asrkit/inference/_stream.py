@@ -15,7 +15,7 @@ from asrkit.text import Tokenizer
 _MAX_CHUNK_MS = 10_000
 
 
-def _chunk_frames(chunk_ms: float, frame_ms: float) -> int:
+def frames_in_chunk(chunk_ms: float, frame_ms: float) -> int:
     if (
         not frame_ms / 2 < chunk_ms <= _MAX_CHUNK_MS
         or abs(chunk_ms - round(chunk_ms / frame_ms) * frame_ms) > 0.5
@@ -39,7 +39,7 @@ class Stream:
     def __init__(
         self, backend: Backend, tokenizer: Tokenizer, sample_rate: int | None, chunk_ms: float | None
     ) -> None:
-        frames = None if chunk_ms is None else _chunk_frames(chunk_ms, 1000 * backend.frame_seconds)
+        frames = None if chunk_ms is None else frames_in_chunk(chunk_ms, 1000 * backend.frame_seconds)
         self._backend, self._tokenizer, self._streamer = backend, tokenizer, backend.streamer(frames)
         self.text, self.sample_rate = "", backend.sample_rate if sample_rate is None else sample_rate
         self.chunk_ms = 1000 * self._streamer.chunk_samples / backend.sample_rate

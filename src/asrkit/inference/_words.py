@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from asrkit.decoding import Decoded
 from asrkit.inference._transcript import Word
-from asrkit.text._normalizer import is_unspaced
+from asrkit.text import is_unspaced
 
 # A head marks where a token begins. Speech runs at about this rate, which gives the last token its length.
 _SECONDS_PER_BYTE = 0.08

@@ -1,22 +1,49 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
-from asrkit.layers._conformer import ConformerBlock
-from asrkit.layers._frontend import LogMel
+from asrkit._moved import moved_layers
+from asrkit.layers._attention import chunk_mask, masked_softmax, relative_offsets
+from asrkit.layers._conformer import ConformerBlock, Surroundings
+from asrkit.layers._frontend import Frontend, LogMel, mel_triangles
+from asrkit.layers._functional import (
+    convolve,
+    dense,
+    embed,
+    gelu,
+    layer_norm,
+    sinusoids,
+    valid_frames,
+    zero_padding,
+)
+from asrkit.layers._module import Module, Params, State, one_of, register, scoped, unscoped
+from asrkit.layers._probes import probe, probing
+from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
+from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
 from asrkit.layers._spec_augment import SpecAugment
 from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._transformer import TransformerBlock
-from asrkit.layers._wav2vec2 import Wav2Vec2Frontend
-from asrkit.layers._whisper import WhisperFrontend
 
 __all__ = [
     "RNN",
     "ConformerBlock",
+    "Frontend",
     "LogMel",
+    "Module",
     "RNNStack",
     "SpecAugment",
     "Subsampling",
     "TransformerBlock",
     "Wav2Vec2Frontend",
     "WhisperFrontend",
+    "dense",
+    "dropout",
+    "fold",
+    "layer_norm",
+    "uniform_per_row",
+    "valid_frames",
+    "zero_padding",
 ]
+
+__getattr__ = moved_layers(
+    __name__, Wav2Vec2Frontend="asrkit.pretrained.wav2vec2", WhisperFrontend="asrkit.pretrained.whisper"
+)

@@ -4,8 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.runtime._blocks import keep
-from asrkit.runtime._compilation import current_options, inside_xla
+from asrkit.runtime import current_options, inside_xla, keep
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 _SPANS = 4

@@ -9,8 +9,7 @@ from asrkit.layers._attention import attend, relative_offsets, relative_scores, 
 from asrkit.layers._functional import dense, feed_forward, layer_norm, sinusoids, swish, valid_frames
 from asrkit.layers._module import Module, Params, State, register
 from asrkit.layers._random import dropout, fold, training_seed
-from asrkit.runtime._blocks import keep
-from asrkit.runtime._compilation import inside_xla
+from asrkit.runtime import inside_xla, keep
 
 
 class Surroundings(NamedTuple):

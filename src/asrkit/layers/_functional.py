@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from asrkit.layers._module import Params
 from asrkit.layers._random import dropout, fold
-from asrkit.runtime._blocks import keep
-from asrkit.runtime._compilation import inside_xla
+from asrkit.runtime import inside_xla, keep
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:

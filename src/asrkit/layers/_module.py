@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit.runtime._blocks import run_block
+from asrkit.runtime import run_block
 
 Params = dict[str, Any]
 State = dict[str, tf.Tensor]

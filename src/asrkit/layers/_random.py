@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from asrkit.runtime._compilation import inside_xla
+from asrkit.runtime import inside_xla
 
 _PRIME = 2**31 - 1
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from asrkit.layers._functional import dense
 from asrkit.layers._module import Params
-from asrkit.runtime._compilation import compiled, current_options, graph_options
+from asrkit.runtime import compiled, current_options, graph_options
 
 CellState = tuple[tf.Tensor, ...]  # (h, c) for an LSTM and (h,) for a GRU, each [B, H].
 
@@ -27,7 +27,7 @@ def _gates(cell: str, from_input: tf.Tensor, from_state: tf.Tensor, state: CellS
     return (candidate + retain * (state[0] - candidate),)
 
 
-def step(p: Params, x: tf.Tensor, state: CellState, cell: str) -> CellState:
+def cell_step(p: Params, x: tf.Tensor, state: CellState, cell: str) -> CellState:
     """One step on `[B, D]`, in plain ops. The output is the new state's first entry."""
     return _gates(cell, dense(p["input"], x), dense(p["recurrent"], state[0]), state)
 

@@ -10,7 +10,7 @@ from asrkit.layers._functional import dense, layer_norm, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold, training_seed
-from asrkit.runtime._compilation import current_options, inside_xla
+from asrkit.runtime import current_options, inside_xla
 
 
 def _open_forget_gates(shape: Any, dtype: Any = None) -> tf.Tensor:
@@ -105,7 +105,7 @@ class RNN(Module):
         p = self.params()
         names = [f"{self.name}_{part}" for part in _recurrence.STATE_NAMES[self.cell]]
         x = tf.cast(x, self.compute_dtype)
-        after = _recurrence.step(p["forward"], x, tuple(state[name] for name in names), self.cell)
+        after = _recurrence.cell_step(p["forward"], x, tuple(state[name] for name in names), self.cell)
         return self._finish(p, after[0]), dict(zip(names, after, strict=True))
 
     def advance(self, x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:

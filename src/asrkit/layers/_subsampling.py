@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit.layers._functional import dense, zero_padding
 from asrkit.layers._module import Module, State, one_of, register
-from asrkit.runtime._compilation import current_options
+from asrkit.runtime import current_options
 
 
 def _convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:

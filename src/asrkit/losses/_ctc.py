@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit.losses._gradient import differentiable
 from asrkit.losses._inputs import Targets, checked
 from asrkit.losses._trellis import IMPOSSIBLE, shift, sum_paths
-from asrkit.runtime._compilation import compiled
+from asrkit.runtime import compiled
 
 
 @tf.autograph.experimental.do_not_convert

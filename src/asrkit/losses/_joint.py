@@ -9,7 +9,7 @@ from asrkit.losses._gradient import differentiable
 from asrkit.losses._inputs import Targets, checked
 from asrkit.losses._lattice import Moves, real_nodes, sum_alignments
 from asrkit.losses._piece import Joint, Piece
-from asrkit.runtime._compilation import compiled, current_options
+from asrkit.runtime import compiled, current_options
 
 # Nodes in a piece: few enough for a CPU's cache, or enough to fill a GPU.
 _CPU_PIECE, _GPU_PIECE = 1024, 32768

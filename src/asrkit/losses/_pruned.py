@@ -13,7 +13,7 @@ from asrkit.losses._lattice import Moves, sum_alignments
 from asrkit.losses._piece import Joint, Piece
 from asrkit.losses._simple import SimpleJoiner
 from asrkit.losses._trellis import IMPOSSIBLE
-from asrkit.runtime._compilation import compiled
+from asrkit.runtime import compiled
 
 
 class PrunedLoss(NamedTuple):

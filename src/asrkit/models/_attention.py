@@ -5,10 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit.layers._functional import dense, valid_frames, zero_padding
-from asrkit.layers._module import State
-from asrkit.layers._probes import probe
-from asrkit.layers._random import training_seed
+from asrkit.layers import State, dense, probe, training_seed, valid_frames, zero_padding
 from asrkit.models._head import Head, Losses, clean_labels, row_seeds, with_noise
 
 _LABELS_PER_FRAME, _SPARE_LABELS = 2, 10

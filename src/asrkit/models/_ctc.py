@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._functional import dense, zero_padding
-from asrkit.layers._module import register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.layers import dense, dropout, fold, probe, register, training_seed, zero_padding
 from asrkit.losses import ctc_loss
 from asrkit.models._head import Exclusion, Head, Losses
 

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._functional import valid_frames
-from asrkit.layers._module import Module
-from asrkit.layers._random import fold, fresh_seed, uniform_per_row
+from asrkit.layers import Module, fold, fresh_seed, uniform_per_row, valid_frames
 
 Losses = dict[str, tf.Tensor]
 Exclusion = tuple[np.ndarray, str, str]  # Which utterances to leave out, the reason, and the mend.

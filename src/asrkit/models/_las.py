@@ -5,15 +5,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers import _recurrence
-from asrkit.layers._attention import masked_softmax
-from asrkit.layers._functional import dense, embed, zero_padding
-from asrkit.layers._module import Params, State, one_of, register
-from asrkit.layers._random import dropout, fold
-from asrkit.layers._rnn import RNN
+from asrkit.layers import (
+    RNN,
+    STATE_NAMES,
+    Params,
+    State,
+    cell_step,
+    dense,
+    dropout,
+    embed,
+    fold,
+    masked_softmax,
+    one_of,
+    register,
+    zero_padding,
+)
 from asrkit.models._attention import AttentionDecoder, prior_bias
-from asrkit.runtime._blocks import run_block
-from asrkit.runtime._compilation import current_options, graph_options
+from asrkit.runtime import current_options, graph_options, run_block
 
 _LOCATION_TAPS = 15
 
@@ -22,9 +30,9 @@ def _attend_once(
     p: Params, embedded: tf.Tensor, memory: State, state: State, cell: str, prior: float
 ) -> tuple[tf.Tensor, State]:
     """One step of the first recurrent layer and the attention. Gives that layer's output `[B, units]`."""
-    names = [f"{cell}_0_{part}" for part in _recurrence.STATE_NAMES[cell]]
+    names = [f"{cell}_0_{part}" for part in STATE_NAMES[cell]]
     x = tf.concat([embedded, state["context"]], -1)
-    after = _recurrence.step(p["rnn"], x, tuple(state[name] for name in names), cell)
+    after = cell_step(p["rnn"], x, tuple(state[name] for name in names), cell)
     hidden = memory["keys"] + dense(p["query"], after[0])[:, None]
     if "location" in p:
         frames, reach = tf.shape(hidden)[1], _LOCATION_TAPS // 2

@@ -7,14 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.data import Batch
-from asrkit.encoders._base import Encoder, Sequences
-from asrkit.encoders._custom import CustomEncoder
-from asrkit.layers import LogMel, SpecAugment
-from asrkit.layers._frontend import Frontend
-from asrkit.layers._functional import zero_padding
-from asrkit.layers._module import register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import fold, training_seed
+from asrkit.encoders import CustomEncoder, Encoder, Sequences
+from asrkit.layers import Frontend, LogMel, SpecAugment, fold, probe, register, training_seed, zero_padding
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
 from asrkit.models._head import Exclusion, Head, Losses

@@ -5,11 +5,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._functional import dense, embed, zero_padding
-from asrkit.layers._module import Params, State, one_of, register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold, training_seed, uniform_per_row
-from asrkit.layers._rnn import RNNStack
+from asrkit.layers import (
+    Params,
+    RNNStack,
+    State,
+    dense,
+    dropout,
+    embed,
+    fold,
+    one_of,
+    probe,
+    register,
+    training_seed,
+    uniform_per_row,
+    zero_padding,
+)
 from asrkit.losses import band_covers, joint_rnnt_loss, pruned_rnnt_loss
 from asrkit.models._head import Exclusion, Head, Losses, clean_labels, row_seeds, with_noise
 

@@ -4,11 +4,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers._functional import dense, embed, layer_norm, sinusoids, zero_padding
-from asrkit.layers._module import Params, State, register, scoped, unscoped
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold
-from asrkit.layers._transformer import TransformerBlock
+from asrkit.layers import (
+    Params,
+    State,
+    TransformerBlock,
+    dense,
+    dropout,
+    embed,
+    fold,
+    layer_norm,
+    probe,
+    register,
+    scoped,
+    sinusoids,
+    unscoped,
+    zero_padding,
+)
 from asrkit.models._attention import AttentionDecoder, prior_bias
 
 

@@ -1,17 +1,7 @@
 """Devices, strategies, precision, and what XLA compiles."""
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from asrkit.runtime._compilation import graph_options
-
+# The names in __init__.pyi load at first use: the memory readings and the cache come before TensorFlow.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 __all__ = ["graph_options"]
-
-
-def __getattr__(name: str) -> Any:
-    # Imported late, so that the cluster's checks and the memory readings need no TensorFlow.
-    if name == "graph_options":
-        from asrkit.runtime._compilation import graph_options
-
-        return graph_options
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

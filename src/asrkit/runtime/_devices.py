@@ -13,12 +13,10 @@ import tensorflow as tf
 from asrkit import __version__
 from asrkit._console import log
 from asrkit._tensorflow import hidden_noise
-from asrkit.config._devices import DeviceRequest, parse_devices
-from asrkit.config._schema import ClusterSettings
+from asrkit.cluster import Channel, Cluster, find_cluster
+from asrkit.config import ClusterSettings, DeviceRequest, parse_devices
 from asrkit.errors import ClusterError, ConfigError, DeviceError
 from asrkit.runtime import _nvidia
-from asrkit.runtime._channel import Channel
-from asrkit.runtime._cluster import Cluster, find_cluster
 
 _FRESH_PROCESS = (
     "Start a new process (in a notebook, restart the kernel) and train before any other TensorFlow op."

@@ -18,7 +18,7 @@ from asrkit.errors import AudioError, DataError
 from asrkit.scoring._bootstrap import interval
 from asrkit.scoring._hypotheses import write_result
 from asrkit.scoring._score import Alignment, Hypothesis, Pair, align, total
-from asrkit.text._normalizer import is_unspaced
+from asrkit.text import is_unspaced
 
 _WORST_UTTERANCES = 20
 _VISIBLE_ROWS = 7

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import jiwer
 
-from asrkit.text import scoring_normalizer
-from asrkit.text._normalizer import is_unspaced
+from asrkit.text import is_unspaced, scoring_normalizer
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,12 @@ from typing import Any
 
 import keras
 
-from asrkit.encoders import (
-    ConformerEncoder,
-    DeepSpeechEncoder,
-    RNNEncoder,
-    TransformerEncoder,
-    Wav2Vec2Encoder,
-    WhisperEncoder,
-)
-from asrkit.encoders._custom import CustomEncoder
+from asrkit.encoders import ConformerEncoder, CustomEncoder, DeepSpeechEncoder, RNNEncoder, TransformerEncoder
 from asrkit.errors import AsrkitError, ModelError
-from asrkit.layers import LogMel, SpecAugment, Wav2Vec2Frontend, WhisperFrontend
-from asrkit.models import CTCHead, LASDecoder, SpeechModel, TransducerHead, TransformerDecoder, WhisperDecoder
+from asrkit.layers import LogMel, SpecAugment
+from asrkit.models import CTCHead, LASDecoder, SpeechModel, TransducerHead, TransformerDecoder
+from asrkit.pretrained.wav2vec2 import Wav2Vec2Encoder, Wav2Vec2Frontend
+from asrkit.pretrained.whisper import WhisperDecoder, WhisperEncoder, WhisperFrontend
 
 Spec = dict[str, dict[str, Any]]
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from asrkit.errors import ConfigError, ModelError
-from asrkit.models._whisper import AUTO
+from asrkit.pretrained.whisper import AUTO
 from asrkit.store._published import Checkpoint
 from asrkit.store._spec import Spec
 from asrkit.text import Tokenizer

@@ -6,13 +6,11 @@ from itertools import chain
 
 from pydantic import BaseModel
 
-from asrkit.config import Config
-from asrkit.config._model import ConformerSettings, FrontendSettings, TransducerSettings
+from asrkit.config import Config, ConformerSettings, FrontendSettings, TransducerSettings
 from asrkit.data import Shards
 from asrkit.errors import ConfigError
-from asrkit.models._model import HEADS
-from asrkit.store._folder import StoredModel
-from asrkit.store._spec import Spec
+from asrkit.models import HEADS
+from asrkit.store import Spec, StoredModel
 from asrkit.text import Normalizer, Tokenizer, match_case, train_tokenizer
 
 

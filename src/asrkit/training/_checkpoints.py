@@ -13,9 +13,9 @@ import safetensors.numpy
 
 from asrkit._console import log
 from asrkit._files import atomic_folder, surviving_folder, write_json
-from asrkit.corpora._shards import file_checksum
 from asrkit.errors import RunError
-from asrkit.store._folder import write_arrays
+from asrkit.shards import file_checksum
+from asrkit.store import write_arrays
 from asrkit.training._progress import Progress
 
 VERSION = 1

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.data import Batch
-from asrkit.layers._functional import valid_frames
+from asrkit.layers import valid_frames
 from asrkit.models import SpeechModel
 
 Check = tuple[str, tf.Tensor]  # What is wrong with a row, and `[B]`: true for the rows that pass.

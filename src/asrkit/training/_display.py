@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from asrkit._console import console, log
 from asrkit.config import Config
 from asrkit.data import Split
-from asrkit.runtime._devices import Runtime
+from asrkit.runtime import Runtime
 from asrkit.training._setup import Setup
 from asrkit.training._transfer import describe
 

@@ -6,7 +6,7 @@ from asrkit._console import progress
 from asrkit.data import Shards
 from asrkit.inference import Recognizer
 from asrkit.models import SpeechModel
-from asrkit.runtime._devices import Runtime
+from asrkit.runtime import Runtime
 from asrkit.scoring import Hypothesis
 from asrkit.text import Tokenizer
 

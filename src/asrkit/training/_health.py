@@ -9,7 +9,7 @@ import keras
 
 from asrkit.config import Config
 from asrkit.data import overlap
-from asrkit.encoders._custom import CustomEncoder
+from asrkit.encoders import CustomEncoder
 from asrkit.scoring import Hypothesis
 from asrkit.training._optimizer import warmup_steps
 from asrkit.training._progress import Progress

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from asrkit._console import log
 from asrkit.config import Config
-from asrkit.runtime._devices import Runtime
+from asrkit.runtime import Runtime
 from asrkit.scoring import Hypothesis, score
-from asrkit.store._folder import save_model, write_model_files
+from asrkit.store import save_model, write_model_files
 from asrkit.training._checkpoints import Checkpoints
 from asrkit.training._evaluation import Evaluator
 from asrkit.training._health import collapsed_output

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from asrkit._console import log
 from asrkit._files import surviving_folder, write_text
 from asrkit.config import Config, dump_config
-from asrkit.data._filter import TooMuchSkippedError
+from asrkit.data import TooMuchSkippedError
 from asrkit.errors import RunError
-from asrkit.runtime._devices import Runtime, start_runtime
-from asrkit.runtime._placement import audit, can_audit
+from asrkit.runtime import Runtime, audit, can_audit, start_runtime
 from asrkit.training._checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from asrkit.training._display import show_summary
 from asrkit.training._health import early_warnings

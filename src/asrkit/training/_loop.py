@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit._console import log
 from asrkit.data import Position, Split, TrainingData, Update
 from asrkit.errors import DeviceError, TrainingError
-from asrkit.runtime._devices import Runtime
+from asrkit.runtime import Runtime
 from asrkit.training._display import Pace, showing_pace
 from asrkit.training._health import flat_loss
 from asrkit.training._keeper import Keeper

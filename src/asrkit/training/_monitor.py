@@ -17,9 +17,9 @@ from typing import Self
 import filelock
 
 from asrkit._console import log, progress_listeners
+from asrkit._exit import end_process, exit_listeners
 from asrkit.errors import AsrkitError, RunError
-from asrkit.runtime._exit import end_process, exit_listeners
-from asrkit.runtime._memory import gigabytes, memory_limits
+from asrkit.runtime import gigabytes, memory_limits
 from asrkit.training._status import StatusFile
 
 _TICK_SECONDS = 1.0

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from asrkit.config._schema import OptimizerSettings
+from asrkit.config import OptimizerSettings
 from asrkit.training._parameters import Group
 
 _COSINE_FLOOR = 0.01

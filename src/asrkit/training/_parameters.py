@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit.config._schema import FinetuneSettings, LoRASettings
+from asrkit.config import FinetuneSettings, LoRASettings
 from asrkit.errors import ConfigError
 from asrkit.models import SpeechModel
 

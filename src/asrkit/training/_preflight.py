@@ -11,8 +11,7 @@ from asrkit.config import Config
 from asrkit.data import Split, TrainingData
 from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
-from asrkit.runtime._devices import Runtime
-from asrkit.runtime._memory import available_host_bytes
+from asrkit.runtime import Runtime, available_host_bytes
 from asrkit.training._progress import Progress
 from asrkit.training._setup import Setup
 from asrkit.training._update import Updater

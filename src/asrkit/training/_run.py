@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from asrkit._console import show_logs
 from asrkit._tensorflow import import_quietly
+from asrkit.cluster import find_cluster
 from asrkit.config import Config, load_config
 from asrkit.errors import ConfigError
-from asrkit.runtime._cluster import find_cluster
-from asrkit.runtime._tuning import use_compile_cache
+from asrkit.runtime import use_compile_cache
 from asrkit.text import Tokenizer
 from asrkit.training._monitor import Monitor
 

@@ -7,17 +7,14 @@ from typing import Any
 
 import keras
 
-from asrkit.config import Config
-from asrkit.config._schema import CorpusSettings
+from asrkit.config import Config, CorpusSettings
 from asrkit.corpora import read_corpus
 from asrkit.data import Noise, Reverb, Shards, TrainingData, prepare
 from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
 from asrkit.models import SpeechModel
-from asrkit.runtime._devices import Runtime
-from asrkit.store._folder import StoredModel, assign_weights, read_folder
-from asrkit.store._loading import read_model
-from asrkit.store._spec import build_model
+from asrkit.runtime import Runtime
+from asrkit.store import StoredModel, assign_weights, build_model, read_folder, read_model
 from asrkit.text import Tokenizer
 from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint

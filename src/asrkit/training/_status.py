@@ -11,7 +11,7 @@ from typing import Any
 from asrkit._console import log
 from asrkit._files import write_json
 from asrkit.errors import RunError
-from asrkit.runtime._memory import Memory, gigabytes, process_bytes
+from asrkit.runtime import Memory, gigabytes, process_bytes
 
 _VERSION = 1
 

@@ -15,8 +15,8 @@ from asrkit.config import Config
 from asrkit.data import Shards
 from asrkit.errors import RunError
 from asrkit.inference import Recognizer
-from asrkit.runtime._devices import Runtime
-from asrkit.text._restyle import restyle
+from asrkit.runtime import Runtime
+from asrkit.text import restyle
 from asrkit.training._evaluation import longest_first, transcribe_together
 from asrkit.training._records import writing
 from asrkit.training._transfer import load_start

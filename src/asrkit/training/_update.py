@@ -13,15 +13,10 @@ import tensorflow as tf
 
 from asrkit._tensorflow import collector_paused
 from asrkit.config import Config
-from asrkit.data import Batch
-from asrkit.data._pipeline import _SPEC as BATCH_SPEC
-from asrkit.layers._probes import probing
-from asrkit.layers._random import fold
-from asrkit.models import SpeechModel
-from asrkit.models._model import target_count
-from asrkit.runtime._compilation import graph_options, without_grappler
-from asrkit.runtime._devices import Runtime
-from asrkit.runtime._tuning import repeat_function_names
+from asrkit.data import Batch, batch_spec
+from asrkit.layers import fold, probing
+from asrkit.models import SpeechModel, target_count
+from asrkit.runtime import Runtime, graph_options, repeat_function_names, without_grappler
 from asrkit.training import _checks
 from asrkit.training._optimizer import GroupOptimizer, flatten, learning_rate
 from asrkit.training._parameters import Parameters
@@ -137,7 +132,7 @@ class Updater:
             local = strategy.experimental_local_results
             return list(local(sums)), [] if failures is None else list(local(failures))
 
-        signature = [BATCH_SPEC] * count, tf.TensorSpec([count], tf.int64), tf.TensorSpec([])
+        signature = [batch_spec()] * count, tf.TensorSpec([count], tf.int64), tf.TensorSpec([])
         return tf.function(accumulate, autograph=False).get_concrete_function(*signature)
 
     def _per_replica(self, values: Sequence[Any]) -> Any:

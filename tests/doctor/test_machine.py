@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from asrkit.runtime import _health, _trial
+from asrkit.doctor import _machine, _trial
 from asrkit.runtime._memory import Memory
 
 QUOTED = "\n> E0000 failed call to cuInit"
@@ -23,13 +23,13 @@ def with_card(machine, monkeypatch):
     """Check a machine with one card, whose nvidia-smi is the shell `script`. No device is tried."""
     (machine / "dev/nvidia0").touch()
     monkeypatch.setenv("PATH", str(machine), prepend=":")
-    monkeypatch.setattr(_health, "_try_devices", lambda *_: ())
-    monkeypatch.setattr(_health, "CUDA_LIBRARIES", ("libfirst.so.1", "libsecond.so.2"))
+    monkeypatch.setattr(_machine, "_try_devices", lambda *_: ())
+    monkeypatch.setattr(_machine, "CUDA_LIBRARIES", ("libfirst.so.1", "libsecond.so.2"))
 
     def check(script, devices="auto", limit=30):
         (machine / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
         (machine / "nvidia-smi").chmod(0o755)
-        return lines(_health.check_devices(devices, limit))
+        return lines(_machine.check_devices(devices, limit))
 
     return check
 
@@ -67,7 +67,7 @@ def test_missing_cuda_libraries_are_named_with_the_mend(with_card, machine, monk
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build of TensorFlow needs no CUDA")
 def test_the_libraries_sought_are_those_that_tensorflow_was_built_for():
     header = Path(tf.sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h").read_text()
-    for library in _health.CUDA_LIBRARIES:
+    for library in _machine.CUDA_LIBRARIES:
         name, version = re.fullmatch(r"lib(\w+?)(?:Lt)?\.so\.(\d+)", library).groups()
         assert f'TF_{name.upper()}_VERSION "{version}"' in header
 
@@ -77,7 +77,7 @@ def test_a_package_outside_the_tested_range(monkeypatch):
     monkeypatch.setattr(
         importlib.metadata, "version", lambda name: "2.15.0" if name == "keras" else real(name)
     )
-    found = lines(_health.check_versions())
+    found = lines(_machine.check_versions())
     assert f"TensorFlow {tf.__version__}, Keras 2.15.0" in found[0]
     assert any(
         line.startswith("warning keras 2.15.0 is outside the tested range. Run: pip") for line in found
@@ -86,8 +86,8 @@ def test_a_package_outside_the_tested_range(monkeypatch):
 
 @pytest.mark.parametrize(("used", "verdict"), [(4, "ok"), (7, "warning"), (7.9, "failed")])
 def test_memory(monkeypatch, used, verdict):
-    monkeypatch.setattr(_health, "memory_limits", lambda: [Memory("container", int(used * 2**30), 2**33)])
-    [line] = lines(_health.check_memory(0.95))
+    monkeypatch.setattr(_machine, "memory_limits", lambda: [Memory("container", int(used * 2**30), 2**33)])
+    [line] = lines(_machine.check_memory(0.95))
     assert line.startswith(f"{verdict} the container has {8 - used:.1f} GiB free of 8.0 GiB")
 
 
@@ -95,13 +95,13 @@ def test_memory(monkeypatch, used, verdict):
 def test_disk(tmp_path, monkeypatch, free, verdict):
     usage = shutil.disk_usage(tmp_path)._replace(free=free)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    assert _health.check_disk(tmp_path / "not/yet", "run_dir").verdict == verdict
+    assert _machine.check_disk(tmp_path / "not/yet", "run_dir").verdict == verdict
     assert not list(tmp_path.iterdir())
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
-    [line] = lines([_health.check_disk(tmp_path / "file/run", "run_dir")])
+    [line] = lines([_machine.check_disk(tmp_path / "file/run", "run_dir")])
     assert line == f"failed run_dir {tmp_path}/file/run cannot be written: Not a directory. Choose another."
 
 
@@ -120,7 +120,7 @@ def test_a_folder_that_cannot_be_written(tmp_path):
 def test_a_trial_that_hangs_or_crashes(machine, monkeypatch, fault, limit, expected):
     (machine / "tensorflow.py").write_text(fault)
     monkeypatch.setenv("PYTHONPATH", str(machine))
-    assert expected in lines(_health.check_devices("cpu", limit))[-1]
+    assert expected in lines(_machine.check_devices("cpu", limit))[-1]
 
 
 @pytest.fixture
@@ -135,8 +135,8 @@ def trial(machine, monkeypatch, capsys):
         _trial.main(command[-1])
         return 0, capsys.readouterr().out, "I0000 routine\nE0000 failed call to cuInit\n"
 
-    monkeypatch.setattr(_health, "_run", run)
-    return lambda devices: lines(_health.check_devices(devices, 60))
+    monkeypatch.setattr(_machine, "_run", run)
+    return lambda devices: lines(_machine.check_devices(devices, 60))
 
 
 def test_a_wrong_result_and_a_failing_op_are_reported_and_the_rest_tried(trial, monkeypatch):

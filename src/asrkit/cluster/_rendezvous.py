@@ -12,9 +12,9 @@ import time
 from typing import Any
 
 from asrkit._console import log, note_progress
+from asrkit.cluster._link import Link
+from asrkit.cluster._members import Cluster
 from asrkit.errors import ClusterError
-from asrkit.runtime._cluster import Cluster
-from asrkit.runtime._link import Link
 
 _PROTOCOL = 1
 _RETRY_SECONDS = 0.1

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrkit._files import sync, write_json, write_text
-from asrkit.corpora._shards import (
+from asrkit.shards._reader import (
     FORMAT,
     INDEX,
     INDEX_ROW,

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._functional import embed, layer_norm
-from asrkit.layers._module import Params, State, one_of, register
-from asrkit.models._head import Exclusion
-from asrkit.models._transformer import TransformerDecoder
+from asrkit.layers import Params, State, embed, layer_norm, one_of, register
+from asrkit.models import Exclusion, TransformerDecoder
 
 AUTO = "auto"
 _SUPPRESSED = -1e9  # Finite, so that a search's arithmetic gives no NaN.

@@ -19,9 +19,8 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from asrkit import __version__
-from asrkit.config._devices import parse_devices
-from asrkit.runtime import _nvidia
-from asrkit.runtime._memory import gigabytes, memory_limits
+from asrkit.config import parse_devices
+from asrkit.runtime import MEND, count_devices, gigabytes, hidden_on_purpose, memory_limits
 
 # What TensorFlow 2.22 loads; it uses no GPU unless it finds them all.
 CUDA_LIBRARIES = (
@@ -100,8 +99,8 @@ def check_disk(folder: Path, key: str) -> Check:
 
 def check_devices(devices: str | Sequence[str], limit_seconds: float) -> Iterator[Check]:
     """The driver and CUDA libraries, where there is an NVIDIA device, then a trial of the devices."""
-    kind, present = parse_devices(devices).kind, _nvidia.count_devices()
-    unused = kind == "cpu" or (kind == "auto" and _nvidia.hidden_on_purpose())
+    kind, present = parse_devices(devices).kind, count_devices()
+    unused = kind == "cpu" or (kind == "auto" and hidden_on_purpose())
     if present or shutil.which("nvidia-smi"):
         # Images built for GPUs hold nvidia-smi on machines that have none.
         fault: Verdict = "failed" if kind == "gpu" or (present and not unused) else "warning"
@@ -154,12 +153,12 @@ def _has_library(name: str) -> bool:
 
 
 def _try_devices(devices: str, expected_gpus: int, limit_seconds: float) -> Iterator[Check]:
-    code, output, errors = _run([sys.executable, "-P", "-m", "asrkit.runtime._trial", devices], limit_seconds)
+    code, output, errors = _run([sys.executable, "-P", "-m", "asrkit.doctor._trial", devices], limit_seconds)
     step, quote = "starting Python", _last_words(errors)
     for message in (json.loads(line) for line in output.splitlines() if re.fullmatch(r"{.*}", line)):
         step = message.get("trying", step)
         if "refused" in message:
-            yield Check("failed", "devices", message["refused"].replace(_nvidia.MEND, "").strip() + quote)
+            yield Check("failed", "devices", message["refused"].replace(MEND, "").strip() + quote)
         elif "devices" in message:
             yield _compare_devices(message["devices"], message["gpus"], expected_gpus, quote)
         elif message.get("fault"):

@@ -5,7 +5,7 @@ import json
 import os
 import re
 
-from asrkit.config._schema import ClusterSettings
+from asrkit.config import ClusterSettings
 from asrkit.errors import ClusterError
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?)):([0-9]{1,5})", re.ASCII)

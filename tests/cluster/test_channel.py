@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from asrkit.cluster._channel import Channel
+from asrkit.cluster._members import Cluster, find_cluster
 from asrkit.config._schema import ClusterSettings
 from asrkit.errors import ClusterError, DataError
-from asrkit.runtime._channel import Channel
-from asrkit.runtime._cluster import Cluster, find_cluster
-from tests.runtime.loopback import free_addresses
+from tests.cluster.loopback import free_addresses
 
 A, B, C = "127.0.0.1:2001", "127.0.0.1:2002", "[::1]:2003"  # Only parsed, never called.
 
@@ -168,8 +168,8 @@ def test_a_worker_that_leaves_early_is_not_waited_for():
 
 BLOCKED_WORKER = """
 import sys, time
-from asrkit.runtime import _channel
-from asrkit.runtime._cluster import Cluster
+from asrkit.cluster import _channel
+from asrkit.cluster._members import Cluster
 
 _channel.GRACE_SECONDS = 0.2
 cluster = Cluster(tuple(sys.argv[2:]), int(sys.argv[1]), 30)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from asrkit._console import note_progress
+from asrkit._exit import end_process, exit_listeners
+from asrkit.cluster._members import Cluster
+from asrkit.cluster._rendezvous import meet
 from asrkit.errors import AsrkitError, ClusterError
-from asrkit.runtime._cluster import Cluster
-from asrkit.runtime._exit import end_process, exit_listeners
-from asrkit.runtime._rendezvous import meet
 
 # After a worker is lost, how long the main thread has to notice before the process is ended for it.
 GRACE_SECONDS = 10.0

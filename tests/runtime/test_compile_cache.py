@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from asrkit.errors import ConfigError
-from asrkit.runtime._tuning import use_compile_cache
+from asrkit.runtime._compile_cache import use_compile_cache
 
 PROGRAM = """
 import sys
-from asrkit.runtime._tuning import repeat_function_names, use_compile_cache
+from asrkit.runtime._compile_cache import repeat_function_names, use_compile_cache
 use_compile_cache()
 import tensorflow as tf
 for number in range(int(sys.argv[1])):

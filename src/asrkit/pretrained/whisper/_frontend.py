@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers._frontend import Frontend, mel_triangles
-from asrkit.layers._functional import dense, valid_frames, zero_padding
-from asrkit.layers._module import register
+from asrkit.layers import Frontend, dense, mel_triangles, register, valid_frames, zero_padding
 
 _WINDOW = 400
 _POWER_FLOOR = 1e-10

@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from asrkit.corpora._records import checksum
-from asrkit.corpora._shards import PCM
+from asrkit.shards._framing import checksum
+from asrkit.shards._reader import PCM
 
 
 def quantise(audio: np.ndarray) -> tuple[bytes, float]:

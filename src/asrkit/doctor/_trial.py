@@ -93,7 +93,7 @@ def main(devices: str) -> None:
     import_quietly(verbose=True)
     import tensorflow as tf
 
-    from asrkit.runtime._devices import claim_devices
+    from asrkit.runtime import claim_devices
 
     try:
         target, names = claim_devices(devices)

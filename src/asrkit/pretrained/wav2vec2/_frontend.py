@@ -6,9 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers._frontend import Frontend
-from asrkit.layers._functional import convolve, gelu, layer_norm, valid_frames, zero_padding
-from asrkit.layers._module import one_of, register
+from asrkit.layers import Frontend, convolve, gelu, layer_norm, one_of, register, valid_frames, zero_padding
 
 
 def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float, scale: Any = 1.0) -> tf.Tensor:

@@ -7,13 +7,8 @@ from collections.abc import Iterator
 from asrkit._console import progress
 from asrkit.config import Config
 from asrkit.data import Split
-from asrkit.runtime._devices import Runtime, start_runtime
-from asrkit.runtime._placement import audit, can_audit
-from asrkit.training._health import early_warnings
-from asrkit.training._preflight import first_split, preflight
-from asrkit.training._progress import Progress
-from asrkit.training._setup import Setup, set_up
-from asrkit.training._update import Updater
+from asrkit.runtime import Runtime, audit, can_audit, start_runtime
+from asrkit.training import Progress, Setup, Updater, early_warnings, first_split, preflight, set_up
 
 Finding = tuple[bool, str]
 

@@ -10,9 +10,9 @@ from typing import Any, overload
 import google_crc32c
 import numpy as np
 
-from asrkit.corpora._records import CHECKSUM_BYTES, HEADER_BYTES, checksum
-from asrkit.corpora._utterance import Problem
 from asrkit.errors import DataError
+from asrkit.shards._framing import CHECKSUM_BYTES, HEADER_BYTES, checksum
+from asrkit.shards._problem import Problem
 
 FORMAT, VERSION = "asrkit-shards", 1
 MANIFEST, INDEX, STRINGS, PROBLEMS = "shards.json", "index.bin", "strings.bin", "problems.jsonl"

@@ -5,12 +5,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.encoders._base import Encoder, Sequences
-from asrkit.layers._functional import convolve, gelu, layer_norm, sinusoids, valid_frames, zero_padding
-from asrkit.layers._module import register
-from asrkit.layers._probes import probe
-from asrkit.layers._random import dropout, fold
-from asrkit.layers._transformer import TransformerBlock
+from asrkit.encoders import Encoder, Sequences
+from asrkit.layers import (
+    TransformerBlock,
+    convolve,
+    dropout,
+    fold,
+    gelu,
+    layer_norm,
+    probe,
+    register,
+    sinusoids,
+    valid_frames,
+    zero_padding,
+)
 
 
 @register

@@ -1,0 +1,22 @@
+from ._blocks import keep as keep, run_block as run_block
+from ._compilation import (
+    compiled as compiled,
+    current_options as current_options,
+    graph_options as graph_options,
+    inside_xla as inside_xla,
+    without_grappler as without_grappler,
+)
+from ._compile_cache import (
+    repeat_function_names as repeat_function_names,
+    use_compile_cache as use_compile_cache,
+)
+from ._devices import Runtime as Runtime, claim_devices as claim_devices, start_runtime as start_runtime
+from ._memory import (
+    Memory as Memory,
+    available_host_bytes as available_host_bytes,
+    gigabytes as gigabytes,
+    memory_limits as memory_limits,
+    process_bytes as process_bytes,
+)
+from ._nvidia import MEND as MEND, count_devices as count_devices, hidden_on_purpose as hidden_on_purpose
+from ._placement import audit as audit, can_audit as can_audit

@@ -1,0 +1,1 @@
+from tests.runtime.conftest import machine as machine
