@@ -23,6 +23,8 @@ class GraphOptions:
         return self.target == "gpu"
 
 
+CPU_FORM = "cpu_form"  # The name scope by which the placement audit knows one.
+
 _options: ContextVar[GraphOptions] = ContextVar("graph_options")
 _inside_xla: ContextVar[bool] = ContextVar("inside_xla", default=False)
 
@@ -34,6 +36,17 @@ def current_options() -> GraphOptions:
 def inside_xla() -> bool:
     """Whether the ops being traced belong to a `compiled` function that XLA will compile."""
     return _inside_xla.get()
+
+
+def cpu_form(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function whose ops suit only a CPU, so that the placement audit reports them."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        with tf.name_scope(CPU_FORM):
+            return function(*arguments)
+
+    return call
 
 
 @contextmanager
