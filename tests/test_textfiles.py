@@ -14,7 +14,7 @@ LINE = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r
 @given(
     lines=st.lists(LINE, max_size=4),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     zipped=st.booleans(),
 )
 def test_lines_survive_any_way_of_saving(tmp_path_factory, lines, ending, encoding, zipped):
@@ -25,27 +25,55 @@ def test_lines_survive_any_way_of_saving(tmp_path_factory, lines, ending, encodi
     assert list(read_lines(path)) == list(enumerate(lines, 1))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
-def test_encodings_with_no_mark(tmp_path, encoding):
-    text = "plain\n" * 3000 + "“déjà” l’œuf coûte 3 €, ¿qué? Größe, hääyö, það, “CAFÉ”\n"
-    (tmp_path / "a").write_bytes(text.encode(encoding))
+WESTERN = "“déjà” l’œuf coûte 3 €, ¿qué? Größe, hääyö, það, “CAFÉ”"
+
+
+@pytest.mark.parametrize("plain_lines", [0, 3000])
+def test_windows_1252_is_read_and_shown(tmp_path, caplog, monkeypatch, plain_lines):
+    monkeypatch.setattr(_textfiles, "_SAMPLE_BYTES", 1000)
+    monkeypatch.setattr(_textfiles.log, "handlers", [caplog.handler])
+    text = "plain\n" * plain_lines + WESTERN + "\n"
+    (tmp_path / "a").write_bytes(text.encode("cp1252"))
     assert read_text(tmp_path / "a") == text
+    assert f"line {plain_lines + 1}" in caplog.text and WESTERN in caplog.text and "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_sample_may_end_inside_a_character(tmp_path, monkeypatch, encoding):
+    text = "ok 你好 😀 café\n" * 20
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    for size in range(40, 80, 2):
+        monkeypatch.setattr(_textfiles, "_SAMPLE_BYTES", size)
+        assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1254", "ışık ağacı şöyle"),
+        ("cp1250", "dobrý den, děkuji, příliš"),
+        ("gbk", "你好世界"),
+        ("utf-16-le", WESTERN),
+        ("utf-32", WESTERN),
+    ],
+)
+def test_any_other_encoding_by_name(tmp_path, encoding, text):
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a", encoding=encoding) == text + "\n"
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("ok\nбедняга".encode("cp1251"), "line 2: the encoding is not UTF-8 or Windows-1252"),
-        ("ok\nこんにちは".encode("shift_jis"), "line 2: the encoding"),
-        ("ok\n你好世界".encode("gbk"), "line 2: the encoding"),
-        ("ok\ncafé".encode("mac_roman"), "line 2: the encoding"),
-        ("é\n".encode() + "é".encode("cp1252"), "line 2: holds bytes that are not UTF-8"),
-        ("abc".encode("utf-16")[:-1], "not valid utf-16"),
+        ("ok\nбедняга".encode("cp1251"), "not text in UTF-8, UTF-16 or Windows-1252.*--encoding"),
+        ("ok\nこんにちは".encode("shift_jis"), "--encoding"),
+        ("ok\n你好世界".encode("gbk"), "--encoding"),
+        ("plain text".encode("utf-16-le"), "--encoding"),
+        ("abc".encode("utf-16")[:-1], "--encoding"),
         (b"a long first line\nsecond\0 line, which goes on", "line 2: holds a NUL"),
         (gzip.compress(b"text" * 100)[:-9], "truncated or damaged"),
-        (b"PK\x03\x04....", "workbook"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_what_would_be_misread_is_refused(tmp_path, data, message):
     (tmp_path / "a").write_bytes(data)
