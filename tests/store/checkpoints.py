@@ -1,6 +1,7 @@
 """Small random checkpoints, in the files and under the names that the transformers package uses."""
 
 import json
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -108,3 +109,30 @@ def wav2vec2(*, large=False):
         "vocab.json": {token: index for index, token in enumerate(LETTERS)},
         "model.safetensors": _random(shapes),
     }
+
+
+class Case(NamedTuple):
+    """A checkpoint on which asrkit and transformers must give the same logits."""
+
+    files: dict
+    samples: int
+    stored_dtype: str
+    options: dict
+    prompt: list[str] | None  # Whisper's control tokens, between its first and its last.
+
+
+LABELS = [70, 257, 9, 120]
+_GERMAN = {"language": "de", "task": "translate"}
+CASES = {
+    "whisper": Case(whisper(), 9001, "float32", _GERMAN, ["de", "translate"]),
+    "whisper_128_mels": Case(
+        whisper(mels=128, decoder_layers=1), 16000, "float16", _GERMAN, ["de", "translate"]
+    ),
+    "whisper_english": Case(whisper(multilingual=False), 150, "bfloat16", {}, []),
+    "wav2vec2_base": Case(wav2vec2(), 9001, "float32", {}, None),
+    "wav2vec2_large": Case(wav2vec2(large=True), 9001, "float32", {}, None),
+}
+
+
+def case_audio(case):
+    return np.random.RandomState(0).normal(0.01, 0.1, case.samples).astype(np.float32)

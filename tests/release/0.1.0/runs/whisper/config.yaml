@@ -1,0 +1,91 @@
+run_dir: /tmp/asrkit-fixtures/runs/whisper
+seed: 0
+devices: cpu
+asserts: basic
+init_from: /tmp/asrkit-fixtures/published
+trust_code: false
+data:
+  train:
+  - path: /tmp/asrkit-fixtures/train
+    weight: null
+    hours: null
+    speakers: null
+    columns: null
+  dev:
+  - path: /tmp/asrkit-fixtures/dev
+    weight: null
+    hours: null
+    speakers: null
+    columns: null
+  cache_dir: null
+  min_seconds: 0.0
+  max_seconds: 30.0
+  max_target_length: 512
+  max_skipped_share: 0.1
+  buckets: auto
+augment:
+  speeds: [0.9, 1.0, 1.1]
+  frequency_masks: 2
+  frequency_share: 0.3
+  time_masks: 10
+  time_share: 0.05
+  noise: null
+  reverb: null
+tokenizer:
+  kind: null
+  vocab_size: null
+  case: keep
+  punctuation: keep
+  replace: {}
+model:
+  dropout: 0.1
+  frontend: null
+  encoder: null
+  transducer: null
+  attention: null
+  ctc: null
+optimizer:
+  name: muon
+  lr: 0.01
+  schedule: cosine
+  warmup_steps: 3
+  weight_decay: null
+  betas: [0.9, 0.98]
+  epsilon: 0.0001
+  momentum: 0.0
+  clip_norm: 5.0
+train:
+  max_steps: 5
+  batch_seconds: 1.2
+  accumulation_steps: auto
+  precision: float32
+  xla: false
+  recompute: false
+  log_every: 1
+  eval_every: 2
+  checkpoint_every: 2
+  keep_checkpoints: 3
+  metric: wer
+  patience: null
+  average_steps: 3
+  max_bad_updates: 5
+  stall_warning_seconds: 600.0
+  stall_limit_seconds: 3600.0
+  max_memory_share: 0.95
+  profile: null
+finetune:
+  freeze: []
+  freeze_steps: null
+  lr_multipliers: {}
+  lora:
+    rank: 2
+    alpha: 16.0
+    targets: ['*attention/*/kernel']
+  keep_style: true
+  short_context: true
+  language: en
+  task: null
+cluster:
+  workers: null
+  index: null
+  timeout_seconds: 120.0

@@ -1,0 +1,86 @@
+"""What users stored with the release opens whole. make_fixtures.py wrote it, from synthetic tones."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import asrkit
+from asrkit.config import load_config
+from asrkit.corpora import read_corpus
+from asrkit.data import Shards
+from asrkit.store import load_model
+from asrkit.training import Callback, train
+from tests.release.probes import RELEASE, WRITTEN_IN, losses, speech, transcripts
+
+EXPECTED = json.loads((RELEASE / "expected.json").read_bytes())
+RUNS = ["conformer", "recurrent", "whisper"]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A copy of the fixtures, as if the release had written them there."""
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    for name in "config.yaml", "checkpoint.json", "heard.jsonl":
+        for file in (tmp_path / "runs").rglob(name):
+            file.write_text(file.read_text().replace(str(WRITTEN_IN), str(tmp_path)))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+class Steps(Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_update(self, run, metrics):
+        self.seen.append(run.step)
+
+
+def training_lines(path):
+    return [row for row in map(json.loads, path.read_text().splitlines()) if "loss" in row]
+
+
+def test_shards_hold_their_utterances(project):
+    shards = Shards(project / "dev")
+    assert (list(shards.texts), list(shards.speakers)) == (["ab", "cde"], ["s0", "s1"])
+    for number, utterance in enumerate(read_corpus(project / "dev")):
+        assert (utterance.id, utterance.text) == (shards.ids[number], shards.texts[number])
+        for audio in shards.audio(number), utterance.load(16000):
+            np.testing.assert_allclose(audio, speech(utterance.text, number), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_a_killed_run_goes_on_to_the_weights_that_the_release_reached(project, name):
+    run_dir, steps = project / "runs" / name, Steps()
+    heard = [file.read_text().splitlines()[1:] for file in run_dir.glob("heard.jsonl")]
+    train(f"{name}.yaml", callbacks=[steps])
+    assert steps.seen == [3, 4, 5]
+
+    lines = training_lines(run_dir / "metrics.jsonl"), training_lines(RELEASE / "ends" / f"{name}.jsonl")
+    for found, released in zip(*lines, strict=True):
+        del released["audio_rate"]
+        assert {key: found[key] for key in released} == pytest.approx(released, rel=1e-3)
+    weights = load_model(run_dir / "checkpoints" / "step-00000005")[0].named_weights()
+    for key, released in safetensors.numpy.load_file(RELEASE / "ends" / f"{name}.safetensors").items():
+        np.testing.assert_allclose(weights[key].numpy(), released, atol=1e-4, err_msg=key)
+    assert [file.read_text().splitlines()[1:] for file in run_dir.glob("heard.jsonl")] == heard
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_runs_own_config_reads_as_the_one_that_started_it(project, name):
+    assert load_config(project / "runs" / name / "config.yaml") == load_config(f"{name}.yaml")
+
+
+@pytest.mark.parametrize("path", EXPECTED["losses"])
+def test_a_stored_model_computes_what_it_did(project, path):
+    model = keras.saving.load_model(path) if path.endswith(".keras") else load_model(path)[0]
+    np.testing.assert_allclose(losses(model), EXPECTED["losses"][path], rtol=1e-4)
+
+
+@pytest.mark.parametrize("path", EXPECTED["transcripts"])
+def test_an_export_transcribes_and_streams_as_it_did(project, path):
+    assert transcripts(asrkit.load(path)) == EXPECTED["transcripts"][path]
