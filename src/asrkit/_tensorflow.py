@@ -4,34 +4,24 @@ import gc
 import importlib
 import logging
 import os
-import subprocess
+import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
 from asrkit.errors import DeviceError
 
-# Native code writes these straight to the descriptor, whatever TF_CPP_MIN_LOG_LEVEL says.
-_NOISE = (
-    rb"WARNING: All log messages before absl::InitializeLog"
-    rb"|[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\]"
-    rb"|[\d-]{10} [\d:.]+: [IW] "
-    rb"|To enable the following instructions"
-    rb"|Skipping registering GPU devices"
-    rb"|(E\d{4} |[\d-]{10} [\d:.]+: E ).*(Unable to register cu\w+ factory|failed call to cuInit)"
+# Native code writes these while TensorFlow loads, whatever TF_CPP_MIN_LOG_LEVEL says.
+_NOISE = re.compile(
+    rb"^(WARNING: All log messages|[IW]\d{4} |E\d{4} .*(Unable to register cu|failed call to cuInit)).*\n"
+    rb"((=== Source Location Trace.*|\S+:\d+|)\n)*",
+    re.MULTILINE,
 )
-_CONTINUATION = rb"=== Source Location Trace|\S+\.(cc|h):\d+$|$"
-# The filter is a process of its own, so that TensorFlow's last words get out even if it aborts this one.
-_FILTER = f"""
-import os, re, sys
-noise = False
-for line in sys.stdin.buffer:
-    noise = re.match({_NOISE!r}, line) or (noise and re.match({_CONTINUATION!r}, line))
-    if not noise:
-        os.write(2, line)
-"""
+_GPU_DRIVER_FILES = [Path("/dev/nvidiactl"), Path("/dev/dxg")]  # On Linux, and under WSL.
 
 _quiet = False
 
@@ -44,8 +34,7 @@ def import_quietly(verbose: bool = False) -> None:
         _quiet = not verbose and os.environ.get("ASRKIT_VERBOSE", "") in ("", "0")
         os.environ["KERAS_BACKEND"] = "tensorflow"
         if _quiet:
-            # oneDNN and XLA log routine notices as errors. Real ones also raise, and fatal ones print.
-            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _log_level())
             os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
         with hidden_noise(), collector_paused():
             tensorflow = importlib.import_module("tensorflow")
@@ -58,6 +47,14 @@ def import_quietly(verbose: bool = False) -> None:
             f"Keras is already running on {backend}, and asrkit needs it on TensorFlow. "
             "Set KERAS_BACKEND=tensorflow before importing Keras."
         )
+
+
+def _log_level() -> str:
+    """With a GPU, errors are shown: cuDNN gives the reason for a failure only in the log.
+
+    Without one, only fatal errors are: oneDNN and XLA log routine notices as errors, and real ones raise.
+    """
+    return "2" if any(file.exists() for file in _GPU_DRIVER_FILES) else "3"
 
 
 def _reuse_host_memory() -> None:
@@ -83,20 +80,15 @@ def collector_paused() -> Iterator[None]:
 
 @contextmanager
 def hidden_noise() -> Iterator[None]:
-    """After a quiet `import_quietly`, drop TensorFlow's notices from standard error. All else passes."""
+    """After a quiet `import_quietly`: hold standard error back, then pass on all but TensorFlow's notices."""
     if not _quiet or sys.stderr is None:
         yield
         return
-    sys.stderr.flush()
-    command = [sys.executable, "-I", "-S", "-c", _FILTER]
-    # In its own session, so that Ctrl-C does not reach it.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as sieve:
-        assert sieve.stdin
-        original = os.dup(2)
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
+        os.dup2(held.fileno(), 2)
         try:
-            os.dup2(sieve.stdin.fileno(), 2)
             yield
         finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
+            os.dup2(original.fileno(), 2)
+            held.seek(0)
+            original.write(_NOISE.sub(b"", held.read()))

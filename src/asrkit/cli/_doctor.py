@@ -30,7 +30,7 @@ def doctor(
     ] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to allow the trial of the devices.")] = 180,
 ) -> None:
-    """Check the versions, driver, CUDA libraries, memory, disk and devices, and say how to mend them."""
+    """Check the versions, driver, CUDA libraries, memory, disk and devices, and say how to fix them."""
     from asrkit.config import load_config
 
     if config is not None:

@@ -63,8 +63,8 @@ class Channel:
             if first.get(key) != other.get(key)
         ]
         if lines:
-            mend = "Give them the same settings, data, asrkit version and number of devices."
-            raise ClusterError("\n".join(["The workers differ:", *lines[:20], mend]))
+            fix = "Give them the same settings, data, asrkit version and number of devices."
+            raise ClusterError("\n".join(["The workers differ:", *lines[:20], fix]))
 
     def check_shared(self, run_dir: Path) -> None:
         """Raise a ClusterError on every worker unless all of them see a file that the chief writes."""

@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 
 from asrkit import __version__
 from asrkit.config import parse_devices
-from asrkit.runtime import MEND, count_devices, gigabytes, hidden_on_purpose, memory_limits
+from asrkit.runtime import ASK_DOCTOR, count_devices, gigabytes, hidden_on_purpose, memory_limits
 
 # What TensorFlow 2.22 loads; it uses no GPU unless it finds them all.
 CUDA_LIBRARIES = (
@@ -35,7 +35,7 @@ CUDA_LIBRARIES = (
 _OLDEST_DRIVER = 525  # The first for CUDA 12.
 _SHOWN_PACKAGES = {"tensorflow": "TensorFlow", "keras": "Keras", "numpy": "NumPy"}
 _LOW_MEMORY, _LOW_DISK, _NO_DISK = 2 * 2**30, 5 * 2**30, 100 * 2**20
-_DRIVER_MEND = "Install or reinstall the NVIDIA driver and reboot; start a container with `--gpus all`."
+_DRIVER_FIX = "Install or reinstall the NVIDIA driver and reboot; start a container with `--gpus all`."
 
 Verdict = Literal["ok", "warning", "failed"]
 
@@ -75,8 +75,8 @@ def check_memory(max_share: float) -> Iterator[Check]:
     for memory in memory_limits():
         text = f"the {memory.owner} has {gigabytes(memory.available)} free of {gigabytes(memory.limit)}"
         if memory.share >= max_share:
-            mend = "Free some, or raise train.max_memory_share."
-            yield Check("failed", "memory", f"{text}, so a run would stop at once. {mend}")
+            fix = "Free some, or raise train.max_memory_share."
+            yield Check("failed", "memory", f"{text}, so a run would stop at once. {fix}")
         elif memory.available < _LOW_MEMORY:
             yield Check("warning", "memory", f"{text}. Free some, or lower train.batch_seconds.")
         else:
@@ -115,17 +115,17 @@ def check_devices(devices: str | Sequence[str], limit_seconds: float) -> Iterato
 def _check_driver(limit_seconds: float, fault: Verdict) -> Iterator[Check]:
     if not (program := shutil.which("nvidia-smi")):
         yield Check(
-            "warning", "driver", f"nvidia-smi is not on the PATH. If no GPU works below: {_DRIVER_MEND}"
+            "warning", "driver", f"nvidia-smi is not on the PATH. If no GPU works below: {_DRIVER_FIX}"
         )
         return
     query = "--query-gpu=index,name,driver_version,memory.free,memory.total"
     code, output, errors = _run([program, query, "--format=csv,noheader"], limit_seconds)
     rows = [row for line in output.splitlines() if len(row := line.split(", ")) == 5]
     if code is None:
-        yield Check(fault, "driver", f"nvidia-smi did not answer within {limit_seconds:g} s. {_DRIVER_MEND}")
+        yield Check(fault, "driver", f"nvidia-smi did not answer within {limit_seconds:g} s. {_DRIVER_FIX}")
     elif code or not rows:
         said = " ".join((output + errors).split())[:300]
-        yield Check(fault, "driver", f'nvidia-smi lists no GPU (exit code {code}): "{said}". {_DRIVER_MEND}')
+        yield Check(fault, "driver", f'nvidia-smi lists no GPU (exit code {code}): "{said}". {_DRIVER_FIX}')
     else:
         for index, name, driver, free, total in rows:
             text = f"GPU {index}: {name}, driver {driver}, {free} free of {total}"
@@ -158,7 +158,7 @@ def _try_devices(devices: str, expected_gpus: int, limit_seconds: float) -> Iter
     for message in (json.loads(line) for line in output.splitlines() if re.fullmatch(r"{.*}", line)):
         step = message.get("trying", step)
         if "refused" in message:
-            yield Check("failed", "devices", message["refused"].replace(MEND, "").strip() + quote)
+            yield Check("failed", "devices", message["refused"].replace(ASK_DOCTOR, "").strip() + quote)
         elif "devices" in message:
             yield _compare_devices(message["devices"], message["gpus"], expected_gpus, quote)
         elif message.get("fault"):
@@ -167,8 +167,8 @@ def _try_devices(devices: str, expected_gpus: int, limit_seconds: float) -> Iter
         elif "tried" in message:
             yield Check("ok", "trial", step)
     if code is None:
-        mend = "If the machine is only slow, raise --timeout; otherwise reboot it, or reinstall the driver."
-        yield Check("failed", "trial", f"{step}: not done after {limit_seconds:g} s. {mend}{quote}")
+        fix = "If the machine is only slow, raise --timeout; otherwise reboot it, or reinstall the driver."
+        yield Check("failed", "trial", f"{step}: not done after {limit_seconds:g} s. {fix}{quote}")
     elif code:
         ending = f"signal {-code}" if code < 0 else f"exit code {code}"
         yield Check("failed", "trial", f"{step}: the process ended with {ending}.{quote}")

@@ -10,7 +10,15 @@ from ._compile_cache import (
     repeat_function_names as repeat_function_names,
     use_compile_cache as use_compile_cache,
 )
-from ._devices import Runtime as Runtime, claim_devices as claim_devices, start_runtime as start_runtime
+from ._devices import (
+    Runtime as Runtime,
+    claim_device as claim_device,
+    claim_devices as claim_devices,
+    compute_capability as compute_capability,
+    has_native_bfloat16 as has_native_bfloat16,
+    set_tf32 as set_tf32,
+    start_runtime as start_runtime,
+)
 from ._memory import (
     Memory as Memory,
     available_host_bytes as available_host_bytes,
@@ -18,5 +26,9 @@ from ._memory import (
     memory_limits as memory_limits,
     process_bytes as process_bytes,
 )
-from ._nvidia import MEND as MEND, count_devices as count_devices, hidden_on_purpose as hidden_on_purpose
+from ._nvidia import (
+    ASK_DOCTOR as ASK_DOCTOR,
+    count_devices as count_devices,
+    hidden_on_purpose as hidden_on_purpose,
+)
 from ._placement import audit as audit, can_audit as can_audit

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,14 +13,17 @@ import tensorflow as tf
 
 from asrkit import __version__
 from asrkit._console import log
-from asrkit._tensorflow import hidden_noise
 from asrkit.cluster import Channel, Cluster, find_cluster
-from asrkit.config import ClusterSettings, DeviceRequest, parse_devices
+from asrkit.config import ClusterSettings, parse_devices
 from asrkit.errors import ClusterError, ConfigError, DeviceError
 from asrkit.runtime import _nvidia
+from asrkit.runtime._heartbeat import outlast_pauses
 
+Target = Literal["cpu", "gpu"]
+
+_AMPERE = (8, 0)
 _FRESH_PROCESS = (
-    "Start a new process (in a notebook, restart the kernel) and train before any other TensorFlow op."
+    "Start a new process (in a notebook, restart the kernel) and do this before any other TensorFlow op."
 )
 
 
@@ -28,7 +32,7 @@ class Runtime:
     """The devices of this worker, and its way to the others."""
 
     strategy: tf.distribute.Strategy
-    target: Literal["cpu", "gpu"]
+    target: Target
     devices: tuple[str, ...]
     worker_index: int
     worker_count: int
@@ -53,7 +57,7 @@ class Runtime:
         else:
             details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
             models = ", ".join(sorted({detail.get("device_name", "unknown model") for detail in details}))
-            text = f"{count} GPU{'s' * (count > 1)} ({models})"
+            text = f"{count} GPUs ({models})" if count > 1 else f"1 GPU ({models})"
         if self.worker_count > 1:
             text += f" on each of {self.worker_count} workers; this is worker {self.worker_index}"
         return text
@@ -116,36 +120,86 @@ def mirror(devices: tuple[str, ...]) -> tf.distribute.Strategy:
     )
 
 
-def claim_devices(devices: str | Sequence[str]) -> tuple[Literal["cpu", "gpu"], list[str]]:
-    """Make the chosen devices the visible ones, and return their kind and names."""
+def claim_devices(devices: str | Sequence[str]) -> tuple[Target, list[str]]:
+    """For training: make the chosen devices the visible ones, and return their kind and names."""
     try:
         request = parse_devices(devices)
     except ValueError as error:
         raise ConfigError(f"devices: {error}.") from error
-    with hidden_noise():
-        gpus = tf.config.list_physical_devices("GPU")
-        if request.kind == "gpu" or (request.kind == "auto" and gpus):
-            return "gpu", _claim_gpus(request, gpus)
-        names = _claim_cpus(len(request.indices or (0,)))
-    if request.kind == "auto" and not _nvidia.hidden_on_purpose() and (count := _nvidia.count_devices()):
+    gpus = tf.config.list_physical_devices("GPU")
+    if request.kind == "gpu" or (request.kind == "auto" and gpus):
+        return "gpu", _claim_gpus(request.indices, gpus, "devices")
+    if request.kind == "auto":
+        _warn_of_unusable_gpus("TRAINING")
+    return "cpu", _claim_cpus(len(request.indices or (0,)))
+
+
+def claim_device(device: str = "auto", *, exclusive: bool = True) -> tuple[Target, str]:
+    """For inference: the kind and the name, for `tf.device`, of one device. GPU memory grows on demand.
+
+    Args:
+        device: "auto" (the first GPU, or else the CPU), "cpu", "gpu" or "gpu:N".
+        exclusive: Hide all other GPUs from this process. A command should; a library call should not, since
+            its caller may want them later.
+    """
+    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", device.lower()):
+        raise ConfigError(f"device: must be auto, cpu, gpu or gpu:N, not {device!r}.")
+    request, gpus = parse_devices(device), tf.config.list_physical_devices("GPU")
+    visible = tf.config.get_visible_devices("GPU")
+    if not exclusive:
+        with suppress(RuntimeError, ValueError):  # The caller has already started TensorFlow, or set limits.
+            for gpu in visible:
+                tf.config.experimental.set_memory_growth(gpu, True)
+    if request.kind == "cpu" or (request.kind == "auto" and not visible):
+        if request.kind == "auto" and not gpus:
+            _warn_of_unusable_gpus("RUNNING")
+        return "cpu", _claim_cpus(1)[0] if exclusive else "/CPU:0"
+    indices = request.indices or (gpus.index(visible[0]) if visible else 0,)
+    if not exclusive and indices[0] < len(gpus) and gpus[indices[0]] in visible:
+        return "gpu", f"/GPU:{visible.index(gpus[indices[0]])}"
+    return "gpu", _claim_gpus(indices, gpus, "device")[0]
+
+
+def has_native_bfloat16(target: Target) -> bool:
+    """Whether the claimed devices are all GPUs with bfloat16 arithmetic, as those from Ampere on are."""
+    gpus = tf.config.get_visible_devices("GPU") if target == "gpu" else []
+    return bool(gpus) and all((compute_capability(gpu) or (0, 0)) >= _AMPERE for gpu in gpus)
+
+
+def compute_capability(gpu: tf.config.PhysicalDevice) -> tuple[int, int] | None:
+    """None for a GPU that is not NVIDIA's."""
+    return tf.config.experimental.get_device_details(gpu).get("compute_capability")
+
+
+def set_tf32(enabled: bool) -> None:
+    """Let GPUs from Ampere on round the inputs of float32 products to 10 bits, or forbid it.
+
+    It holds for the whole process, and for programs that are compiled afterwards.
+    """
+    tf.config.experimental.enable_tensor_float_32_execution(enabled)
+
+
+def _warn_of_unusable_gpus(doing: str) -> None:
+    if not _nvidia.hidden_on_purpose() and (count := _nvidia.count_devices()):
         log.warning(
-            "TRAINING ON THE CPU: this machine has %d NVIDIA device(s), but TensorFlow can use none. %s",
-            *(count, _nvidia.MEND),
+            f"{doing} ON THE CPU: this machine has {count} NVIDIA device(s), but TensorFlow can use none. "
+            f"{_nvidia.ASK_DOCTOR}"
         )
-    return "cpu", names
 
 
-def _claim_gpus(request: DeviceRequest, gpus: list[Any]) -> list[str]:
+def _claim_gpus(wanted: Sequence[int] | None, gpus: list[Any], key: str) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     limited = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"
     if not gpus:
-        raise DeviceError(f"devices: asks for a GPU, but TensorFlow finds no GPU{limited}. {_nvidia.MEND}")
-    indices = request.indices or range(len(gpus))
+        raise DeviceError(
+            f"{key}: asks for a GPU, but TensorFlow finds no GPU{limited}. {_nvidia.ASK_DOCTOR}"
+        )
+    indices = wanted or range(len(gpus))
     if max(indices) >= len(gpus):
         raise DeviceError(
-            f"devices: asks for gpu:{max(indices)}, but the last GPU is gpu:{len(gpus) - 1}{limited}."
+            f"{key}: asks for gpu:{max(indices)}, but the last GPU is gpu:{len(gpus) - 1}{limited}."
         )
-    if request.indices is None and visible is None and (present := _nvidia.count_devices()) > len(gpus):
+    if wanted is None and visible is None and (present := _nvidia.count_devices()) > len(gpus):
         log.warning(
             "TensorFlow can use only %d of %d NVIDIA devices. Run `asrkit doctor`.", len(gpus), present
         )
@@ -155,7 +209,7 @@ def _claim_gpus(request: DeviceRequest, gpus: list[Any]) -> list[str]:
     except RuntimeError as error:  # TensorFlow has started, and its devices are fixed.
         started = tf.config.get_visible_devices("GPU")
         if not set(chosen) <= set(started):
-            raise DeviceError(f"devices: TensorFlow has started with other GPUs. {_FRESH_PROCESS}") from error
+            raise DeviceError(f"{key}: TensorFlow has started with other GPUs. {_FRESH_PROCESS}") from error
         return [f"/GPU:{started.index(gpu)}" for gpu in chosen]
     try:
         for gpu in chosen:
@@ -189,8 +243,11 @@ def _join_workers(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
         num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )
+    # Unless it is asked for NCCL, TensorFlow sends a GPU's gradients over gRPC, through host memory.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.RING)
     try:
-        with hidden_noise():
-            return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        outlast_pauses(cluster)
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except RuntimeError as error:
         raise ClusterError(f"TensorFlow cannot join the cluster: {error}. {_FRESH_PROCESS}") from error

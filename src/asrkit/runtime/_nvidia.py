@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-MEND = "Run `asrkit doctor` to see why, or set devices=cpu."
+ASK_DOCTOR = "Run `asrkit doctor` to see why, or choose the device `cpu`."
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_FILES = Path("/dev")
