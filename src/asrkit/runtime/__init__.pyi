@@ -1,6 +1,7 @@
 from ._blocks import keep as keep, run_block as run_block
 from ._compilation import (
     compiled as compiled,
+    cpu_form as cpu_form,
     current_options as current_options,
     graph_options as graph_options,
     inside_xla as inside_xla,
