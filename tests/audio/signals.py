@@ -19,9 +19,11 @@ def encode(samples, rate=16000, format="WAV", subtype=None, **options):
     return file.getvalue()
 
 
-def encode_with_ffmpeg(path, samples, rate, container, codec, **options):
+def encode_with_ffmpeg(path, samples, rate, container, codec, bit_rate=None, **options):
     with av.open(str(path), "w", container, options=options) as output:
         stream = output.add_stream(codec, rate=rate, layout="mono")
+        if bit_rate:
+            stream.bit_rate = bit_rate
         frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
         frame.sample_rate, frame.pts = rate, 0
         output.mux([*stream.encode(frame), *stream.encode(None)])

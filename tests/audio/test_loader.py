@@ -1,3 +1,4 @@
+import io
 import os
 import struct
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from asrkit.audio import AudioInfo, conform_audio, load_audio, probe_audio, stream_audio
+from asrkit.audio import AudioInfo, collect_warnings, conform_audio, load_audio, probe_audio, stream_audio
 from asrkit.errors import AudioError
 from tests.audio.signals import chirp, encode, encode_with_ffmpeg, error
 
@@ -82,10 +83,124 @@ def test_a_live_webm_recording_has_no_length(tmp_path):
         load_audio(data[:-30])
 
 
+@pytest.mark.parametrize(
+    ("container", "codec", "options", "landmark"),
+    [
+        ("webm", "libopus", {"live": "1"}, b"\x1f\x43\xb6\x75"),
+        ("mp4", "aac", {"movflags": "empty_moov", "frag_duration": "100000"}, b"moof"),
+        ("ipod", "aac", {"movflags": "faststart"}, b"mdat"),
+    ],
+)
+def test_a_cut_among_the_headers_is_found(tmp_path, container, codec, options, landmark):
+    data = encode_with_ffmpeg(tmp_path / "a", chirp(0.3), 16000, container, codec, **options)
+    assert len(load_audio(data)) >= 4800
+    start = data.rindex(landmark) + 4
+    for size in range(start, start + 160, 3):
+        with pytest.raises(AudioError, match="truncated"):
+            load_audio(data[:size])
+
+
+@pytest.mark.parametrize(
+    ("codec", "rate", "bit_rate"), [("g722", 16000, None), ("g726", 8000, 32000), ("libmp3lame", 8000, 32000)]
+)
+def test_telephone_codecs_in_wav(tmp_path, codec, rate, bit_rate):
+    data = encode_with_ffmpeg(tmp_path / "a", chirp(4, rate), rate, "wav", codec, bit_rate)
+    samples = load_audio(data)
+    assert len(samples) / 16000 == probe_audio(data).seconds == pytest.approx(4, abs=0.25)
+    delay = np.correlate(samples[:12000], chirp(0.5)).argmax()
+    assert error(samples[delay:], chirp(4)) < 0.03
+    assert error(load_audio(data, offset=3, duration=0.5), samples[48000:]) < 0.01
+    with pytest.raises(AudioError, match="truncated"):
+        load_audio(data[:-100])
+
+
+def test_a_telephone_codec_without_the_extra_names_it(tmp_path, monkeypatch):
+    data = encode_with_ffmpeg(tmp_path / "a", chirp(0.2), 16000, "wav", "g722")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(AudioError, match="`media` extra"):
+        load_audio(data)
+
+
+def test_amr():
+    data = b"#!AMR\n" + (b"\x3c" + bytes(31)) * 50  # Frames of 20 ms at 12.2 kbit/s.
+    assert probe_audio(data) == AudioInfo(8000, 1, 8000, 1.0)
+    with pytest.raises(AudioError, match="truncated"):
+        load_audio(data[:-9])
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype"), [("WAV", "GSM610"), ("WAV", "G721_32"), ("AU", "G723_24"), ("AIFF", "DWVW_16")]
+)
+def test_a_segment_of_a_codec_that_cannot_seek(format, subtype):
+    data = encode(chirp(2, 8000), 8000, format, subtype)
+    segment = load_audio(data, sample_rate=8000, offset=1, duration=0.5)
+    np.testing.assert_array_equal(segment, load_audio(data, sample_rate=8000)[8000:12000])
+
+
+def test_an_open_file_is_read_from_its_start_and_left_open(tmp_path):
+    path = tmp_path / "a.flac"
+    path.write_bytes(encode(np.stack([chirp(1), chirp(1, pitch=500)], axis=1), format="FLAC"))
+    expected = load_audio(path, channel=1)
+    for buffering in 0, -1:
+        with path.open("rb", buffering) as file:
+            file.read(9)
+            np.testing.assert_array_equal(load_audio(file, channel=1), expected)
+            np.testing.assert_array_equal(next(stream_audio(file, channel=1)), expected)
+            assert probe_audio(file).channels == 2
+            with pytest.raises(AudioError, match=r"a\.flac: has no channel 2"):
+                load_audio(file, channel=2)
+    with pytest.raises(AudioError, match=r"^a\.tar, b: is empty"):
+        load_audio(io.BytesIO(), name="a.tar, b")
+
+
+def test_a_failing_file_is_not_called_damaged():
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell() + size > 20000:
+                raise OSError("connection reset")
+            return super().read(size)
+
+    with pytest.raises(AudioError, match="cannot be read: connection reset"):
+        load_audio(Failing(encode(chirp(2))))
+
+
+@pytest.mark.parametrize(
+    ("gains", "kinds"),
+    [
+        ([1, -1], ["cancelling_channels"]),
+        ([1, -0.9], ["cancelling_channels"]),
+        ([1e30], ["huge_samples"]),
+        ([1, 0], []),
+        ([0, 0], []),
+        ([32768, 32768], []),
+    ],
+)
+def test_audio_that_no_model_can_hear_is_named(gains, kinds):
+    samples = chirp(0.2)[:, None] * gains
+    data = encode(samples, subtype="FLOAT")
+    for read in (
+        lambda: load_audio(data),
+        lambda: [*stream_audio(data)],
+        lambda: conform_audio(samples, 16000),
+    ):
+        with collect_warnings() as warnings:
+            read()
+        assert [warning.kind for warning in warnings] == kinds
+
+
+def test_a_warning_that_nobody_collects_is_logged(caplog, monkeypatch):
+    monkeypatch.setattr("asrkit._console.log.propagate", True)
+    data = encode(chirp(0.2)[:, None] * [1, -1])
+    load_audio(data, channel=0)
+    assert not caplog.text
+    load_audio(data, name="call.wav")
+    assert "call.wav: its channels cancel" in caplog.text
+
+
 def test_a_missing_optional_decoder_is_named(tmp_path, monkeypatch):
     data = encode_with_ffmpeg(tmp_path / "a", chirp(0.2), 16000, "ipod", "aac")
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(AudioError, match=r"asrkit\[media\]"):
+    with pytest.raises(AudioError, match=r"`media` extra.*pip install"):
         load_audio(data)
 
 
@@ -112,6 +227,8 @@ def test_an_mp3_whose_header_understates_its_length_is_read_whole():
     assert b"Xing" in data and b"Xing" not in headless
     assert len(load_audio(headless)) == probe_audio(headless).frames == pytest.approx(48000, abs=2000)
     assert len(load_audio(data + data)) == pytest.approx(96000, abs=4000)
+    with pytest.raises(AudioError, match="inside an MP3 frame"):
+        load_audio(headless[:-9])
 
 
 def test_chained_ogg_streams_are_not_cut_to_the_first():

@@ -1,220 +1,145 @@
-"""Check a container's own account of its length, since decoders read a truncated file as a short one."""
+"""Hold a file to its own account of its length, since decoders read a truncated file as a short one."""
 
-import mmap
 import re
 import struct
 from dataclasses import dataclass
-from typing import Literal
+from typing import BinaryIO, Literal
 
+import soundfile
+
+from asrkit.audio._view import FileView, read_at
 from asrkit.errors import AudioError
 
-Buffer = bytes | mmap.mmap
+_MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_MP3_IN_WAV = b"\x55\0"
+_ZEROS = bytes(4096)
+# A Void element of 4,111 bytes, which FFmpeg skips unless a cut has put it out of step. It holds one packet.
+_HIDDEN_CLUSTER = bytes.fromhex("ec 500f") + _ZEROS + bytes.fromhex("1f43b675 8a e78100 a385 81000080 00")
 
 
 @dataclass(frozen=True)
 class Layout:
     """How to decode a file that is whole."""
 
-    demuxer: str | None = None  # FFmpeg's name for a container that libsndfile does not read
-    header: bytes = b""  # A mended header, to stand in for the bytes before `body`
+    demuxer: str | None = None  # FFmpeg's name for the container, in case libsndfile lacks it or its codec
+    header: bytes = b""  # A corrected header, to stand in for the bytes before `body`
     body: int = 0
     frames: int | None = None  # The true length, where libsndfile only estimates it
+    sentinel: bytes = b""  # Appended to a file, it gives FFmpeg more to read only if the file is cut short
 
 
-def examine(data: Buffer) -> Layout:
+def examine(file: BinaryIO, size: int) -> Layout:
     """Recognise a container from its content. Raises AudioError if it is cut short."""
-    head = data[:16]
-    try:
-        if head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:12] == b"WAVE":
-            return _wav(data)
-        if head[:4] == b"FORM":
-            _require(data, 8 + int.from_bytes(head[4:8], "big") - 1)  # Writers differ on the pad byte.
-        elif head[:4] == b".snd" and head[8:12] != b"\xff" * 4:
-            _require(data, sum(struct.unpack(">II", head[4:12])))
-        elif head[:4] == b"riff":
-            _require(data, struct.unpack("<Q", data[16:24])[0] - 7)
-        elif head[:7] == b"NIST_1A":
-            _sphere(data)
-        elif head[:4] == b"OggS":
-            return _ogg(data)
-        elif head[4:8] == b"ftyp":
-            return _mp4(data)
-        elif head[:4] == b"\x1a\x45\xdf\xa3":
-            return _matroska(data)
-        elif head[:3] == b"ID3" or head[:1] in (b"\xff", b"\0"):
-            return _mpeg(data)
-    except (struct.error, IndexError) as error:
-        raise truncated("it ends inside a header") from error
-    return Layout()
+    start, head = 0, read_at(file, 0, 1024)
+    while head.startswith(b"ID3"):
+        start += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10])))
+        require(size, start + 1)
+        head = read_at(file, start, 1024)
+    if re.match(rb"RIF[FX]....WAVE", head, re.DOTALL):
+        return _wav(file, start, size, "big" if head.startswith(b"RIFX") else "little")
+    if head.startswith(b"OggS"):
+        return _ogg(file, start, size)
+    if head.startswith(b"NIST_1A"):
+        return _sphere(head, size)
+    if _MP3_SYNC.match(head):
+        return _mp3(file, start)
+    if re.match(rb"\0*\xff[\xf0\xf1\xf8\xf9]", head):
+        return Layout("aac", sentinel=_ZEROS)
+    if head[4:8] == b"ftyp":
+        if re.search(rb"\0\0..moof(?!.*mdat)", read_at(file, max(0, size - 65536), 65536), re.DOTALL):
+            raise truncated("its last fragment has no samples")
+        return Layout("mp4", sentinel=_ZEROS)
+    if segment := re.match(rb"\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67(.{8})", head, re.DOTALL):
+        width = 9 - segment[1][0].bit_length()
+        unknown = (1 << 7 * width) - 1  # As in a browser's recording.
+        if (length := int.from_bytes(segment[1][:width]) & unknown) == unknown:
+            return Layout("matroska", sentinel=_HIDDEN_CLUSTER)
+        require(size, segment.start(1) + width + length)
+        return Layout("matroska")
+    return Layout("amr" if head.startswith(b"#!AMR") else None)
 
 
 def truncated(evidence: str) -> AudioError:
     return AudioError(f"is truncated: {evidence}. Copy or download it again")
 
 
-def _require(data: Buffer, size: int) -> None:
-    if len(data) < size:
-        raise truncated(f"its header promises {size:,} bytes, but it has {len(data):,}")
+def require(size: int, promised: int) -> None:
+    if size < promised:
+        raise truncated(f"its header promises {promised:,} bytes, but it has {size:,}")
 
 
-def _wav(data: Buffer) -> Layout:
-    order: Literal["big", "little"] = "big" if data[:4] == b"RIFX" else "little"
-    position, long_size = 12, None
-    while True:
-        name, size = struct.unpack((">" if order == "big" else "<") + "4sI", data[position : position + 8])
-        position += 8
-        if name == b"data":
-            break
-        if name == b"ds64":
-            (long_size,) = struct.unpack("<Q", data[position + 8 : position + 16])
-        position += size
-        if size % 2 and data[position : position + 1] == b"\0":  # Some writers forget to pad.
+def _wav(file: BinaryIO, start: int, size: int, order: Literal["big", "little"]) -> Layout:
+    position, codec = start + 12, b""
+    while len(chunk := read_at(file, position, 12)) >= 8 and chunk[:4] != b"data":
+        codec = chunk[8:10] if chunk.startswith(b"fmt ") else codec
+        position += 8 + (length := int.from_bytes(chunk[4:8], order))
+        if length % 2 and read_at(file, position, 1) == b"\0":  # Some writers forget to pad.
             position += 1
-
-    present = len(data) - position
-    if long_size is not None and size == 0xFFFFFFFF:
-        _require(data, position + long_size)
-        return Layout()
+    require(size, body := position + 8)
+    length, present = int.from_bytes(chunk[4:8], order), size - body
     # A program writing to a pipe cannot go back, so it leaves 0, or a number just under 2 or 4 GiB.
-    placeholder = size > present and (0x7FFF0000 <= size <= 0x80000000 or size >= 0xFFFF0000)
-    unfinished = (
-        size == 0 and present > 0 and data[position : position + 4] not in (b"LIST", b"id3 ", b"ID3 ")
-    )
-    if not (placeholder or unfinished or (size == 0xFFFFFFFF < present)):
-        _require(data, position + size)
-        return Layout()
-    if len(data) > 0xFFFFFFFF:
+    placeholder = length > present and (0x7FFF0000 <= length <= 0x80000000 or length >= 0xFFFF0000)
+    unfinished = length == 0 and chunk[8:] not in (b"", b"LIST", b"id3 ", b"ID3 ")
+    if not (placeholder or unfinished or length == 0xFFFFFFFF):
+        require(size, body + length)
+        return _mp3(file, body) if codec == _MP3_IN_WAV and _MP3_SYNC.match(chunk[8:]) else Layout("wav")
+    if size > 0xFFFFFFFF:
         raise AudioError("is a WAV file of over 4 GiB, which its header cannot describe. Save it as FLAC")
-    header = data[:4] + (len(data) - 8).to_bytes(4, order) + data[8 : position - 4]
-    return Layout(header=header + present.to_bytes(4, order), body=position)
+    header = read_at(file, start, body - start - 4)
+    return Layout("wav", header + present.to_bytes(4, order), body)
 
 
-def _sphere(data: Buffer) -> None:
-    size = int(data[8:15]) if data[8:15].strip().isdigit() else 1024
-    _require(data, size)
-    header = data[:size]
-    if b"embedded-shorten" in header:
+def _sphere(head: bytes, size: int) -> Layout:
+    if b"embedded-shorten" in head:
         raise AudioError("is a SPHERE file compressed with Shorten. Convert it with `sph2pipe -f wav`")
-    fields = {name: int(value) for name, value in re.findall(rb"(\w+) -(?:i|s\d) (\d{1,18})\b", header)}
+    fields = {name: int(value) for name, value in re.findall(rb"(\w+) -(?:i|s\d) (\d{1,18})\b", head)}
     frame_bytes = fields.get(b"channel_count", 1) * fields.get(b"sample_n_bytes", 1)
-    _require(data, size + fields.get(b"sample_count", 0) * frame_bytes)
-
-
-def _ogg(data: Buffer) -> Layout:
-    position, ended, chained = 0, False, False
-    while data[position : position + 4] == b"OggS":
-        flags, segments = data[position + 5], data[position + 26]
-        chained |= ended and bool(flags & 2)
-        ended = bool(flags & 4)
-        position += 27 + segments + sum(data[position + 27 : position + 27 + segments])
-    _require(data, position)
-    if not ended:
-        raise truncated("its Ogg stream has no last page")
-    if chained:  # libsndfile would stop after the first.
-        raise AudioError("holds several Ogg streams, one after another. Convert it to a single FLAC file")
+    body = int(head[8:15]) if head[8:15].strip().isdigit() else 1024
+    require(size, body + fields.get(b"sample_count", 0) * frame_bytes)
     return Layout()
 
 
-def _mp4(data: Buffer) -> Layout:
-    position, names = 0, set()
-    while position + 8 <= len(data):
-        size, name = struct.unpack(">I4s", data[position : position + 8])
-        names.add(name)
-        if size == 1:
-            (size,) = struct.unpack(">Q", data[position + 8 : position + 16])
-        if size < 8 or not name.isascii():  # A box that runs to the end, or a trailer.
-            break
-        position += size
-    _require(data, position)
-    if b"mdat" not in names:
-        raise truncated("it ends before its samples")
-    return Layout(demuxer="mp4")
+def _ogg(file: BinaryIO, position: int, size: int) -> Layout:
+    ended = False
+    while (page := read_at(file, position, 27 + 255)).startswith(b"OggS") and len(page) >= 27:
+        flags, segments = page[5], page[26]
+        if ended and flags & 2:  # libsndfile would stop after the first.
+            raise AudioError("holds several Ogg streams, one after another. Convert it to a single FLAC file")
+        ended = bool(flags & 4)
+        position += 27 + segments + sum(page[27 : 27 + segments])
+    require(size, position)
+    if not ended:
+        raise truncated("its Ogg stream has no last page")
+    return Layout("ogg")
 
 
-def _matroska(data: Buffer) -> Layout:
-    position = 0
-    while position < len(data):
-        name = data[position : position + 9 - data[position].bit_length()]
-        position += len(name)
-        width = 9 - data[position].bit_length()
-        unknown = (1 << 7 * width) - 1
-        size = int.from_bytes(data[position : position + width], "big") & unknown
-        position += width
-        if size == unknown:  # A browser's recording: check the children instead.
-            continue
-        position += size
-        if name == b"\x18\x53\x80\x67":  # The segment, which holds everything.
-            break
-    _require(data, position)
-    return Layout(demuxer="matroska")
-
-
-_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
-_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
-
-
-def _mp3_frame(head: bytes) -> tuple[int, int] | None:
-    """The bytes and samples of the layer III frame that begins with `head`, if it is one."""
-    if len(head) < 3 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2:
-        return None
-    version, bitrate, rate = head[1] >> 3 & 3, head[2] >> 4, head[2] >> 2 & 3
-    if version == 1 or bitrate in (0, 15) or rate == 3:
-        return None
-    hertz = (44100, 48000, 32000)[rate] >> {3: 0, 2: 1, 0: 2}[version]
-    kilobits, samples = (_MPEG1_KILOBITS, 1152) if version == 3 else (_MPEG2_KILOBITS, 576)
-    return samples * 125 * kilobits[bitrate] // hertz + (head[2] >> 1 & 1), samples
-
-
-def _skip_tags(data: Buffer, position: int) -> int:
-    while True:
-        tag = data[position : position + 10]
-        if tag[:3] == b"ID3":
-            position += 10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1]))
-        elif tag[:3] == b"TAG":
-            position += 128
-        else:
-            return position
-
-
-def _mpeg(data: Buffer) -> Layout:
-    start = _skip_tags(data, 0)
-    _require(data, start + 1)
-    padded = data[start : start + 4096]
-    start += len(padded) - len(padded.lstrip(b"\0"))
-    head = data[start : start + 4]
-    if len(head) == 4 and head[0] == 0xFF and head[1] & 0xF6 == 0xF0:
-        return _adts(data, start)
-    if not (first := _mp3_frame(head)):
-        return Layout()
-    position, count = start, 0
-    while frame := _mp3_frame(data[position : position + 3]):
-        position, count = position + frame[0], count + 1
-        if position > len(data):
-            raise truncated("it ends inside an MP3 frame")
-        if data[position : position + 1] != b"\xff":
-            position = _skip_tags(data, position)
-    if 0 < len(data) - position < 3 and data[position] == 0xFF:
+def _mp3(file: BinaryIO, start: int) -> Layout:
+    """libsndfile stops at the count in the Xing tag or, with no tag, at an estimate from the file's size."""
+    head = read_at(file, start, 48)
+    tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", head, re.DOTALL)
+    # Given neither a tag nor a size, it counts the frames.
+    untagged = head[: tag.start()] + bytes(4) if tag else b""
+    with FileView(file, untagged, start + len(untagged)) as view:
+        view.size = 0
+        scan = soundfile.info(view)
+    if view.ran_out:
         raise truncated("it ends inside an MP3 frame")
-
-    mono, samples = head[3] >> 6 == 3, first[1]
-    tag_at = 4 + ((17 if mono else 32) if samples == 1152 else (9 if mono else 17))
-    tag = data[start + tag_at : start + tag_at + 12]
-    if tag[:4] in (b"Xing", b"Info") and tag[7] & 1:
-        promised, count = int.from_bytes(tag[8:], "big"), count - 1
-        if count < promised - 1 and position >= len(data):
+    frame_samples = 1152 if scan.samplerate >= 32000 else 576
+    count = scan.frames // frame_samples
+    if tag and tag[1][0] & 1:
+        promised, count = int.from_bytes(tag[2]), count - 1
+        if count < promised - 1:
             raise truncated(f"its header promises {promised:,} MP3 frames, but it has {count:,}")
         if count <= promised + 1:
             return Layout()
-        start += first[0]  # Files joined end to end: the header counts only the first.
-    # libsndfile stops at a length that it estimates from the first frame. This frame states the real one.
-    info = bytes((0xFF, head[1] | 1, 0x90 | head[2] & 0x0C, head[3]))
-    size, _ = _mp3_frame(info) or first
-    info = info.ljust(tag_at, b"\0") + struct.pack(">4sII", b"Xing", 1, count)
-    return Layout(header=info.ljust(size, b"\0"), body=start, frames=count * samples)
-
-
-def _adts(data: Buffer, position: int) -> Layout:
-    while data[position : position + 1] == b"\xff":
-        position += max(7, struct.unpack(">I", data[position + 2 : position + 6])[0] >> 5 & 0x1FFF)
-    _require(data, position)
-    return Layout(demuxer="aac")
+        # Files joined end to end: the tag counts only the first.
+        header = head[: tag.start()] + struct.pack(">4sIIx", b"Xing", 1, count)
+        return Layout(None, header, start + len(header), count * frame_samples)
+    # A frame of the same stream, with bitrate index 9, that holds just a tag with the true count.
+    mono, kilobits = scan.channels == 1, 128 if frame_samples == 1152 else 80
+    tag_at = 4 + ((17 if mono else 32) if frame_samples == 1152 else (9 if mono else 17))
+    header = bytes((0xFF, head[1] | 1, 0x90 | head[2] & 0x0C, head[3])).ljust(tag_at, b"\0")
+    header += struct.pack(">4sII", b"Xing", 1, count)
+    return Layout(
+        None, header.ljust(frame_samples * 125 * kilobits // scan.samplerate, b"\0"), start, scan.frames
+    )

@@ -1,7 +1,6 @@
 """From a file, its bytes or an array to float32 mono samples at the model's rate."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -9,7 +8,8 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from asrkit.audio._decoders import Decoder, Source, open_decoder
+from asrkit.audio._decoders import Decoder, Source, name_of, open_decoder
+from asrkit.audio._levels import Levels
 from asrkit.errors import AudioError
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
@@ -35,14 +35,22 @@ def load_audio(
     offset: float = 0.0,
     duration: float | None = None,
     channel: int | None = None,
+    name: str | None = None,
 ) -> np.ndarray:
-    """Decode a file, or a file's bytes, to float32 `[samples]`. Floats beyond ±1 keep their values.
+    """Decode a recording to float32 `[samples]`. Floats beyond ±1 keep their values.
 
-    `offset` and `duration` pick a segment, in seconds. Channels are averaged, unless `channel`
-    (from 0) picks one. Raises AudioError rather than return less audio than the file should hold.
+    Args:
+        source: A path, a file's bytes, or a seekable binary file, which is read from byte 0 and left open.
+        offset, duration: A segment, in seconds.
+        channel: The one to read, from 0. By default they are averaged, with a warning if they cancel.
+        name: What messages call the recording. By default, its path.
+
+    Raises:
+        AudioError: It cannot be decoded, or holds less audio than it should.
     """
-    with open_decoder(source) as decoder:
-        blocks = _mono_blocks(decoder, offset, duration, channel)
+    name = name or name_of(source)
+    with open_decoder(source, name) as decoder:
+        blocks = _mono_blocks(decoder, name, offset, duration, channel)
         limit = MAX_HOURS * 3600
         too_long = AudioError(f"is longer than the limit of {MAX_HOURS} hours. Give it as segments")
         _check_format(decoder.rate, decoder.channels)
@@ -58,16 +66,22 @@ def load_audio(
 
 
 def stream_audio(
-    path: str | os.PathLike[str], *, sample_rate: int = 16000, block_seconds: float = 30.0
+    path: Source,
+    *,
+    sample_rate: int = 16000,
+    block_seconds: float = 30.0,
+    channel: int | None = None,
+    name: str | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield the samples of `load_audio` in blocks of `block_seconds`, the last one shorter."""
     if not 0 < block_seconds < math.inf:
         raise AudioError(f"block_seconds must be above 0, not {block_seconds}.")
     size = max(1, round(block_seconds * sample_rate))
-    with open_decoder(path) as decoder:
+    name = name or name_of(path)
+    with open_decoder(path, name) as decoder:
         _check_format(decoder.rate, decoder.channels)
         pending, samples = [], 0
-        for piece in _resample(_mono_blocks(decoder), decoder.rate, sample_rate):
+        for piece in _resample(_mono_blocks(decoder, name, channel=channel), decoder.rate, sample_rate):
             pending.append(piece)
             samples += len(piece)
             if samples >= size:
@@ -78,9 +92,9 @@ def stream_audio(
             yield np.concatenate(pending)
 
 
-def probe_audio(source: Source) -> AudioInfo:
+def probe_audio(source: Source, *, name: str | None = None) -> AudioInfo:
     """A recording's rate, channels and length. It is decoded only if its header gives no exact length."""
-    with open_decoder(source) as decoder:
+    with open_decoder(source, name or name_of(source)) as decoder:
         _check_format(decoder.rate, decoder.channels)
         frames = decoder.frames
         if frames is None:
@@ -103,9 +117,11 @@ def conform_audio(array: ArrayLike, rate: int, *, sample_rate: int = 16000) -> n
         if samples.size and samples.shape[0] < samples.shape[1]:
             samples = samples.T
         _check_format(rate, samples.shape[1] if samples.size else 1)
-        pieces = list(_resample([_downmix(samples)] if samples.size else [], int(rate), sample_rate))
+        levels = Levels()
+        pieces = list(_resample([levels.downmix(samples)] if samples.size else [], int(rate), sample_rate))
     except AudioError as error:
         raise AudioError(f"The audio array {error}.") from None
+    levels.warn("The audio array")
     return np.concatenate([np.empty(0, np.float32), *pieces])
 
 
@@ -134,7 +150,11 @@ def _check_format(rate: int, channels: int) -> None:
 
 
 def _mono_blocks(
-    decoder: Decoder, offset: float = 0.0, duration: float | None = None, channel: int | None = None
+    decoder: Decoder,
+    name: str,
+    offset: float = 0.0,
+    duration: float | None = None,
+    channel: int | None = None,
 ) -> Iterator[np.ndarray]:
     rate, length = decoder.rate, duration or 0.0
     if not (0 <= offset < 1e9 and length >= 0):
@@ -151,23 +171,15 @@ def _mono_blocks(
 
     if decoder.frames is not None:
         check_segment(decoder.frames)
-    reached = 0
+    reached, levels = 0, Levels()
     for position, block in decoder.blocks(start, stop):
         reached = position + len(block)
         block = block[max(0, start - position) : None if stop is None else max(0, stop - position)]
         if len(block):
-            yield _downmix(block if channel is None else block[:, channel : channel + 1])
+            yield levels.downmix(block if channel is None else block[:, channel : channel + 1])
     if decoder.frames is None:
         check_segment(reached or start)
-
-
-def _downmix(block: np.ndarray) -> np.ndarray:
-    if not np.isfinite(block).all():
-        raise AudioError("holds NaN or infinite samples")
-    channels = block.shape[1]
-    if channels == 1:
-        return np.ascontiguousarray(block[:, 0])
-    return sum((block[:, index] / channels for index in range(1, channels)), block[:, 0] / channels)
+    levels.warn(name)
 
 
 def _resample(blocks: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
