@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from asrkit.data import Noise, Split, TrainingData, prepare
+from asrkit.data._filter import Limits, select
 from asrkit.errors import ConfigError, DataError
 from tests.data.tones import tone, write_corpus
 
@@ -27,6 +28,26 @@ def test_one_message_sums_up_what_is_left_out(build, messages):
     assert (data.text(0), data.seconds) == ("", 3)
     (summary,) = [message for message in messages.messages if "Left out" in message]
     assert "4 of 10" in summary
+
+
+def test_empty_transcripts_are_named_and_kept(tmp_path, letters, messages):
+    shards = prepare(write_corpus(tmp_path / "corpus", [tone(300, 900)] * 4, ["a", "", " ", ""]))
+    select([shards], letters, Limits(0, None, None, 0, None, labelled=False), [1])
+    assert "empty transcript" not in messages.text
+    assert len(TrainingData([shards], tokenizer=letters, batch_seconds=2)) == 4
+    assert "3 of 4 training utterances (75.0%) have an empty transcript, such as 'u1'" in messages.text
+
+
+def test_huge_samples_are_left_out_by_name(tmp_path, letters, messages):
+    waveforms = [tone(300, 900, amplitude) for amplitude in (0.5, 1e30, 32768, 3e38)]
+    shards = prepare(write_corpus(tmp_path / "corpus", waveforms, subtype="FLOAT"))
+    data = TrainingData([shards], tokenizer=letters, batch_seconds=2, max_skipped_share=0.5)
+    assert [problem.id for problem in data.skipped] == ["u1", "u3"]
+    assert "overflow the features" in data.skipped[0].reason
+    assert "u1.wav: its samples reach 1e+30" in messages.text
+    assert "samples far beyond ±1, such as 'u2'" in messages.text
+    begun = select([shards], letters, Limits(0, None, None, 0, None, keep_huge_samples=True), [1])
+    assert begun.rows.tolist() == [0, 1, 2, 3]
 
 
 def test_an_utterance_at_a_limit_stays(build, letters):

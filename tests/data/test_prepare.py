@@ -14,7 +14,7 @@ from asrkit.cli._prepare import prepare as prepare_command
 from asrkit.corpora import Utterance
 from asrkit.data import Shards, default_cache_dir, overlap, prepare
 from asrkit.errors import AudioError, DataError
-from asrkit.shards import _writer
+from asrkit.shards import _reader, _writer
 from tests.data.tones import tone, write_corpus, write_tones
 
 
@@ -32,6 +32,12 @@ def intercept_loads(monkeypatch, before):
         return load(self, sample_rate)
 
     monkeypatch.setattr(Utterance, "load", intercepted)
+
+
+def flipped(content, position):
+    changed = bytearray(content)
+    changed[position] ^= 1
+    return bytes(changed)
 
 
 def contents(folder):
@@ -59,6 +65,11 @@ def test_tensorflow_reads_the_shards_as_ordinary_tfrecords(manifest):
 
     shards = prepare(manifest)
     files = sorted(map(str, shards.path.glob("*.tfrecord")))
+    parsed = tf.io.parse_single_example(
+        next(iter(tf.data.TFRecordDataset(files))),
+        dict.fromkeys(["id", "audio"], tf.io.FixedLenFeature([], tf.string)),
+    )
+    assert (parsed["id"], len(parsed["audio"].numpy())) == (b"u0", 2 * shards.samples[0])
     examples = [tf.train.Example.FromString(r) for r in tf.data.TFRecordDataset(files).as_numpy_iterator()]
     assert (len(files), len(examples)) == (3, 10)
     for index, example in enumerate(examples):
@@ -210,12 +221,15 @@ def test_a_full_disk_is_named_before_writing(manifest, cache, monkeypatch):
     ("name", "damage", "cause"),
     [
         ("shard-00001.tfrecord", lambda content: content[:-9], "bytes instead of"),
+        ("shard-00001.tfrecord", lambda content: flipped(content, 2000), "'u4' fails its checksum"),
+        ("shard-00001.tfrecord", lambda content: flipped(content, 3), "'u4' fails its checksum"),
+        ("shard-00002.tfrecord", lambda content: flipped(content, -1), "'u9' fails its checksum"),
         ("index.bin", lambda content: content[::-1], "checksum"),
         ("strings.bin", bytes.upper, "checksum"),
         ("shards.json", lambda content: content[:60], "cannot be parsed"),
     ],
 )
-def test_damage_is_named_and_the_cache_mends_itself(manifest, name, damage, cause):
+def test_damage_is_named_and_the_cache_fixes_itself(manifest, name, damage, cause):
     folder = prepare(manifest).path
     whole = contents(folder)
     (folder / name).write_bytes(damage(whole[name]))
@@ -223,6 +237,40 @@ def test_damage_is_named_and_the_cache_mends_itself(manifest, name, damage, caus
         prepare(folder)
     prepare(manifest)
     assert contents(folder) == whole
+
+
+def test_a_large_folder_is_verified_again_only_after_a_change(manifest, monkeypatch):
+    monkeypatch.setattr(_reader, "_ALWAYS_VERIFIED_BYTES", 0)
+    shards = prepare(manifest)
+    shards.verify()
+    with monkeypatch.context() as patch:
+        patch.setattr(Shards, "_example", lambda *_: pytest.fail("it was read again"))
+        shards.verify()
+    path, changed = shards.file(0), shards.file(0).stat().st_ctime_ns
+    content = flipped(path.read_bytes(), 500)
+    while path.stat().st_ctime_ns == changed:  # The clock of file times is coarse.
+        path.write_bytes(content)
+    with pytest.raises(DataError, match="'u0' fails its checksum"):
+        shards.verify()
+
+
+def test_a_shard_that_is_deleted_while_in_use_is_named(manifest):
+    shards = prepare(manifest)
+    shutil.rmtree(shards.path)
+    for read in lambda: shards.audio(5), shards.verify:
+        with pytest.raises(DataError, match=r"tfrecord was deleted or moved while it was in use\. Run again"):
+            read()
+    assert (shards.texts[5], shards.languages[5]) == ("abc ca", "")
+
+
+def test_channels_that_cancel_are_named_at_every_use(tmp_path, messages):
+    waveforms = [tone(300, 900)[:, None] * gains for gains in ([1, 1], [1, -1], [-1, 1])]
+    manifest = write_corpus(tmp_path / "corpus", waveforms)
+    for corpus in manifest, manifest, tmp_path / "out":
+        messages.clear()
+        prepare(corpus, out=tmp_path / "out")
+        (warning,) = [message for message in messages.messages if "channels cancel" in message]
+        assert "2 of 3 utterances" in warning and "u1.wav" in warning
 
 
 def test_a_newer_format_or_another_rate_is_refused(manifest, tmp_path):

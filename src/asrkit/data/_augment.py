@@ -108,9 +108,9 @@ class _Sounds:
         cache_dir: str | os.PathLike[str] | None,
     ) -> None:
         root = Path(folder).expanduser().absolute()
-        mend = f"Set the {purpose} folder to one that holds audio files."
+        fix = f"Set the {purpose} folder to one that holds audio files."
         if not root.is_dir():
-            raise DataError(f"{root} is not a folder. {mend}")
+            raise DataError(f"{root} is not a folder. {fix}")
 
         def files() -> Iterator[Utterance]:
             for path in sorted(root.rglob("[!.]*")):
@@ -122,17 +122,17 @@ class _Sounds:
         if problems := self._shards.problems:
             log.warning("Left out %d %s files, such as %s", len(problems), purpose, problems[0].reason)
         if not len(self._usable):
-            raise DataError(f"{root} holds no readable audio. {mend}")
+            raise DataError(f"{root} holds no readable audio. {fix}")
 
     def opening(self, random: np.random.Generator, most: int) -> np.ndarray:
         index, samples = self._choose(random)
-        return self._shards._excerpt(index, 0, min(samples, most))
+        return self._shards.excerpt(index, 0, min(samples, most))
 
     def excerpt(self, random: np.random.Generator, length: int) -> np.ndarray:
         """`[length]` from a random place in a random recording, looped if that is too short."""
         index, samples = self._choose(random)
         if samples >= length:
-            return self._shards._excerpt(index, int(random.integers(samples - length + 1)), length)
+            return self._shards.excerpt(index, int(random.integers(samples - length + 1)), length)
         return np.resize(np.roll(self._shards.audio(index), random.integers(samples)), length)
 
     def _choose(self, random: np.random.Generator) -> tuple[int, int]:

@@ -8,14 +8,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from asrkit._console import log
+from asrkit.audio import HUGE_PEAK
 from asrkit.corpora import Problem
 from asrkit.data._plan import length_at_speed
 from asrkit.errors import DataError
 from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
+_LOUDEST_PEAK = 1.5  # Lossy decoders overshoot a little.
+
 #: (samples at the fastest speed, label counts, adjacent repeats, samples at the slowest speed), each `[N]`,
-#: to a list of (`[N]` true for those to leave out, reason, mend).
+#: to a list of (`[N]` true for those to leave out, reason, fix).
 LengthRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Sequence[tuple[np.ndarray, str, str]]]
 
 
@@ -34,6 +37,8 @@ class Limits:
     max_target_length: int | None
     max_skipped_share: float
     length_rule: LengthRule | None
+    labelled: bool = True  # False where the objective needs no transcripts.
+    keep_huge_samples: bool = False  # For a run that began with such utterances in its plan.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +63,10 @@ def select(
     label_counts, repeats = _count_labels(shards, tokenizer)
 
     rules = _setting_rules(seconds, label_counts, limits)
+    peaks = 32767 * np.concatenate([each.gains for each in shards]).astype(np.float64)
+    if not limits.keep_huge_samples:
+        reason = f"with samples beyond ±{HUGE_PEAK:.0e}, which overflow the features"
+        rules.insert(0, (~(peaks <= HUGE_PEAK), reason, "scale their audio to within ±1"))
     if limits.length_rule is not None:
         fastest, slowest = (length_at_speed(samples, pick(speed_factors)) for pick in (max, min))
         rules += limits.length_rule(fastest, label_counts, repeats, slowest)
@@ -66,18 +75,28 @@ def select(
     causes = []
     if skipped:
         example = f"unreadable, such as {skipped[0].id}: {skipped[0].reason.rstrip('.')}"
-        causes.append((len(skipped), example, "mend or remove those entries"))
+        causes.append((len(skipped), example, "fix or remove those entries"))
     kept = np.ones(len(samples), bool)
-    for applies, reason, mend in rules:
+    for applies, reason, fix in rules:
         dropped = np.flatnonzero(kept & applies)
         kept[dropped] = False
         for index in dropped:
             details = f"{reason} ({seconds[index]:.2f} s, {label_counts[index]} labels)"
             skipped.append(Problem(shards[corpora[index]].ids[rows[index]], details))
         if len(dropped):
-            causes.append((len(dropped), reason, mend))
+            causes.append((len(dropped), reason, fix))
 
     _report(shards, int(kept.sum()), skipped, causes, limits.max_skipped_share)
+
+    doubts = [(peaks > _LOUDEST_PEAK, "samples far beyond ±1", "Scale their audio to within ±1")]
+    if limits.labelled:
+        advice = "The model learns to write nothing for them, which is right only where nothing is said"
+        doubts.append((label_counts == 0, "an empty transcript", advice))
+    for applies, fault, advice in doubts:
+        if len(found := np.flatnonzero(kept & applies)):
+            amount = f"{len(found):,} of {kept.sum():,} training utterances ({len(found) / kept.sum():.1%})"
+            example = shards[corpora[found[0]]].ids[rows[found[0]]]
+            log.warning("%s have %s, such as %r. %s.", amount, fault, example, advice)
     return Selection(corpora[kept], rows[kept], samples[kept], label_counts[kept], skipped)
 
 
@@ -96,7 +115,7 @@ def _setting_rules(
     seconds: np.ndarray, label_counts: np.ndarray, limits: Limits
 ) -> list[tuple[np.ndarray, str, str]]:
     rules = [
-        (seconds == 0, "empty audio", "mend or remove those entries"),
+        (seconds == 0, "empty audio", "fix or remove those entries"),
         (
             seconds < limits.min_seconds,
             f"shorter than data.min_seconds={limits.min_seconds:g}",
@@ -105,12 +124,12 @@ def _setting_rules(
     ]
     if limits.max_seconds is not None:
         reason = f"longer than data.max_seconds={limits.max_seconds:g}"
-        mend = f"raise data.max_seconds (the longest has {seconds.max(initial=0):.2f} s)"
-        rules.append((seconds > limits.max_seconds, reason, mend))
+        fix = f"raise data.max_seconds (the longest has {seconds.max(initial=0):.2f} s)"
+        rules.append((seconds > limits.max_seconds, reason, fix))
     if limits.max_target_length is not None:
         reason = f"more labels than data.max_target_length={limits.max_target_length}"
-        mend = f"raise data.max_target_length (the longest has {label_counts.max(initial=0)} labels)"
-        rules.append((label_counts > limits.max_target_length, reason, mend))
+        fix = f"raise data.max_target_length (the longest has {label_counts.max(initial=0)} labels)"
+        rules.append((label_counts > limits.max_target_length, reason, fix))
     return rules
 
 
@@ -132,7 +151,7 @@ def _report(
         log.warning("Left out %s: %s.", amount, "; ".join(f"{n:,} {reason}" for n, reason, _ in causes))
         return
     lines = [f"{sources}: {amount} would be left out."]
-    lines += [f"  {count:,} {reason}. To keep them: {mend.rstrip('.')}." for count, reason, mend in causes]
+    lines += [f"  {count:,} {reason}. To keep them: {fix.rstrip('.')}." for count, reason, fix in causes]
     if kept:
         lines.append(f"To train without them, raise data.max_skipped_share (now {max_share:g}).")
     raise TooMuchSkippedError("\n".join(lines), skipped)

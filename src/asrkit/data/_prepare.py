@@ -6,7 +6,7 @@ import itertools
 import os
 import random
 import shutil
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -16,20 +16,18 @@ import filelock
 
 from asrkit._cache import default_cache_dir
 from asrkit._console import log, progress
+from asrkit.audio import collect_warnings
 from asrkit.corpora import Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, DataError
 from asrkit.shards import (
     MANIFEST,
-    PCM,
     UNFINISHED,
     VERSION,
     Encoded,
     NewerFormatError,
     Shards,
     ShardWriter,
-    encode_record,
     is_prepared,
-    quantise,
     read_manifest,
 )
 
@@ -54,6 +52,7 @@ def prepare(
     """Decode a corpus into TFRecord shards, unless that has been done and the corpus is unchanged.
 
     An interrupted call continues where it stopped. Processes that prepare the same corpus share the result.
+    Shards that exist are verified: damaged ones are made anew from the corpus, or refused if there is none.
 
     Args:
         corpus: A corpus, or whatever `read_corpus` takes. A folder that is already prepared is used as it is.
@@ -67,12 +66,29 @@ def prepare(
     if isinstance(corpus, str | os.PathLike):
         corpus = read_corpus(corpus, cache_dir=cache_dir)
     if corpus.format == "prepared" and not corpus.is_subset:
-        return _open_prepared(corpus.path, out, sample_rate)
+        return _warn_of_audio(_open_prepared(corpus.path, out, sample_rate))
     if corpus.format == "prepared" and out and Path(out).expanduser().resolve() == corpus.path.resolve():
         raise DataError(f"{out} is the corpus itself. Give a new or empty folder for the shards.")
-    return prepare_entries(
-        str(corpus.path), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
+    return _warn_of_audio(
+        prepare_entries(
+            str(corpus.path), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
+        )
     )
+
+
+def _warn_of_audio(shards: Shards) -> Shards:
+    """Sum up the loader's warnings, a line for each kind."""
+    by_kind = defaultdict(list)
+    for index, warnings in shards.warnings.items():
+        for warning in warnings:
+            by_kind[warning.kind].append((index, warning.message))
+    for found in by_kind.values():
+        index, message = found[0]
+        amount = f"{len(found):,} of {len(shards):,} utterances"
+        log.warning(
+            "%s: %s have faulty audio, such as %r: %s", shards.source, amount, shards.ids[index], message
+        )
+    return shards
 
 
 def prepare_entries(
@@ -83,7 +99,8 @@ def prepare_entries(
     cache_dir: str | os.PathLike[str] | None,
     sample_rate: int,
 ) -> Shards:
-    source = os.path.abspath(source).encode(errors="backslashreplace").decode()
+    source = source if "://" in source else os.path.abspath(source)
+    source = source.encode(errors="backslashreplace").decode()
     survey = _survey(entries, sample_rate)
     cache = Path(cache_dir or default_cache_dir(), "shards", survey.fingerprint)
     folder = (cache if out is None else Path(out)).expanduser().absolute()
@@ -104,11 +121,14 @@ def prepare_entries(
             _check_disk(folder, survey, writer.entries_done, sample_rate, elsewhere)
             _write(writer, source, entries, survey, sample_rate)
             writer.publish(source=source, sample_rate=sample_rate)
-            return Shards(folder)
+            shards = Shards(folder)
+            if writer.entries_done:  # What an earlier call wrote has lain on the disk since.
+                shards.verify()
+            return shards
     except OSError as error:
         raise DataError(
             f"{error.filename or folder}: {error.strerror or error}, while preparing {source}. "
-            f"Mend that and run again to continue, or {elsewhere}."
+            f"Fix that and run again to continue, or {elsewhere}."
         ) from error
 
 
@@ -121,6 +141,7 @@ def _open_prepared(path: Path, out: str | os.PathLike[str] | None, sample_rate: 
             f"{path} was prepared at {shards.sample_rate} Hz, but {sample_rate} Hz is needed. "
             f"Prepare {shards.source} again with --sample-rate {sample_rate}."
         )
+    shards.verify()
     return shards
 
 
@@ -152,11 +173,12 @@ def _reusable(folder: Path, survey: _Survey, entries: Entries, sample_rate: int)
         return None
     try:
         shards = Shards(folder)
+        if shards.fingerprint != survey.fingerprint:
+            return None
+        shards.verify()
     except NewerFormatError:
         raise
     except DataError:
-        return None
-    if shards.fingerprint != survey.fingerprint:
         return None
     # A new decoder or a changed permission makes a file readable without changing the fingerprint.
     unreadable = {problem.id for problem in shards.problems}
@@ -238,18 +260,18 @@ def _write(writer: ShardWriter, source: str, entries: Entries, survey: _Survey, 
 
 def _encode(entry: Utterance | Problem, sample_rate: int) -> Encoded:
     if isinstance(entry, Problem):
-        return Encoded({"problem": dataclasses.asdict(entry)})
+        return Encoded.of_problem(entry)
     try:
-        pcm, gain = quantise(entry.load(sample_rate))
+        with collect_warnings() as warnings:
+            audio = entry.load(sample_rate)
     except AudioError as error:
-        return _encode(Problem(entry.id, str(error), entry.place), sample_rate)
-    strings = {"id": entry.id, "text": entry.text, "speaker": entry.speaker}
-    record, checksum = encode_record(**strings, sample_rate=sample_rate, gain=gain, pcm=pcm)
-    audio_hash = int.from_bytes(hashlib.sha256(pcm).digest()[:8], "little")
-    facts = {
-        "samples": len(pcm) // PCM.itemsize,
-        "gain": gain,
-        "checksum": checksum,
-        "audio_hash": audio_hash,
-    }
-    return Encoded(strings | facts, record)
+        return Encoded.of_problem(Problem(entry.id, str(error), entry.place))
+    return Encoded.of_utterance(
+        audio,
+        sample_rate,
+        id=entry.id,
+        text=entry.text,
+        speaker=entry.speaker,
+        language="",
+        warnings=warnings,
+    )

@@ -1,67 +1,42 @@
-"""Reading a prepared folder. docs/data.md describes the format."""
+"""Reading a prepared folder."""
 
+import functools
 import json
 import mmap
 import os
+import sys
+import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, overload
 
-import google_crc32c
 import numpy as np
 
+from asrkit._console import progress
+from asrkit._files import write_text
+from asrkit.audio import AudioWarning
 from asrkit.errors import DataError
-from asrkit.shards._framing import CHECKSUM_BYTES, HEADER_BYTES, checksum
-from asrkit.shards._problem import Problem
-
-FORMAT, VERSION = "asrkit-shards", 1
-MANIFEST, INDEX, STRINGS, PROBLEMS = "shards.json", "index.bin", "strings.bin", "problems.jsonl"
-UNFINISHED = ".asrkit-unfinished"
-PCM = np.dtype("<i2")
-_MANIFEST_KEYS = "source", "fingerprint", "content_hash", "sample_rate", "sizes", "checksums"
-INDEX_ROW = np.dtype(
-    [
-        ("shard", "<u4"),
-        ("checksum", "<u4"),
-        ("offset", "<i8"),
-        ("size", "<i8"),
-        ("samples", "<i8"),
-        ("gain", "<f4"),
-        ("audio_hash", "<u8"),
-        ("strings", "<i8", 4),  # Where the id, the text and the speaker start, and where the speaker ends.
-    ]
+from asrkit.shards._format import (
+    INDEX,
+    INDEX_ROW,
+    LANGUAGES,
+    MANIFEST,
+    PROBLEMS,
+    STRINGS,
+    WARNINGS,
+    damaged,
+    file_checksum,
+    is_prepared,
+    read_manifest,
+    shard_name,
 )
+from asrkit.shards._problem import Problem
+from asrkit.shards._record import CHECKSUM_BYTES, HEADER_BYTES, PCM, checksum, frame
 
-
-def shard_name(number: int) -> str:
-    return f"shard-{number:05d}.tfrecord"
-
-
-def file_checksum(path: Path) -> int:
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            crc = google_crc32c.extend(crc, block)
-    return crc
-
-
-def is_prepared(path: Path) -> bool:
-    """Whether `path` holds our manifest, whatever state the rest is in."""
-    manifest = path / MANIFEST
-    return manifest.is_file() and FORMAT.encode() in manifest.read_bytes()
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["version"] > VERSION:
-            raise NewerFormatError(
-                f"{path}: these shards have format version {manifest['version']}, and this asrkit "
-                f"reads up to {VERSION}. Upgrade asrkit, or prepare the corpus into another folder."
-            )
-        return {key: manifest[key] for key in _MANIFEST_KEYS}
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, MANIFEST, f"it cannot be parsed ({error!r})") from error
+_VERIFIED = ".asrkit-verified"
+_ALWAYS_VERIFIED_BYTES = 2 << 30
+_VERIFYING_THREADS = 4
 
 
 class Shards:
@@ -72,6 +47,8 @@ class Shards:
         content_hash: Of ids, texts and samples only, so it survives moving or touching the corpus.
         ids, texts, speakers: A string per utterance; an unknown speaker is "".
         samples: `[N]`, each utterance's length at `sample_rate`.
+        gains: `[N]`, the value of one step of each utterance's 16-bit samples.
+        warnings: By the utterance's index, what the audio loader warned of.
         problems: The entries that could not be read.
     """
 
@@ -87,12 +64,19 @@ class Shards:
         self.sample_rate: int = manifest["sample_rate"]
         self._index = np.frombuffer(_map(self.path / INDEX), INDEX_ROW)
         self.samples: np.ndarray = self._index["samples"]
+        self.gains: np.ndarray = self._index["gain"]
         strings, bounds = _map(self.path / STRINGS), self._index["strings"]
         self.ids: Sequence[str] = _Strings(strings, bounds[:, 0:2])
         self.texts: Sequence[str] = _Strings(strings, bounds[:, 1:3])
         self.speakers: Sequence[str] = _Strings(strings, bounds[:, 2:4])
         with (self.path / PROBLEMS).open(encoding="utf-8") as lines:
             self.problems = [Problem(**row) for row in map(json.loads, lines)]
+        self._languages, warnings = (
+            _map(self.path / name) if name in manifest["sizes"] else b"" for name in (LANGUAGES, WARNINGS)
+        )
+        self.warnings: dict[int, list[AudioWarning]] = {}
+        for row in map(json.loads, warnings[:].splitlines()):
+            self.warnings.setdefault(row["index"], []).append(AudioWarning(row["kind"], row["message"]))
 
     def __len__(self) -> int:
         return len(self._index)
@@ -104,26 +88,65 @@ class Shards:
     def seconds(self) -> float:
         return int(self.samples.sum()) / self.sample_rate
 
+    @functools.cached_property
+    def languages(self) -> Sequence[str]:
+        """Each utterance's language as its corpus gave it; empty if unknown."""
+        lines = self._languages[:].splitlines()
+        return [sys.intern(line.decode()) for line in lines] or [""] * len(self)
+
     def file(self, index: int) -> Path:
         """The TFRecord file that holds an utterance."""
         return self.path / shard_name(self._index[index]["shard"])
 
     def audio(self, index: int) -> np.ndarray:
         """One utterance's samples, `[S]` float32, checked against the record's checksum. Thread-safe."""
-        row = self._index[index]
-        example = self._read(row, HEADER_BYTES, row["size"] - HEADER_BYTES - CHECKSUM_BYTES)
-        if checksum(example) != row["checksum"]:
-            raise _damaged(
-                self.path, shard_name(row["shard"]), f"utterance {self.ids[index]!r} fails its checksum"
-            )
+        row, example = self._index[index], self._example(index)
         start = len(example) - row["samples"] * PCM.itemsize
         return np.frombuffer(example, PCM, offset=start) * row["gain"]
 
-    def _excerpt(self, index: int, start: int, count: int) -> np.ndarray:
+    def excerpt(self, index: int, start: int, count: int) -> np.ndarray:
         """`count` samples from `start` on, unchecked: the checksum would need all of a long recording."""
         row = self._index[index]
         first = row["size"] - CHECKSUM_BYTES - (row["samples"] - start) * PCM.itemsize
         return np.frombuffer(self._read(row, first, count * PCM.itemsize), PCM) * row["gain"]
+
+    def verify(self) -> None:
+        """Check every byte of the shards against its checksum. Raises DataError at the first fault.
+
+        A folder of over 2 GiB is read once a day at most, unless one of its files changes.
+        """
+        sizes, stamp = self._index["size"], self.path / _VERIFIED
+        remembers = sizes.sum() > _ALWAYS_VERIFIED_BYTES and os.access(self.path, os.W_OK)
+        state = self._state() if remembers else ""
+        if remembers and stamp.is_file() and stamp.read_text() == state:
+            return
+
+        def check(indices: np.ndarray) -> int:
+            return sum(len(self._example(index)) for index in indices.tolist())
+
+        by_file = np.split(np.arange(len(self)), np.flatnonzero(np.diff(self._index["shard"])) + 1)
+        with (
+            progress("Checking the shards", int(sizes.sum())) as advance,
+            ThreadPoolExecutor(_VERIFYING_THREADS) as pool,
+        ):
+            for size in pool.map(check, by_file):
+                advance(size)
+        if remembers:
+            write_text(stamp, state)
+
+    def _state(self) -> str:
+        changed = [path.stat().st_ctime_ns for path in sorted(self.path.glob("shard-*"))]
+        return json.dumps([time.strftime("%Y-%m-%d"), changed])
+
+    def _example(self, index: int) -> bytes:
+        row = self._index[index]
+        record = self._read(row, 0, row["size"])
+        example = record[HEADER_BYTES:-CHECKSUM_BYTES]
+        crc, stored_frame = checksum(example), (record[:HEADER_BYTES], record[-CHECKSUM_BYTES:])
+        if crc != row["checksum"] or stored_frame != frame(len(example), crc):
+            cause = f"utterance {self.ids[index]!r} fails its checksum"
+            raise damaged(self.path, shard_name(row["shard"]), cause)
+        return example
 
     def _read(self, row: np.void, start: int, size: int) -> bytes:
         name = shard_name(row["shard"])
@@ -131,15 +154,18 @@ class Shards:
             with open(os.path.join(self.path, name), "rb") as file:
                 file.seek(row["offset"] + start)
                 content = file.read(size)
+        except FileNotFoundError as error:
+            raise DataError(
+                f"{self.path / name} was deleted or moved while it was in use. Run again: "
+                f"shards in the cache are made anew; for others, prepare {self.source} first."
+            ) from error
         except OSError as error:
-            raise _damaged(self.path, name, f"it cannot be read ({error.strerror})") from error
+            raise DataError(
+                f"{self.path / name} cannot be read: {error.strerror}. Fix that, and run again."
+            ) from error
         if len(content) < size:
-            raise _damaged(self.path, name, "it is cut short")
+            raise damaged(self.path, name, "it is cut short")
         return content
-
-
-class NewerFormatError(DataError):
-    """A later asrkit wrote these shards: they are not damaged, and must not be rebuilt."""
 
 
 def overlap(train: Sequence[Shards], dev: Sequence[Shards]) -> list[str]:
@@ -182,15 +208,11 @@ def _check_files(path: Path, manifest: dict[str, Any]) -> None:
     for name, size in manifest["sizes"].items():
         file = path / name
         if not file.is_file():
-            raise _damaged(path, name, "it is missing")
+            raise damaged(path, name, "it is missing")
         if file.stat().st_size != size:
-            raise _damaged(path, name, f"it has {file.stat().st_size:,} bytes instead of {size:,}")
+            raise damaged(path, name, f"it has {file.stat().st_size:,} bytes instead of {size:,}")
         if name in manifest["checksums"] and file_checksum(file) != manifest["checksums"][name]:
-            raise _damaged(path, name, "it fails its checksum")
-
-
-def _damaged(path: Path, name: str, cause: str) -> DataError:
-    return DataError(f"{path / name} is damaged: {cause}. Delete {path}, and prepare the corpus again.")
+            raise damaged(path, name, "it fails its checksum")
 
 
 def _map(path: Path) -> mmap.mmap | bytes:

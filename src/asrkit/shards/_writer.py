@@ -4,33 +4,40 @@ Work happens in a hidden folder. A shard is done once its journal, a line per co
 At the end the journals become the index, the files move into place, and the manifest is written last.
 """
 
+import dataclasses
 import hashlib
 import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from asrkit._files import sync, write_json, write_text
-from asrkit.shards._reader import (
+from asrkit.audio import AudioWarning
+from asrkit.shards._format import (
     FORMAT,
     INDEX,
     INDEX_ROW,
+    LANGUAGES,
     MANIFEST,
     PROBLEMS,
     STRINGS,
     UNFINISHED,
     VERSION,
+    WARNINGS,
     file_checksum,
     shard_name,
 )
+from asrkit.shards._problem import Problem, fold
+from asrkit.shards._record import encode_record, quantise
 
 SHARD_BYTES = 64 << 20
 SHARD_ENTRIES = 4096
+_TABLES = INDEX, STRINGS, PROBLEMS, LANGUAGES, WARNINGS
 _SHARD_FILE = re.compile(r"shard-\d{5,}\.tfrecord")
 
 
@@ -39,6 +46,35 @@ class Encoded(NamedTuple):
 
     facts: dict[str, Any]
     record: bytes = b""
+
+    @classmethod
+    def of_problem(cls, problem: Problem) -> Self:
+        return cls({"problem": dataclasses.asdict(problem)})
+
+    @classmethod
+    def of_utterance(
+        cls,
+        audio: np.ndarray,
+        sample_rate: int,
+        *,
+        id: str,
+        text: str,
+        speaker: str,
+        language: str,
+        warnings: Sequence[AudioWarning],
+    ) -> Self:
+        pcm, gain = quantise(audio)
+        strings = {"id": id, "text": text, "speaker": speaker}
+        record, checksum = encode_record(**strings, sample_rate=sample_rate, gain=gain, pcm=pcm)
+        facts = {
+            "samples": len(audio),
+            "gain": gain,
+            "checksum": checksum,
+            "audio_hash": int.from_bytes(hashlib.sha256(pcm).digest()[:8], "little"),
+            "language": fold(language),
+            "warnings": [warning._asdict() for warning in warnings],
+        }
+        return cls(strings | facts, record)
 
 
 class ShardWriter:
@@ -79,8 +115,7 @@ class ShardWriter:
     def publish(self, *, source: str, sample_rate: int) -> None:
         """Put the new files in the place of the old ones. Files that are not ours stay."""
         content_hash = self._write_index(sample_rate)
-        tables = [INDEX, STRINGS, PROBLEMS]
-        names = [*tables, *map(shard_name, range(self._shards))]
+        names = [*_TABLES, *map(shard_name, range(self._shards))]
         manifest = {
             "format": FORMAT,
             "version": VERSION,
@@ -89,7 +124,7 @@ class ShardWriter:
             "content_hash": content_hash,
             "sample_rate": sample_rate,
             "sizes": {name: (self._work / name).stat().st_size for name in names},
-            "checksums": {name: file_checksum(self._work / name) for name in tables},
+            "checksums": {name: file_checksum(self._work / name) for name in _TABLES},
         }
         (self._folder / MANIFEST).unlink(missing_ok=True)
         for old in self._folder.iterdir():
@@ -108,13 +143,20 @@ class ShardWriter:
             (self._work / INDEX).open("wb") as index,
             (self._work / STRINGS).open("wb") as strings,
             (self._work / PROBLEMS).open("w", encoding="utf-8") as problems,
+            (self._work / LANGUAGES).open("w", encoding="utf-8") as languages,
+            (self._work / WARNINGS).open("w", encoding="utf-8") as warnings,
         ):
+            numbers = itertools.count()
             for shard in range(self._shards):
                 rows = []
                 for facts in self._journal(shard):
                     if "problem" in facts:
                         print(json.dumps(facts["problem"]), file=problems)
                         continue
+                    number = next(numbers)
+                    print(facts.get("language", ""), file=languages)
+                    for warning in facts.get("warnings", ()):
+                        print(json.dumps({"index": number, **warning}), file=warnings)
                     bounds = [strings.tell()]
                     for key in "id", "text", "speaker":
                         bounds.append(bounds[-1] + strings.write(facts[key].encode()))
@@ -124,7 +166,7 @@ class ShardWriter:
                         json.dumps([row[k] for k in ("id", "text", "gain", "audio_hash")]).encode()
                     )
                 index.write(np.array(rows, INDEX_ROW).tobytes())
-        for name in INDEX, STRINGS, PROBLEMS:
+        for name in _TABLES:
             sync(self._work / name)
         return content.hexdigest()[:32]
 
