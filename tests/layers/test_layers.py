@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit.layers import RNN, ConformerBlock, LogMel, RNNStack, SpecAugment, Subsampling, TransformerBlock
 from asrkit.layers._attention import relative_offsets, relative_scores
 from asrkit.layers._random import dropout
-from asrkit.layers._recurrence import cudnn_weights
+from asrkit.layers._tuned.cudnn import cudnn_weights
 from asrkit.runtime import graph_options
 from asrkit.runtime._compilation import compiled
 from tests import tiny
@@ -142,3 +142,14 @@ def test_a_layer_alone_ignores_padding_and_is_rebuilt_from_its_config(layer):
     )
     assert expected.shape[1] == lengths[0]
     np.testing.assert_allclose(found[:, : lengths[0]], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_the_cudnn_call_is_batch_major_with_its_states_to_match(cell):
+    layer = RNN(cell=cell, units=4)
+    layer.build((None, None, 3))
+    with graph_options(target="gpu"):
+        graph = tf.function(layer).get_concrete_function(tf.zeros([2, 6, 3]), tf.constant([6, 6])).graph
+    [call] = [op for op in graph.get_operations() if op.type == "CudnnRNNV3"]
+    assert call.get_attr("time_major") is False
+    assert [x.shape for x in call.inputs[:3]] == [(2, 6, 3), (2, 1, 4), (2, 1, 4)]

@@ -32,6 +32,7 @@ def dynamic(loss, axes):
     )
 
 
+@pytest.mark.usefixtures("target")
 def test_gradients_match_finite_differences(loss, axes):
     scores, targets = make_batch(axes)
     value, gradients = with_gradients(loss, scores, targets, WEIGHTS)
@@ -88,6 +89,18 @@ def test_one_trace_serves_a_batch_and_a_row_alone(loss, axes, xla):
         assert_same((alone_value, alone_gradients[0]), (value[row : row + 1], gradients[0][cuts[0]]))
 
 
+@pytest.mark.slow
+def test_the_compiled_forms_for_a_gpu_give_what_those_for_a_cpu_do(loss, axes):
+    scores, (labels, frames, counts) = make_batch(axes, frames=[19, 16, 3, 1, 0], T=19)
+    with graph_options(xla=False, target="cpu"):
+        expected = with_gradients(loss, scores, (labels, frames, counts), WEIGHTS)
+    paddings = [padding_of(layout, x.shape, frames, counts) for layout, x in zip(axes, scores, strict=True)]
+    scores = [np.where(padding, np.float32(np.nan), x) for padding, x in zip(paddings, scores, strict=True)]
+    with graph_options(xla=True, target="gpu"):
+        graph = dynamic(loss, axes).get_concrete_function()
+    assert_same(graph(scores, (labels, frames, counts)), expected, 1e-4)
+
+
 def test_a_graph_gives_nan_for_rows_that_an_eager_call_refuses(loss, axes):
     scores, (labels, frames, counts) = make_batch(axes)
     labels[0, 1], frames[1], counts[2] = V, 99, 99
@@ -96,6 +109,7 @@ def test_a_graph_gives_nan_for_rows_that_an_eager_call_refuses(loss, axes):
     assert_array_equal(np.isnan(value), [True, True, True, False, False])
 
 
+@pytest.mark.usefixtures("target")
 def test_nan_in_real_frames_is_not_hidden(loss, axes):
     scores, targets = make_batch(axes)
     scores[0][1, 2] = np.nan

@@ -11,9 +11,9 @@ from tests.losses.oracles import PRUNED, by_row, make_batch, with_gradients
 
 
 @pytest.fixture(autouse=True)
-def without_xla():
+def without_xla(target):
     """Quicker for one call on each shape; test_every_loss.py shows that XLA gives the same."""
-    with graph_options(xla=False):
+    with graph_options(xla=False, target=target):
         yield
 
 
@@ -72,6 +72,7 @@ def test_pruned_term_sums_over_the_alignments_in_its_band():
 
 
 @pytest.mark.parametrize("width", [2, 5])
+@pytest.mark.slow
 def test_any_row_gets_a_bound_that_padding_cannot_change(width):
     @tf.function(reduce_retracing=True)
     def pruned(*arguments):
@@ -106,3 +107,14 @@ def test_only_the_uncovered_row_falls_back():
     assert pruned[0] > exact[0] + 1e-3
     assert_array_equal(bare, np.where(np.arange(5) == 3, np.inf, pruned))
     assert not gradients[0].numpy()[3].any()
+
+
+def test_without_the_fallback_the_graph_has_no_branch_to_wait_for():
+    scores, targets = make_batch(PRUNED)
+
+    def ops(fallback):
+        function = tf.function(lambda: with_gradients(term("pruned"), scores, targets, fallback=fallback))
+        return {op.type for op in function.get_concrete_function().graph.get_operations()}
+
+    branches = {"If", "StatelessIf"}
+    assert branches & ops(True) and not branches & ops(False)

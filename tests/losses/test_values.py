@@ -10,6 +10,8 @@ from asrkit.runtime._compilation import graph_options
 from tests.losses import oracles
 from tests.losses.oracles import by_row, log_softmax, make_batch, with_gradients
 
+pytestmark = pytest.mark.usefixtures("target")
+
 BLANKS = [0, 2, oracles.V - 1, -1]
 
 
@@ -79,7 +81,6 @@ def test_tokens_ruled_out_with_minus_infinity():
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("target", ["cpu", "gpu"])
 def test_joint_loss_in_many_pieces_equals_the_whole(target):
     scores, targets = make_batch(oracles.JOINT, frames=[70, 45, 0], counts=[30, 22, 0], T=70, U=30)
 

@@ -2,7 +2,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from asrkit import encoders, losses
+from asrkit import encoders, layers, losses
 from asrkit.errors import DeviceError
 from asrkit.runtime import graph_options
 from asrkit.runtime._placement import audit, can_audit
@@ -94,6 +94,37 @@ def test_cudnn_passes_outside_xla_and_is_found_inside():
         [finding] = findings(encoder, SEQUENCES, LENGTHS, xla=True)
     assert (finding.op, finding.problem) == ("CudnnRNNV3", "has no XLA-GPU kernel")
     assert "lstm_0" in finding.layer
+
+
+def test_a_planted_time_major_cudnn_call_is_found():
+    def call(time_major):
+        def run(x, lengths):
+            state = tf.zeros([1, 1, 8])
+            tensors = {"input": x, "input_h": state, "input_c": state, "params": tf.zeros([832])}
+            return tf.raw_ops.CudnnRNNV3(**tensors, sequence_lengths=lengths, time_major=time_major).output
+
+        return run
+
+    assert findings(call(False), SEQUENCES, LENGTHS) == []
+    [finding] = findings(call(True), SEQUENCES, LENGTHS)
+    assert finding.op == "CudnnRNNV3" and "pass time_major=False" in finding.problem
+
+
+@pytest.mark.parametrize("place", [lambda f: f, in_xla], ids=["plain", "xla"])
+def test_a_planted_cpu_form_is_found_with_its_layer(place):
+    def gradient(target):
+        def convolve(x):
+            with graph_options(target=target):
+                return layers.convolve({"kernel": tf.ones([16, 4, 16])}, x)
+
+        layer = Wrapper(place(convolve), "culprit")
+        return lambda x: tf.gradients(layer(x), x)
+
+    spec = tf.TensorSpec([2, 20, 16])
+    assert findings(gradient("gpu"), spec) == []
+    found = findings(gradient("cpu"), spec)
+    assert {(f.op, f.problem) for f in found} == {("convolve_by_group", "is a form meant for a CPU")}
+    assert len(found) <= 2 and found[0].layer.startswith("culprit")  # Each pass may have its own scope.
 
 
 def test_a_function_called_both_ways_is_checked_both_ways():

@@ -8,9 +8,9 @@ import tensorflow as tf
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     ConformerBlock,
+    ConformerContext,
     State,
     Subsampling,
-    Surroundings,
     chunk_mask,
     dropout,
     fold,
@@ -95,12 +95,12 @@ class ConformerEncoder(Encoder):
     ) -> Iterator[Sequences]:
         x, lengths = self.subsampling(x, lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
-        around = Surroundings.of(x, lengths, self._visible(x, **options))
+        context = ConformerContext.of(x, lengths, self._chunk_mask(x, **options))
         for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform(x, around, fold(seed, index)))
+            x = probe(block, block.transform(x, context, fold(seed, index)))
             yield x, lengths
 
-    def _visible(self, x: tf.Tensor, chunk_size: tf.Tensor | int | None = None) -> tf.Tensor | None:
+    def _chunk_mask(self, x: tf.Tensor, chunk_size: tf.Tensor | int | None = None) -> tf.Tensor | None:
         if chunk_size is None:
             return None
         if not self.causal:
@@ -135,9 +135,9 @@ class ConformerEncoder(Encoder):
         valid = valid_frames(lengths, frames)
         cached = tf.range(self.left_context, 0, -1)[None, :] <= state["cached"][:, None]
         positions = sinusoids(relative_offsets(frames, self.left_context + frames), self.output_dim)
-        around = Surroundings(valid, tf.concat([cached, valid], 1)[:, None, None, :], positions)
+        context = ConformerContext(valid, tf.concat([cached, valid], 1)[:, None, None, :], positions)
         for block in self.blocks:
-            x, own = block.step(x, around, unscoped(block.name, state))
+            x, own = block.step(x, context, unscoped(block.name, state))
             after |= scoped(block.name, own)
         after["cached"] = tf.minimum(state["cached"] + frames, self.left_context)
         return zero_padding(x, lengths), lengths, after

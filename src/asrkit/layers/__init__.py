@@ -1,17 +1,33 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
 from asrkit._moved import moved_layers
-from asrkit.layers._attention import chunk_mask, masked_softmax, relative_offsets
-from asrkit.layers._conformer import ConformerBlock, Surroundings
+from asrkit.layers._attention import (
+    attend,
+    chunk_mask,
+    merge_heads,
+    relative_offsets,
+    relative_scores,
+    split_heads,
+)
+from asrkit.layers._conformer import (
+    ConformerBlock,
+    ConformerContext,
+    convolution_module,
+    feed_forward_module,
+    self_attention_module,
+)
+from asrkit.layers._convolution import convolve, depthwise_convolve
 from asrkit.layers._frontend import Frontend, LogMel, mel_triangles
 from asrkit.layers._functional import (
-    convolve,
     dense,
     embed,
     gelu,
     layer_norm,
+    masked_softmax,
     sinusoids,
+    swish,
     valid_frames,
+    without_lora,
     zero_padding,
 )
 from asrkit.layers._module import Module, Params, State, one_of, register, scoped, unscoped
@@ -19,7 +35,9 @@ from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
+from asrkit.layers._scan import recur, scan
 from asrkit.layers._spec_augment import SpecAugment
+from asrkit.layers._spectrum import power_spectrogram
 from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._transformer import TransformerBlock
 

@@ -1,13 +1,15 @@
 """Pure functions that blocks are made of. `p` is a branch of a `Module`'s params."""
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from asrkit.layers._module import Params
 from asrkit.layers._random import dropout, fold
+from asrkit.layers._tuned import norm as tuned
 from asrkit.runtime import inside_xla, keep
+
+_MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:
@@ -34,66 +36,57 @@ def zero_padding(x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
 
 
 def dense(p: Params, x: tf.Tensor) -> tf.Tensor:
-    """`[..., I]` to `[..., O]`, as one 2-D product, which is faster than a broadcast one."""
+    """`[..., I]` to `[..., O]`: `x @ p["kernel"]`, plus `p["bias"]` if there is one.
+
+    With `lora_down` `[I, R]` and `lora_up` `[R, O]` in `p`, it adds `(x @ lora_down) @ lora_up`.
+    """
     if x.shape.rank == 2:
-        y = keep(tf.matmul(x, tf.cast(p["kernel"], x.dtype)))
-        return tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype)) if "bias" in p else y
+        y = tf.matmul(x, tf.cast(p["kernel"], x.dtype))
+        if "lora_down" in p:
+            low_rank = keep(tf.matmul(x, tf.cast(p["lora_down"], x.dtype)))
+            y += tf.matmul(low_rank, tf.cast(p["lora_up"], x.dtype))
+        return add_bias(p, keep(y))
+    # One 2-D product is faster than a broadcast one.
     inputs, outputs = p["kernel"].shape
     y = tf.reshape(dense(p, tf.reshape(x, [-1, inputs])), tf.concat([tf.shape(x)[:-1], [outputs]], 0))
     y.set_shape([*x.shape[:-1], outputs])
     return y
 
 
-def _narrowed(x: tf.Tensor, kernel: tf.Tensor, size: int = 8) -> tuple[tf.Tensor, tf.Tensor]:
-    """The same convolution with `size` taps, over shifted copies of `x` as further channels.
-
-    On a CPU, the gradient of a kernel with 128 taps is about 50 times slower than that of its narrow form.
-    """
-    taps = kernel.shape[0]
-    if taps <= size or taps % size:
-        return x, kernel
-    shifts = [x[:, start : start + size - taps or None] for start in range(0, taps, size)]
-    return tf.concat(shifts, -1), tf.concat(tf.split(kernel, taps // size), 1)
+def without_lora(p: Params) -> Params:
+    """`dense`'s params with any LoRA factors added into the kernel, for code that needs the matrix itself."""
+    if "lora_down" not in p:
+        return p
+    plain = {name: weight for name, weight in p.items() if name not in ("lora_down", "lora_up")}
+    return plain | {"kernel": p["kernel"] + tf.matmul(p["lora_down"], p["lora_up"])}
 
 
-def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, int] = (0, 0)) -> tf.Tensor:
-    """`[B, T, I]` to `[B, T', O]`. A kernel `[K, I / G, O]` convolves `G` groups of channels apart."""
-    kernel = tf.cast(p["kernel"], x.dtype)
-    x = tf.pad(x, [(0, 0), padding, (0, 0)]) if any(padding) else x
-    groups = x.shape[-1] // kernel.shape[1]
-    # One op for each group, since TensorFlow's grouped convolution has no gradient on a CPU.
-    parts = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
-    y = tf.concat([tf.nn.conv1d(*_narrowed(part, taps), stride, "VALID") for part, taps in parts], -1)
-    return tf.nn.bias_add(y, tf.cast(p["bias"], x.dtype)) if "bias" in p else y
+def add_bias(p: Params, x: tf.Tensor) -> tf.Tensor:
+    return tf.nn.bias_add(x, tf.cast(p["bias"], x.dtype)) if "bias" in p else x
 
 
 def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
-    """Normalise the last axis, in float32."""
-    leading = list(range(x.shape.rank - 1))
+    """Normalise the last axis of `[..., D]` in float32, then apply `p["scale"]` and `p["bias"]`, `[D]`."""
+    wide = tf.cast(x, tf.float32)
+    if inside_xla():
+        return tf.cast(tuned.layer_norm(wide, p["scale"], p["bias"], epsilon), x.dtype)
+    centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * p["scale"] + p["bias"], x.dtype)
 
-    def mean(x: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(x, -1, keepdims=True)
 
-    def normalise(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> Any:
-        centred = x - keep(mean(x))
-        gain = keep(tf.math.rsqrt(mean(tf.square(centred)) + epsilon))
-        normal = centred * gain
-
-        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            of_normal = upstream * scale
-            of_x = gain * (of_normal - mean(of_normal) - normal * mean(of_normal * normal))
-            return of_x, tf.reduce_sum(upstream * normal, leading), tf.reduce_sum(upstream, leading)
-
-        return normal * scale + bias, backward
-
-    # The closed form of the gradient has a fifth of the ops to trace and compile.
-    inputs = tf.cast(x, tf.float32), p["scale"], p["bias"]
-    return tf.cast(tf.custom_gradient(normalise)(*inputs) if inside_xla() else normalise(*inputs)[0], x.dtype)
+def masked_softmax(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """Softmax over the last axis, in float32, giving no weight where `mask` is false."""
+    wide = tf.cast(scores, tf.float32)
+    if mask is not None:
+        wide = tf.where(mask, wide, _MASKED)
+    return tf.cast(tf.nn.softmax(wide), scores.dtype)
 
 
 def feed_forward(
     p: Params, x: tf.Tensor, seed: tf.Tensor | None, *, activation: str, rate: float
 ) -> tf.Tensor:
+    """`[..., D]` to the same, through the wider layer `expand` and back through `contract`."""
     hidden = dropout(ACTIVATIONS[activation](dense(p["expand"], x)), rate, fold(seed, 0))
     return dropout(dense(p["contract"], hidden), rate, fold(seed, 1))
 

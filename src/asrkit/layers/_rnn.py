@@ -5,11 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers import _recurrence
 from asrkit.layers._functional import dense, layer_norm, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.layers._recurrence import GATES, STATE_NAMES, cell_step
+from asrkit.layers._tuned.cudnn import cudnn_scan
+from asrkit.layers._tuned.recurrence import plain_scan
 from asrkit.runtime import current_options, inside_xla
 
 
@@ -48,17 +50,18 @@ class RNN(Module):
         normalize: bool = False,
         **kwargs: Any,
     ) -> None:
-        name = f"{one_of('cell', cell, tuple(_recurrence.GATES))}_{index}"
+        name = f"{one_of('cell', cell, tuple(GATES))}_{index}"
         if kwargs.setdefault("name", name) != name:
             raise ValueError(f"an RNN is named after its cell and index: {name!r}, not {kwargs['name']!r}")
         super().__init__(**kwargs)
         self.cell, self.units, self.bidirectional = cell, units, bidirectional
         self.projection, self.normalize = projection, normalize
-        self.output_dim = projection or units * (1 + bidirectional)
+        self.directions = ("forward", "backward") if bidirectional else ("forward",)
+        self.output_dim = projection or units * len(self.directions)
 
     def build(self, input_shape: Any) -> None:
-        width = _recurrence.GATES[self.cell] * self.units
-        for direction in ("forward", "backward")[: 1 + self.bidirectional]:
+        width = GATES[self.cell] * self.units
+        for direction in self.directions:
             self.add_param(f"{direction}/input/kernel", (input_shape[-1], width), "glorot_uniform")
             self.add_param(
                 f"{direction}/input/bias", (width,), _open_forget_gates if self.cell == "lstm" else "zeros"
@@ -67,7 +70,7 @@ class RNN(Module):
             if self.cell == "gru":
                 self.add_param(f"{direction}/recurrent/bias", (width,), "zeros")
         if self.projection:
-            self.add_dense("projection", self.units * (1 + self.bidirectional), self.projection)
+            self.add_dense("projection", self.units * len(self.directions), self.projection)
         if self.normalize:
             self.add_norm("norm", self.output_dim)
 
@@ -86,8 +89,8 @@ class RNN(Module):
 
         def scan(p: Params, x: tf.Tensor) -> tf.Tensor:
             if current_options().for_gpu and not inside_xla():
-                return _recurrence.cudnn_scan(p, x, lengths, initial, self.cell)
-            return _recurrence.scan(p, x, initial, self.cell, bool(training))
+                return cudnn_scan(p, x, lengths, initial, self.cell)
+            return plain_scan(p, x, initial, self.cell, bool(training))
 
         y = scan(p["forward"], x)
         if self.bidirectional:
@@ -96,16 +99,16 @@ class RNN(Module):
 
     def initial_state(self, batch: tf.Tensor | int) -> State:
         zeros = tf.zeros([batch, self.units], self.compute_dtype)
-        return {f"{self.name}_{part}": zeros for part in _recurrence.STATE_NAMES[self.cell]}
+        return {f"{self.name}_{part}": zeros for part in STATE_NAMES[self.cell]}
 
     def step(self, x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """One frame `[B, D]`. `state` may hold other layers' entries too; only this layer's come back."""
         if self.bidirectional:
             raise ValueError(f"{self.path} is bidirectional, so it cannot run step by step")
         p = self.params()
-        names = [f"{self.name}_{part}" for part in _recurrence.STATE_NAMES[self.cell]]
+        names = [f"{self.name}_{part}" for part in STATE_NAMES[self.cell]]
         x = tf.cast(x, self.compute_dtype)
-        after = _recurrence.cell_step(p["forward"], x, tuple(state[name] for name in names), self.cell)
+        after = cell_step(p["forward"], x, tuple(state[name] for name in names), self.cell)
         return self._finish(p, after[0]), dict(zip(names, after, strict=True))
 
     def advance(self, x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
@@ -130,6 +133,12 @@ class RNNStack(Module):
         normalize: Put a LayerNorm on each layer's output.
         time_reduction: Frames to stack into one after each layer, from the first.
         dropout: The dropout rate.
+
+    Example:
+        >>> stack = RNNStack(layers=2, units=32, bidirectional=True, time_reduction=[2])
+        >>> y, lengths = stack(tf.zeros([2, 10, 8]), tf.constant([10, 7]))
+        >>> y.shape, lengths.numpy().tolist()
+        (TensorShape([2, 5, 64]), [5, 4])
     """
 
     def __init__(

@@ -27,6 +27,11 @@ class SpecAugment(Module):
         frequency_share: The widest of them, as a share of the bands.
         time_masks: Masks across time.
         time_share: The widest of them, as a share of the utterance.
+
+    Example:
+        >>> masked, lengths = SpecAugment()(tf.ones([2, 100, 80]), tf.constant([100, 61]), training=True)
+        >>> masked.shape
+        TensorShape([2, 100, 80])
     """
 
     def __init__(
@@ -53,9 +58,9 @@ class SpecAugment(Module):
         frames, bands = tf.shape(x)[1], tf.shape(x)[2]
         if self.frequency_masks:
             extents = tf.fill(tf.shape(lengths), bands)
-            x *= _unmasked(fold(seeds, 0), self.frequency_masks, self.frequency_share, extents, bands)[
-                :, None
-            ]
+            kept = _unmasked(fold(seeds, 0), self.frequency_masks, self.frequency_share, extents, bands)
+            x *= kept[:, None, :]
         if self.time_masks:
-            x *= _unmasked(fold(seeds, 1), self.time_masks, self.time_share, lengths, frames)[:, :, None]
+            kept = _unmasked(fold(seeds, 1), self.time_masks, self.time_share, lengths, frames)
+            x *= kept[:, :, None]
         return x, lengths

@@ -6,34 +6,13 @@ import tensorflow as tf
 
 from asrkit.layers._functional import dense, zero_padding
 from asrkit.layers._module import Module, State, one_of, register
+from asrkit.layers._tuned import convolution as tuned
 from asrkit.runtime import current_options
 
 
 def _convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    strides = 2, 1 if kernel.shape[1] == 1 else 2
+    strides = (2, 1) if kernel.shape[1] == 1 else (2, 2)
     return tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, strides, "VALID"), bias))
-
-
-@tf.custom_gradient
-def _convolution_for_cpu(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
-    """The 3 × 3 `_convolution`. Its kernel's gradient is a matrix product, several times faster on a CPU."""
-    y = _convolution(x, kernel, bias)
-
-    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=y)
-        shape, (_, _, inputs, outputs) = tf.shape(x), kernel.shape
-        cells = tf.reshape(tf.range(tf.reduce_prod(shape[:3])), shape[:3])
-        corners = tf.reshape(cells[:, :-2:2, :-2:2], [-1, 1])
-        window = tf.reshape(tf.range(3)[:, None] * shape[2] + tf.range(3), [9])
-        patches = tf.reshape(tf.gather(tf.reshape(x, [-1, inputs]), corners + window), [-1, 9 * inputs])
-        rows = tf.reshape(upstream, [-1, outputs])
-        return (
-            tf.nn.conv2d_transpose(upstream, kernel, shape, 2, "VALID"),
-            tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape),
-            tf.reduce_sum(rows, 0),
-        )
-
-    return y, backward
 
 
 @register
@@ -48,6 +27,11 @@ class Subsampling(Module):
         factor: 1 (the projection alone), 2, 4 or 8.
         kind: "conv2d" convolves over time and frequency; "conv1d" over time alone, for much less work.
         channels: Channels of the convolutions; by default `dim`.
+
+    Example:
+        >>> y, lengths = Subsampling(dim=144)(tf.zeros([2, 100, 80]), tf.constant([100, 61]))
+        >>> y.shape, lengths.numpy().tolist()
+        (TensorShape([2, 25, 144]), [25, 16])
     """
 
     def __init__(
@@ -90,10 +74,12 @@ class Subsampling(Module):
         planar = self.kind == "conv2d"
         x = tf.cast(tf.expand_dims(x, 3 if planar else 2), self.compute_dtype)
         options = current_options()
-        convolve = _convolution_for_cpu if planar and options.xla and not options.for_gpu else _convolution
         for index in range(self.depth):
             kernel, bias = (tf.cast(p[f"conv_{index}"][name], x.dtype) for name in ("kernel", "bias"))
-            x = convolve(x, kernel, bias)
+            if planar and options.xla and not options.for_gpu:
+                x = tuned.with_gradient_by_patches(_convolution, x, kernel, bias)
+            else:
+                x = _convolution(x, kernel, bias)
         return dense(p["projection"], tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_dim]))
 
     def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""The Transformer block, for encoders and decoders."""
+"""The Transformer block (Vaswani et al. 2017), for encoders and decoders."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ def transformer_block(
     """`inputs["x"]` `[B, T, D]` to the same shape.
 
     A decoder's inputs also hold `memory` (or its keys and values) and perhaps `memory_bias`. The context
-    holds the masks `visible` and `memory_visible`, the `seed`, and when decoding a `cache`, which `x` joins.
+    holds `mask` and `memory_mask`, the `seed`, and when decoding a `cache`, which `x` joins.
     """
     seed, cache = context["seed"], context.get("cache")
 
@@ -38,7 +38,7 @@ def transformer_block(
         if cache is not None:
             key = cache["keys"] = tf.concat([cache["keys"], key], 2)
             value = cache["values"] = tf.concat([cache["values"], value], 2)
-        return dropout(dense(p["output"], attend(query, key, value, context["visible"])), rate, fold(seed, 0))
+        return dropout(dense(p["output"], attend(query, key, value, context["mask"])), rate, fold(seed, 0))
 
     def cross_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
         memory = _keys_and_values(p, inputs["memory"], heads) if "memory" in inputs else inputs
@@ -46,12 +46,12 @@ def transformer_block(
             split_heads(dense(p["query"], x), heads),
             memory["memory_keys"],
             memory["memory_values"],
-            context["memory_visible"],
+            context["memory_mask"],
             inputs.get("memory_bias"),
         )
         return dropout(dense(p["output"], attended), rate, fold(seed, 1))
 
-    def transform(p: Params, x: tf.Tensor) -> tf.Tensor:
+    def position_wise(p: Params, x: tf.Tensor) -> tf.Tensor:
         return feed_forward(p, x, fold(seed, 2), activation=activation, rate=rate)
 
     def residual(name: str, module: Callable[[Params, tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
@@ -62,7 +62,7 @@ def transformer_block(
     x = residual("attention", self_attention, inputs["x"])
     if "cross_attention" in p:
         x = residual("cross_attention", cross_attention, x)
-    return residual("feed_forward", transform, x)
+    return residual("feed_forward", position_wise, x)
 
 
 @register
@@ -76,6 +76,11 @@ class TransformerBlock(Module):
         norm_first: Normalise each module's input, rather than the sum after it.
         memory_dim: For a decoder, the width of the encoder's output.
         dropout: The dropout rate.
+
+    Example:
+        >>> y, lengths = TransformerBlock(heads=4)(tf.zeros([2, 50, 144]), tf.constant([50, 31]))
+        >>> y.shape
+        TensorShape([2, 50, 144])
     """
 
     def __init__(
@@ -118,10 +123,9 @@ class TransformerBlock(Module):
         self, x: tf.Tensor, lengths: tf.Tensor, training: bool | None = None, seed: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """An encoder's block, on `[B, T, D]`."""
-        visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
-        return self.transform(
-            {"x": zero_padding(x, lengths)}, visible, training_seed(seed, training)
-        ), lengths
+        mask = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
+        y = self.transform({"x": zero_padding(x, lengths)}, mask, training_seed(seed, training))
+        return y, lengths
 
     def transform(
         self,
@@ -130,8 +134,11 @@ class TransformerBlock(Module):
         seed: tf.Tensor | None,
         memory_visible: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """The block on finite input, with the caller's masks; see `transformer_block`."""
-        context = {"visible": visible, "memory_visible": memory_visible, "seed": seed}
+        """The block on finite input, with the caller's masks; see `transformer_block`.
+
+        `visible` broadcasts to `[B, H, T, T]` and `memory_visible` to `[B, H, T, S]`.
+        """
+        context = {"mask": visible, "memory_mask": memory_visible, "seed": seed}
         return self.run(transformer_block, inputs, context, training=seed is not None, **self._constants())
 
     def project_memory(self, memory: tf.Tensor) -> State:
@@ -151,5 +158,5 @@ class TransformerBlock(Module):
     ) -> tuple[tf.Tensor, State]:
         """Decode on: `inputs` holds the projected memory and `x` `[B, U, D]`. `U > 1` needs `visible`."""
         cache = dict(cache)
-        context = {"visible": visible, "memory_visible": memory_visible, "seed": None, "cache": cache}
+        context = {"mask": visible, "memory_mask": memory_visible, "seed": None, "cache": cache}
         return transformer_block(self.params(), inputs, context, **self._constants()), cache

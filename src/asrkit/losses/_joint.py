@@ -33,8 +33,8 @@ def joint_rnnt_loss(
 ) -> tf.Tensor:
     """`rnnt_loss` of `tanh(encoded[:, :, None] + predicted[:, None]) @ kernel + bias`, in little memory.
 
-    The logits are made a piece at a time and never for padding. The backward pass makes them again,
-    but only where alignments pass. Matrix products are in the type of `encoded`.
+    The logits are made a piece at a time, and again in the backward pass. A CPU skips the padding, and in
+    the backward pass every node that no alignment passes. Matrix products are in the type of `encoded`.
 
     Args:
         encoded: `[B, T, J]`.
@@ -93,14 +93,17 @@ def _fold_pieces(
     """Run `totals = step(piece, totals)` over the `chosen` nodes `[B, T, U+1]`, packed into pieces."""
     chosen = tf.reshape(chosen, [-1])
     nodes = tf.size(chosen)
-    size = tf.minimum(_GPU_PIECE if current_options().for_gpu else _CPU_PIECE, nodes)
+    for_gpu = current_options().for_gpu
+    size = tf.minimum(_GPU_PIECE if for_gpu else _CPU_PIECE, nodes)
     most = (nodes + size - 1) // size
 
     # As tf.where(chosen), but with a shape that does not depend on the data, which XLA needs.
     ranks = tf.cumsum(tf.cast(chosen, tf.int32))
     slots = tf.where(chosen, ranks - 1, -1)
     packed = tf.math.unsorted_segment_sum(tf.range(1, nodes + 1), slots, most * size) - 1
-    pieces, count = tf.reshape(packed, [most, size]), (ranks[-1] + size - 1) // size
+    pieces = tf.reshape(packed, [most, size])
+    # A GPU would wait for the host at each turn of a loop that stops early, so it runs the empty pieces too.
+    count = most if for_gpu else (ranks[-1] + size - 1) // size
 
     return tf.while_loop(
         lambda index, _: index < count,

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from asrkit.layers import scan
+from asrkit.runtime import cpu_form, current_options
+
 # Stands for log 0. It is finite so that the difference of two of them is not NaN.
 IMPOSSIBLE = -1e30
+
+# On a GPU, a step is far less work than starting a kernel. XLA fuses the steps of one turn of a loop.
+_STEPS_PER_TURN = 8
 
 
 def sum_paths(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -21,7 +27,10 @@ def sum_paths(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor
         A row with no path has +inf, and shares of zero.
     """
     weights = [tf.where(weight < IMPOSSIBLE, IMPOSSIBLE, weight) for weight in weights]
-    alphas, betas, total = _sweep(weights, final)
+    end = tf.where(final, 0.0, IMPOSSIBLE)
+    start = tf.where(tf.range(tf.shape(final)[1]) > 0, IMPOSSIBLE, tf.zeros_like(end))
+    sweep = _stacked_sweep if current_options().for_gpu else _sweep
+    alphas, betas, total = sweep(weights, start, end)
     possible = ~(total < IMPOSSIBLE / 2)  # NaN counts as possible, so that it reaches the caller.
 
     # Every path takes one move at each step. Normalising step by step, and not by the total,
@@ -43,7 +52,8 @@ def shift(x: tf.Tensor, by: int, fill: float = IMPOSSIBLE) -> tf.Tensor:
     return padded[..., :-by] if by > 0 else padded[..., -by:]
 
 
-def _sweep(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+@cpu_form
+def _sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Forward variables before each step and backward ones after it, `[N, B, S]`, and the total `[B]`."""
     steps = tf.shape(weights[0])[0]
 
@@ -56,8 +66,6 @@ def _sweep(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, t
         alphas, betas = alphas.write(step, alpha), betas.write(mirror, beta)
         return step + 1, _log_sum(arriving), _log_sum(leaving), alphas, betas
 
-    end = tf.where(final, 0.0, IMPOSSIBLE)
-    start = tf.where(tf.range(tf.shape(final)[1]) > 0, IMPOSSIBLE, tf.zeros_like(end))
     histories = [tf.TensorArray(tf.float32, size=steps) for _ in range(2)]
     anything, rows = tf.TensorShape(None), tf.TensorShape([None, None])
     _, _, beta, alphas, betas = tf.while_loop(
@@ -68,6 +76,27 @@ def _sweep(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, t
         maximum_iterations=steps,
     )
     return alphas.stack(), betas.stack(), beta[:, 0]
+
+
+def _stacked_sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """`_sweep` in few kernels. Reversed in steps and states, the betas are further rows of the alphas."""
+    steps, batch, states = tf.unstack(tf.shape(weights[0]), 3)
+    arriving = [tf.concat([shift(w, jump), tf.reverse(w, [0, 2])], 1) for jump, w in enumerate(weights)]
+    padded = tf.pad(tf.stack(arriving, 1), [[0, -steps % _STEPS_PER_TURN], [0, 0], [0, 0], [0, 0]])
+    turns = tf.reshape(padded, [-1, _STEPS_PER_TURN, len(weights), 2 * batch, states])
+
+    def advance(variables: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        history = []
+        for moves in tf.unstack(turn):
+            variables = _log_sum([shift(variables, jump) + w for jump, w in enumerate(tf.unstack(moves))])
+            history.append(variables)
+        return variables, tf.stack(history)
+
+    first = tf.concat([start, tf.reverse(end, [1])], 0)
+    _, history = scan(advance, first, turns, like=tf.stack([first] * _STEPS_PER_TURN))
+    history = tf.concat([first[None], tf.reshape(history, [-1, 2 * batch, states])], 0)
+    alphas, reversed_betas = tf.split(history[:steps], 2, 1)
+    return alphas, tf.reverse(reversed_betas, [0, 2]), history[steps, batch:, -1]
 
 
 def _log_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:

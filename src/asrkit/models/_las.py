@@ -1,6 +1,5 @@
 """The Listen-Attend-Spell decoder (Chan et al. 2016); location-aware attention (Chorowski et al. 2015)."""
 
-import dataclasses
 from typing import Any
 
 import tensorflow as tf
@@ -17,11 +16,11 @@ from asrkit.layers import (
     fold,
     masked_softmax,
     one_of,
+    recur,
     register,
     zero_padding,
 )
 from asrkit.models._attention import AttentionDecoder, prior_bias
-from asrkit.runtime import current_options, graph_options, run_block
 
 _LOCATION_TAPS = 15
 
@@ -48,17 +47,10 @@ def _attend_once(
     return after[0], dict(zip(names, after, strict=True)) | moved
 
 
-def _attend_all(p: Params, inputs: State, context: tuple, *, cell: str, prior: float) -> tf.Tensor:
-    """`[B, U, units + D]`: the first layer's output and the attended context, for every input label."""
-    valid, initial = context
-    memory = {**inputs, "valid": valid}
-
-    def advance(state: State, embedded: tf.Tensor) -> State:
-        after = _attend_once(p, embedded, memory, state, cell, prior)[1]
-        return {name: tf.ensure_shape(after[name], initial[name].shape) for name in initial}
-
-    states = tf.scan(advance, tf.transpose(inputs["embedded"], [1, 0, 2]), initial)
-    return tf.transpose(tf.concat([states[f"{cell}_0_h"], states["context"]], -1), [1, 0, 2])
+def _teacher_forced_step(
+    shared: Params, embedded: tf.Tensor, state: State, *, cell: str, prior: float
+) -> State:
+    return _attend_once(shared["params"], embedded, shared["memory"], state, cell, prior)[1]
 
 
 @register
@@ -142,23 +134,19 @@ class LASDecoder(AttentionDecoder):
     ) -> tf.Tensor:
         p, first = self.params(), self.rnns[0]
         memory, state = self.begin(encoded, lengths)
-        valid = memory.pop("valid")
-        memory["embedded"] = dropout(embed(p["embedding"], inputs, self.compute_dtype), self.dropout, seed)
+        embedded = dropout(embed(p["embedding"], inputs, self.compute_dtype), self.dropout, seed)
         upper = tuple(rnn.name + "_" for rnn in self.rnns[1:])
-        initial = {name: value for name, value in state.items() if not name.startswith(upper)}
-        # A block cannot keep tensors from inside a loop, so its backward pass runs the loop again.
-        with graph_options(**vars(dataclasses.replace(current_options(), recompute=True))):
-            x = run_block(
-                _attend_all,
-                {**p["attend"], "rnn": first.params()["forward"]},
-                memory,
-                (valid, initial),
-                trainable={**self.trainable_flags()["attend"], "rnn": first.trainable_flags()["forward"]},
-                training=seed is not None,
-                cell=self.cell,
-                prior=self.monotonic_prior,
-            )
-        context, everything = x[:, :, self.units :], tf.fill(tf.shape(lengths), tf.shape(inputs)[1])
+        states = recur(
+            _teacher_forced_step,
+            {"params": {**p["attend"], "rnn": first.params()["forward"]}, "memory": memory},
+            tf.transpose(embedded, [1, 0, 2]),
+            {name: value for name, value in state.items() if not name.startswith(upper)},
+            training=seed is not None,
+            cell=self.cell,
+            prior=self.monotonic_prior,
+        )
+        output, context = (tf.transpose(states[name], [1, 0, 2]) for name in (f"{first.name}_h", "context"))
+        x, everything = tf.concat([output, context], -1), tf.fill(tf.shape(lengths), tf.shape(inputs)[1])
         for index, rnn in enumerate(self.rnns[1:], 1):
             y, _ = rnn(dropout(x, self.dropout, fold(seed, index)), everything, training=seed is not None)
             x = tf.concat([y, context], -1)

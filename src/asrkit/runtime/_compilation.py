@@ -43,7 +43,7 @@ def cpu_form(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        with tf.name_scope(CPU_FORM):
+        with tf.name_scope(CPU_FORM), tf.name_scope(function.__name__.lstrip("_")):
             return function(*arguments)
 
     return call

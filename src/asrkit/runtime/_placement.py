@@ -7,6 +7,7 @@ file that imports from `tensorflow.python`.
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -14,13 +15,15 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from asrkit.errors import DeviceError
+from asrkit.runtime._compilation import CPU_FORM
 
 _XLA_FLAG = "_XlaMustCompile"
+_IN_CPU_FORM = re.compile(rf"(?:gradient_tape/)?(?P<layer>(?:.*?/)??){CPU_FORM}(?:_\d+)?/(?P<form>\w+)/")
 
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
-    """An op that would keep a function from running on a GPU."""
+    """An op that would keep a function from running on a GPU, or from running well there."""
 
     op: str
     dtypes: tuple[str, ...]
@@ -47,8 +50,9 @@ def audit(function: tf.types.experimental.ConcreteFunction) -> list[Finding]:
     """Check every op of `function` and of all that it calls, loops and branches included.
 
     An op needs a kernel for its types: an XLA-GPU one inside a `jit_compile=True` function, and elsewhere a
-    GPU or default-device one. No tensor may hold strings. The devices that the trace names are ignored, and a
-    function that many layers share is reported under the first.
+    GPU or default-device one. No tensor may hold strings, no cuDNN call may be time-major, and no op may
+    belong to a form that is meant for a CPU. The devices that the trace names are ignored, and a function
+    that many layers share is reported under the first.
 
     Raises:
         DeviceError: if not `can_audit()`.
@@ -63,9 +67,13 @@ def audit(function: tf.types.experimental.ConcreteFunction) -> list[Finding]:
     nodes = _walk(graph.node, "", _is_compiled(function.function_def), library, set())
     findings: dict[str, Finding] = {}
     for node, name, xla in nodes:
-        if problem := _problem(node, xla):
+        if place := _IN_CPU_FORM.match(name):
+            finding = Finding(place["form"], (), place["layer"] + place["form"], "is a form meant for a CPU")
+        elif problem := _problem(node, xla):
             finding = Finding(node.op, _dtypes(node), name, problem)
-            findings.setdefault(str(finding), finding)
+        else:
+            continue
+        findings.setdefault(str(finding), finding)
     return list(findings.values())
 
 
@@ -104,6 +112,8 @@ def _problem(node: Any, xla: bool) -> str | None:
         candidates = [kernel for device in devices for kernel in _kernels().get((node.op, device), ())]
         if not any(_accepts(kernel, node) for kernel in candidates):
             return f"has no {kind} kernel{' for these types' if candidates else ''}"
+    if node.op == "CudnnRNNV3" and node.attr["time_major"].b:
+        return "is time-major, which fails on a ragged batch after a full one: pass time_major=False"
     return "holds strings, which a GPU cannot" if "string" in _dtypes(node) else None
 
 

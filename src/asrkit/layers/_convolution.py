@@ -1,0 +1,28 @@
+"""Convolutions over time, as pure functions. Kernels have their taps first."""
+
+import tensorflow as tf
+
+from asrkit.layers._functional import add_bias
+from asrkit.layers._module import Params
+from asrkit.layers._tuned import convolution as tuned
+from asrkit.runtime import current_options, inside_xla, keep
+
+
+def convolve(p: Params, x: tf.Tensor, *, stride: int = 1, padding: tuple[int, int] = (0, 0)) -> tf.Tensor:
+    """`[B, T, I]` to `[B, T', O]`. A kernel `[K, I / G, O]` convolves `G` groups of channels apart."""
+    kernel = tf.cast(p["kernel"], x.dtype)
+    if any(padding):
+        x = tf.pad(x, [(0, 0), padding, (0, 0)])
+    if current_options().for_gpu:
+        return add_bias(p, tf.nn.conv1d(x, kernel, stride, "VALID"))
+    return add_bias(p, tuned.convolve_by_group(x, kernel, stride))
+
+
+def depthwise_convolve(p: Params, x: tf.Tensor) -> tf.Tensor:
+    """`[B, K - 1 + T, D]` to `[B, T, D]`. The kernel `[K, D]` convolves each channel by itself."""
+    kernel = tf.cast(p["kernel"], x.dtype)
+    if inside_xla() and not current_options().for_gpu:
+        y = keep(tuned.depthwise_by_shifts(x, kernel))
+    else:
+        y = keep(tf.nn.depthwise_conv2d(x[:, None], kernel[None, :, :, None], [1] * 4, "VALID")[:, 0])
+    return y + tf.cast(p["bias"], x.dtype) if "bias" in p else y

@@ -1,0 +1,99 @@
+"""Attention inside XLA. Heads are laid out `[B, H, T, d]`, and queries come already scaled."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.layers._functional import masked_softmax
+from asrkit.runtime import cpu_form, current_options, keep
+
+_CPU_SPANS, _GPU_SPANS = 4, 8
+
+
+def attend(
+    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
+) -> tf.Tensor:
+    """softmax(query · keyᵀ + bias) · value, `[B, H, T, d]`."""
+    for_gpu = current_options().for_gpu
+    scores = _dot_products(query, key)
+    if for_gpu:
+        # Added in float32, the bias is read by the softmax's kernel and is never written out by itself.
+        scores = tf.cast(scores, tf.float32)
+    if bias is not None:
+        scores += tf.cast(bias, scores.dtype)
+    # A GPU has arithmetic to spare and little memory, so its backward pass works the weights out again.
+    # With a position term that would move more bytes than keeping them does.
+    keeps_weights = not for_gpu or bias is not None
+
+    @tf.custom_gradient
+    def average(scores: tf.Tensor, value: tf.Tensor) -> Any:
+        weights = tf.cast(masked_softmax(scores, mask), value.dtype)
+        if keeps_weights:
+            weights = keep(weights)
+        mean = keep(tf.matmul(weights, value))
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # As in FlashAttention, the softmax's sum over the keys is taken over the much narrower output.
+            centre = tf.reduce_sum(tf.cast(upstream, tf.float32) * tf.cast(mean, tf.float32), -1, True)
+            of_weights = tf.cast(tf.matmul(upstream, value, transpose_b=True), tf.float32)
+            of_scores = weights * tf.cast(of_weights - centre, weights.dtype)
+            return tf.cast(of_scores, scores.dtype), _sum_over_queries(weights, upstream)
+
+        return mean, backward
+
+    return average(scores, value)
+
+
+def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
+    """The position term `[B, H, T, S]`, from `positions` `[H, 1 + S + T, d]`, whose first row is spare.
+
+    A span of the queries meets only S + span of the offsets, so the product is taken span by span.
+    XLA fuses away the copies that cutting takes.
+    """
+    count = _GPU_SPANS if current_options().for_gpu else _CPU_SPANS
+    (batch, _, queries, _), (_, heads, _, dim) = tf.unstack(tf.shape(query), 4), query.shape
+    span, groups, filler = -(-queries // count), heads * count, -queries % count
+    reach = 1 + keys + span
+    positions = tf.pad(positions, [[0, 0], [filler, 0], [0, 0]])
+    met = tf.stack([positions[:, i * span : i * span + reach] for i in reversed(range(count))], 1)
+    spans = tf.reshape(tf.pad(query, [[0, 0], [0, 0], [0, filler], [0, 0]]), [batch, groups, span, dim])
+    spans = tf.reshape(tf.transpose(spans, [1, 0, 2, 3]), [1, groups, batch * span, dim])
+    by_offset = _dot_products(spans, tf.reshape(met, [1, groups, reach, dim]))
+
+    stride = keys + span
+    slid = _crop(tf.reshape(by_offset, [groups, batch, span * reach]), span - 1, span * stride)
+    by_key = _crop(tf.reshape(slid, [groups, batch, span, stride]), 1, keys)
+    scores = tf.reshape(tf.transpose(by_key, [1, 0, 2, 3]), [batch, heads, queries + filler, keys])
+    return tf.split(scores, [queries, filler], 2)[0]
+
+
+def _crop(x: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Tensor:
+    """A slice of the last axis. A three-way split's gradient is a plain copy, which a slice's is not."""
+    return tf.split(x, [start, size, -1], -1)[1]
+
+
+@tf.custom_gradient
+def _dot_products(query: tf.Tensor, key: tf.Tensor) -> Any:
+    """`[B, H, T, S]`."""
+
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.matmul(upstream, key), _sum_over_queries(upstream, query)
+
+    return tf.matmul(query, key, transpose_b=True), backward
+
+
+def _sum_over_queries(scores: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """`[B, H, S, d]`: the product of `scores` `[B, H, T, S]`, transposed, and `x` `[B, H, T, d]`."""
+    if current_options().for_gpu:
+        return tf.matmul(scores, x, transpose_a=True)
+    return _sum_over_queries_on_cpu(scores, x)
+
+
+@cpu_form
+def _sum_over_queries_on_cpu(scores: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    # XLA runs a batch of products with a transposed left side at half speed. So transpose the small operand
+    # and the result, with reshapes that keep XLA from folding the transposes back in.
+    batch, heads, queries, keys = tf.unstack(tf.shape(scores), 4)
+    left = tf.reshape(tf.linalg.matrix_transpose(x), [-1, x.shape[3], queries])
+    product = tf.matmul(left, tf.reshape(scores, [-1, queries, keys]))
+    return tf.linalg.matrix_transpose(tf.reshape(product, [batch, heads, x.shape[3], keys]))
