@@ -36,7 +36,7 @@ def las():
 
 def plain_rnn():
     layer = RNN(units=4)
-    layer.build((None, None, 32))
+    layer.build((None, None, 16))
     return lambda x, _, lengths: layer(x, lengths, training=True)[0]
 
 
@@ -46,7 +46,7 @@ def ctc():
 
 def exact():
     return lambda x, labels, lengths: losses.joint_rnnt_loss(
-        x, x[:, :4], tf.eye(32), tf.zeros(32), labels, lengths, lengths
+        x, x[:, :4], tf.eye(16), tf.zeros(16), labels, lengths, lengths
     )
 
 
@@ -62,7 +62,7 @@ def test_every_loop_of_both_passes_has_a_known_length(make, target):
             y = function(x, labels, lengths)
         return tape.gradient(y, x)
 
-    specs = tf.TensorSpec([2, 20, 32]), tf.TensorSpec([2, 3], tf.int32), tf.TensorSpec([2], tf.int32)
+    specs = tf.TensorSpec([2, 20, 16]), tf.TensorSpec([2, 3], tf.int32), tf.TensorSpec([2], tf.int32)
     program = gradient.experimental_get_compiler_ir(*specs)("optimized_hlo")
     loops = [line for line in program.splitlines() if " while(" in line]
     assert loops and all("known_trip_count" in line for line in loops)

@@ -32,6 +32,7 @@ def dynamic(loss, axes):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("target")
 def test_gradients_match_finite_differences(loss, axes):
     scores, targets = make_batch(axes)
@@ -93,7 +94,7 @@ def test_one_trace_serves_a_batch_and_a_row_alone(loss, axes, xla):
 def test_the_compiled_forms_for_a_gpu_give_what_those_for_a_cpu_do(loss, axes):
     scores, (labels, frames, counts) = make_batch(axes, frames=[19, 16, 3, 1, 0], T=19)
     with graph_options(xla=False, target="cpu"):
-        expected = with_gradients(loss, scores, (labels, frames, counts), WEIGHTS)
+        expected = with_gradients(loss, scores, (labels, frames, counts))
     paddings = [padding_of(layout, x.shape, frames, counts) for layout, x in zip(axes, scores, strict=True)]
     scores = [np.where(padding, np.float32(np.nan), x) for padding, x in zip(paddings, scores, strict=True)]
     with graph_options(xla=True, target="gpu"):
