@@ -63,7 +63,11 @@ def message(action, *arguments):
         ("seed: 1\nrun_dir: 'a\nasserts: off", 2, "is not valid YAML"),
         ("seed: 1\nrun_dir: a\x07", 2, "control character U+0007"),
         ("seed: 1\n---\nseed: 2", 3, "a second YAML document"),
-        ("finetune:\n  freeze: *kernel", 2, "If it is a pattern, put quotes around it"),
+        (
+            "finetune:\n  freeze: *kernel",
+            2,
+            "Put single quotes around a value that holds a backslash or starts with one of *",
+        ),
         ("seed: !!python/name:math.pi", 1, "is not supported"),
         ("base: run.yaml", 1, "inherit in a circle"),
         ("base: quikstart", 1, "Did you mean quickstart?"),
@@ -129,10 +133,11 @@ def test_what_is_not_a_config_file(load, tmp_path):
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
             "100,000 values",
         ),
-        ("a: &a [*a]", "refers to no finished &a"),
+        ("seed: " + "[" * 600 + "]" * 600, "limit of 32 levels"),
+        ("a: &a [*a]", "holds itself"),
         ("# comment\n" * 100_001, "limit of 1,000,000 characters"),
     ],
-    ids=["nesting", "aliases", "circle", "size"],
+    ids=["nesting", "aliases", "deep nesting", "circle", "size"],
 )
 def test_past_a_limit_is_a_refusal(load, text, expected):
     assert expected in message(load, text)

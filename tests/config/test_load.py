@@ -94,6 +94,13 @@ def test_anchors_and_merge_keys(load):
     assert (model.attention.dim, model.attention.heads, model.encoder.heads) == (32, 8, 2)
 
 
+def test_an_anchors_name_can_be_used_again_and_standard_tags_work(load):
+    config = load(
+        "seed: &n 1\ntrain: {max_steps: &n !!int 2, log_every: *n}\nfinetune: {language: !!str null}"
+    )
+    assert (config.seed, config.train.log_every, config.finetune.language) == (1, 2, "null")
+
+
 def test_paths_take_variables_and_home(load, tmp_path, monkeypatch):
     monkeypatch.setenv("SPEECH", "/speech")
     monkeypatch.setenv("HOME", "/home/me")

@@ -15,16 +15,20 @@ MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-# libyaml takes tabs between tokens, as the standard does. PyYAML's own parser refuses them.
-_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_STANDARD_TAGS = {
-    f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")
-}
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}|0x[0-9a-fA-F]{1,100}|0o[0-7]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+_TAGS = {"", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _NO_BREAK_SPACE = "holds a no-break space (U+00A0). Type a plain space there, or quote a value that needs it."
+# What pasting from a page or a chat leaves behind, and the parser would misread or explain badly.
+_SLIPS = {
+    r"^ *\t": "is indented with a tab. Indent with plain spaces.",
+    r"^ *([^\S \n])": "is indented with the character U+{:04X}. Indent with plain spaces.",
+    r"^```": "is a Markdown code fence. Remove the lines with ```.",
+    r"^ *(?:- +)?[\w.]+:\xa0": _NO_BREAK_SPACE,
+    f"({yaml.reader.Reader.NON_PRINTABLE.pattern})": "holds the control character U+{:04X}. Remove it.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,27 +77,23 @@ def read_yaml(file: Path) -> Node:
 def parse_yaml(text: str, file: Path | None) -> Node:
     if len(text) > MAX_CHARACTERS:
         raise ConfigError(f"{Place(file)}: is longer than the limit of {MAX_CHARACTERS:,} characters.")
-    lines = text.split("\n")
-    for number, line in enumerate(lines, 1):
-        content = line.lstrip()
-        indent = line[: len(line) - len(content)]
-        if not content or content.startswith("#"):
-            lines[number - 1] = indent.count(" ") * " " + content
-        elif odd := indent.strip(" "):
-            name = "a tab" if odd[0] == "\t" else f"the character U+{ord(odd[0]):04X}"
-            raise ConfigError(f"{Place(file, number)}: is indented with {name}. Indent with plain spaces.")
-        elif line.startswith("```"):
-            raise ConfigError(f"{Place(file, number)}: is a Markdown code fence. Remove the lines with ```.")
-        elif re.match(r"(- +)?[\w.]+:\xa0", content):
-            raise ConfigError(f"{Place(file, number)}: {_NO_BREAK_SPACE}")
-    text = "\n".join(lines)
-    if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        place = Place(file, text.count("\n", 0, control.start()) + 1)
-        raise ConfigError(f"{place}: holds the control character U+{ord(control[0]):04X}. Remove it.")
+    # On a blank line or before a comment, any white space is harmless.
+    text = re.sub(r"(?m)^[^\S\n]+(?=#|$)", lambda indent: " " * indent[0].count(" "), text)
+    for pattern, fault in _SLIPS.items():
+        if slip := re.search(pattern, text, re.MULTILINE):
+            place = Place(file, text.count("\n", 0, slip.start()) + 1)
+            raise ConfigError(f"{place}: {fault.format(*map(ord, slip.groups()))}")
+    budget = iter(range(MAX_VALUES))
     try:
-        return _Composer(yaml.parse(text, _PARSER), file).document()
+        trees = [_tree(root, file, 0, budget) for root in yaml.compose_all(text, _Loader)]
+    except RecursionError:
+        raise ConfigError(f"{Place(file)}: is nested deeper than the limit of {MAX_DEPTH} levels.") from None
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_explain(error, lines, file)) from error
+        raise ConfigError(_explain(error, text.split("\n"), file)) from error
+    first, *others = [tree for tree in trees if not tree.is_null] or [Node({}, Place(file))]
+    if others:
+        raise ConfigError(f"{others[0].place}: a second YAML document starts here. Remove the `---`.")
+    return first
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: Path | None) -> str:
@@ -109,78 +109,49 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: Path | None) -
     )
 
 
-class _Composer:
-    def __init__(self, events: Iterator[Any], file: Path | None) -> None:
-        self._events = events
-        self._file = file
-        self._anchors: dict[str, Node] = {}
-        self._values = 0
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+    """libyaml's parser, which takes tabs between tokens, with the composer in Python, which cannot crash."""
 
-    def document(self) -> Node:
-        root = None
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and not (node := self._node(event, 0)).is_null:
-                if root is not None:
-                    raise ConfigError(f"{node.place}: a second YAML document starts here. Remove the `---`.")
-                root = node
-        return root or Node({}, Place(self._file))
+    DEFAULT_SCALAR_TAG = ""
 
-    def _node(self, event: Any, depth: int) -> Node:
-        place = Place(self._file, event.start_mark.line + 1)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise ConfigError(
-                    f"{place}: *{event.anchor} refers to no finished &{event.anchor} above it. "
-                    "If it is a pattern, put quotes around it."
-                )
-            node = dataclasses.replace(self._anchors[event.anchor], place=place)
-            self._count(place, depth, node)
-            return node
-        self._count(place, depth)
-        if event.tag and event.tag not in _STANDARD_TAGS:
-            raise ConfigError(f"{place}: the YAML tag {event.tag} is not supported. Write a plain value.")
-        if isinstance(event, yaml.ScalarEvent):
-            if "\xa0" in event.value and not event.style:
-                raise ConfigError(f"{place}: {_NO_BREAK_SPACE}")
-            node = Node(event.value, place, event.tag.endswith(":str") if event.tag else bool(event.style))
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node(list(self._children(depth)), place)
+    def __init__(self, text: str) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if not self.check_event(yaml.AliasEvent):  # The standard lets an anchor's name be used again.
+            self.anchors.pop(self.peek_event().anchor, None)
+        return super().compose_node(parent, index)
+
+
+def _tree(node: yaml.Node, file: Path | None, depth: int, budget: Iterator[int]) -> Node:
+    place = Place(file, node.start_mark.line + 1)
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"{place}: holds itself, or is nested deeper than the limit of {MAX_DEPTH} levels.")
+    if next(budget, None) is None:
+        raise ConfigError(f"{place}: passes the limit of {MAX_VALUES:,} values, with aliases expanded.")
+    if node.tag not in _TAGS:
+        raise ConfigError(f"{place}: the YAML tag {node.tag} is not supported. Write a plain value.")
+    if isinstance(node, yaml.ScalarNode):
+        if "\xa0" in node.value and not node.style:
+            raise ConfigError(f"{place}: {_NO_BREAK_SPACE}")
+        return Node(node.value, place, node.tag.endswith(":str") if node.tag else bool(node.style))
+    if isinstance(node, yaml.SequenceNode):
+        return Node([_tree(item, file, depth + 1, budget) for item in node.value], place)
+    entries: dict[str, Node] = {}
+    inherited: dict[str, Node] = {}
+    for pair in node.value:
+        key, value = (_tree(each, file, depth + 1, budget) for each in pair)
+        if not isinstance(key.value, str):
+            raise ConfigError(f"{key.place}: a key must be plain text.")
+        if key.value in entries:
+            first = entries[key.value].place.line
+            raise ConfigError(f"{key.place}: {key.value}: is already set on line {first}. Keep one.")
+        if key.value == "<<" and not key.quoted:
+            for source in value.value if isinstance(value.value, list) else [value]:
+                if not isinstance(source.value, dict):
+                    raise ConfigError(f"{key.place}: `<<` takes a section, or a list of sections.")
+                inherited = source.value | inherited
         else:
-            node = Node(self._mapping(depth), place)
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
-
-    def _children(self, depth: int) -> Iterator[Node]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._node(event, depth + 1)
-
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
-        inherited: dict[str, Node] = {}
-        children = self._children(depth)
-        for key in children:
-            value = dataclasses.replace(next(children), place=key.place)
-            if not isinstance(key.value, str):
-                raise ConfigError(f"{key.place}: a key must be plain text.")
-            if key.value == "<<" and not key.quoted:
-                for source in value.value if isinstance(value.value, list) else [value]:
-                    if not isinstance(source.value, dict):
-                        raise ConfigError(f"{key.place}: `<<` takes a section, or a list of sections.")
-                    inherited = source.value | inherited
-            elif key.value in entries:
-                first = entries[key.value].place.line
-                raise ConfigError(f"{key.place}: {key.value}: is already set on line {first}. Keep one.")
-            else:
-                entries[key.value] = value
-        return inherited | entries
-
-    def _count(self, place: Place, depth: int, alias: Node | None = None) -> None:
-        self._values += 1
-        if depth > MAX_DEPTH:
-            raise ConfigError(f"{place}: is nested deeper than the limit of {MAX_DEPTH} levels.")
-        if self._values > MAX_VALUES:
-            raise ConfigError(f"{place}: passes the limit of {MAX_VALUES:,} values, with aliases expanded.")
-        if alias and not isinstance(alias.value, str):
-            for child in alias.value.values() if isinstance(alias.value, dict) else alias.value:
-                self._count(place, depth + 1, child)
+            entries[key.value] = dataclasses.replace(value, place=key.place)
+    return Node(inherited | entries, place)
