@@ -1,15 +1,17 @@
+import contextlib
 import json
 import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from asrkit.cluster._channel import Channel
 from asrkit.cluster._members import Cluster, find_cluster
-from asrkit.config._schema import ClusterSettings
+from asrkit.config import ClusterSettings
 from asrkit.errors import ClusterError, DataError
 from tests.cluster.loopback import free_addresses
 
@@ -104,6 +106,23 @@ def test_values_go_from_all_to_all_in_order():
     assert together(members(3), task) == [expected] * 3
 
 
+def test_a_caller_that_is_no_worker_is_ignored():
+    chief, second = members(2)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(together, [chief], lambda channel, index: channel.gather(index))
+        for _ in range(200):
+            with (
+                contextlib.suppress(ConnectionRefusedError),
+                socket.create_connection(chief.address(0)) as call,
+            ):
+                call.sendall(b"GET /health HTTP/1.1\r\n")
+                break
+            time.sleep(0.05)
+        assert (
+            together([second], lambda channel, index: channel.gather(index)) == waiting.result() == [[0, 1]]
+        )
+
+
 def test_a_port_in_use():
     cluster = members(2)[0]
     with socket.create_server(cluster.address(0)):
@@ -181,6 +200,36 @@ time.sleep(120)  # As if in a collective that will never end.
 """
 
 
+@contextlib.contextmanager
+def blocked_workers(addresses):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    workers = [
+        subprocess.Popen([sys.executable, "-c", BLOCKED_WORKER, str(index), *addresses], **pipes)
+        for index in range(len(addresses))
+    ]
+    try:
+        assert [worker.stdout.readline() for worker in workers] == ["joined\n"] * len(workers)
+        yield workers
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.communicate()
+
+
+@pytest.mark.slow
+def test_workers_suspended_together_for_longer_than_the_timeout_go_on():
+    with blocked_workers(free_addresses(2)) as (chief, second):
+        for worker in chief, second:
+            worker.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        for worker in chief, second:
+            worker.send_signal(signal.SIGCONT)
+            time.sleep(0.2)
+        time.sleep(1.5)
+        assert (chief.poll(), second.poll()) == (None, None)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "blow", "expected"),
     [
@@ -191,20 +240,10 @@ time.sleep(120)  # As if in a collective that will never end.
 )
 def test_blocked_workers_exit_when_a_peer_dies_or_freezes(victim, blow, expected):
     addresses = free_addresses(3)
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    workers = [
-        subprocess.Popen([sys.executable, "-c", BLOCKED_WORKER, str(index), *addresses], **pipes)
-        for index in range(3)
-    ]
-    try:
-        assert [worker.stdout.readline() for worker in workers] == ["joined\n"] * 3
+    with blocked_workers(addresses) as workers:
         workers[victim].send_signal(blow)
         for survivor in workers[:victim] + workers[victim + 1 :]:
             assert survivor.wait(60) == 2
             said = survivor.stderr.read()
             assert f"error: worker {victim} ({addresses[victim]}) {expected}" in said
             assert "Run the same commands again to resume" in said
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.communicate()

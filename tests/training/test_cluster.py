@@ -3,13 +3,15 @@
 import contextlib
 import json
 import os
+import signal
+import time
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from asrkit.training import train
-from benchmarks.kills import Trainer, metrics, saved_step
+from benchmarks.kills import Trainer, last_step, metrics, saved_step
 from tests.cluster.loopback import free_addresses
 from tests.training.processes import write_config
 
@@ -42,10 +44,14 @@ def workers(config, tmp_path):
     return start
 
 
-def test_two_workers_learn_what_one_does_though_one_is_killed(config, workers, tmp_path):
+def test_two_workers_learn_what_one_does_though_one_pauses_and_is_killed(config, workers, tmp_path):
     one, two = tmp_path / "one", tmp_path / "two"
     with workers() as (chief, second):
-        chief.wait_for_step(16)
+        chief.wait_for_step(4)
+        second.process.send_signal(signal.SIGSTOP)
+        time.sleep(14)  # TensorFlow's own heartbeat would give up after 10 s.
+        second.process.send_signal(signal.SIGCONT)
+        chief.wait_for_step(last_step(two) + 12)
         second.process.kill()
         chief.wait(2, seconds=60)
         assert "error: worker 1 (127.0.0.1:" in chief.output and ") is gone" in chief.output

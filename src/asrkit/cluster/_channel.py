@@ -13,6 +13,7 @@ from typing import Any
 from asrkit._console import note_progress
 from asrkit._exit import end_process, exit_listeners
 from asrkit.cluster._members import Cluster
+from asrkit.cluster._patience import Patience
 from asrkit.cluster._rendezvous import meet
 from asrkit.errors import AsrkitError, ClusterError
 
@@ -33,10 +34,13 @@ class Channel:
         self._finished: set[int] = set()
         self._failure: str | None = None
         self._closed = threading.Event()
+        self._patience = (
+            {index: Patience(cluster.timeout_seconds) for index in self._links} if cluster else {}
+        )
+        self._silent: set[int] = set()
         for index, link in self._links.items():
-            assert cluster
-            link.socket.settimeout(cluster.timeout_seconds)
-            for task in (self._listen, self._beat):
+            link.socket.settimeout(None)
+            for task in (self._listen, self._beat, self._watch):
                 threading.Thread(target=task, args=(cluster, index), name="cluster", daemon=True).start()
         exit_listeners.append(self._announce)
 
@@ -144,9 +148,17 @@ class Channel:
         while not self._closed.wait(min(cluster.timeout_seconds / 5, 2.0)):
             self._send(index)
 
+    def _watch(self, cluster: Cluster, index: int) -> None:
+        while not self._closed.wait(min(cluster.timeout_seconds / 5, 0.5)):
+            if self._patience[index].has_run_out():
+                self._silent.add(index)
+                self._links[index].close()  # Its listener wakes, and reports it.
+                return
+
     def _listen(self, cluster: Cluster, index: int) -> None:
         try:
             while "failed" not in (message := self._links[index].receive()):
+                self._patience[index].renew()
                 with self._changed:
                     if "value" in message:
                         self._inbox[index].append(message["value"])
@@ -157,11 +169,12 @@ class Channel:
                     self._links[index].close()
                     return
             reason = message["failed"]
-        except TimeoutError:
-            silence = f"{cluster.timeout_seconds:g} s (cluster.timeout_seconds)"
-            reason = f"{cluster.name(index)} has not answered for {silence}. {_RESUME}"
         except OSError as error:
-            reason = f"{cluster.name(index)} is gone ({error.strerror or error}). {_RESUME}"
+            if index in self._silent:
+                fault = f"has not answered for {cluster.timeout_seconds:g} s (cluster.timeout_seconds)"
+            else:
+                fault = f"is gone ({error.strerror or error})"
+            reason = f"{cluster.name(index)} {fault}. {_RESUME}"
         self._links[index].close()
         self._fail(reason)
 

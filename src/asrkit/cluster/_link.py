@@ -1,50 +1,34 @@
-"""JSON messages over one TCP connection."""
+"""JSON Lines over one TCP connection."""
 
 import contextlib
 import json
 import socket
-import struct
 import threading
 from typing import Any
 
-_HEADER = struct.Struct("!4sI")
-_MAGIC = b"ASRK"
-_MAX_BYTES = 2**30
-
 
 class Link:
-    """Any thread may send; one at a time receives. Every fault is an OSError, and silence a TimeoutError."""
+    """Any thread may send; one at a time receives. Every fault is an OSError."""
 
-    def __init__(self, connection: socket.socket, timeout_seconds: float) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.settimeout(timeout_seconds)
-        self.socket = connection
-        self._sending = threading.Lock()
+        self.socket, self._lines, self._sending = connection, connection.makefile("rb"), threading.Lock()
 
     def send(self, **message: Any) -> None:
-        body = json.dumps(message).encode()
         with self._sending:
-            unsent = memoryview(_HEADER.pack(_MAGIC, len(body)) + body)
-            while unsent:  # Unlike sendall, this times out on silence and not on size.
-                unsent = unsent[self.socket.send(unsent) :]
+            self.socket.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self) -> dict[str, Any]:
-        magic, size = _HEADER.unpack(self._read(_HEADER.size))
-        if magic == _MAGIC and size <= _MAX_BYTES:
-            with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(message := json.loads(self._read(size)), dict):
-                    return message
-        raise ConnectionError("what answers there is not an asrkit worker that is starting")
+        line = b""
+        with contextlib.suppress(ValueError, RecursionError):  # It is not JSON, or the link was closed.
+            line = self._lines.readline(2**30)
+            if isinstance(message := json.loads(line), dict):
+                return message
+        whole = line.endswith(b"\n")
+        raise ConnectionError("no asrkit worker answers there" if whole else "the connection was closed")
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # The other end may have gone first.
-            self.socket.shutdown(socket.SHUT_RDWR)
+            self.socket.shutdown(socket.SHUT_RDWR)  # This also wakes the threads that wait on it.
+        self._lines.close()
         self.socket.close()
-
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            if not (chunk := self.socket.recv(min(size - len(data), 2**20))):
-                raise ConnectionError("the connection was closed")
-            data += chunk
-        return bytes(data)

@@ -14,9 +14,10 @@ from typing import Any
 from asrkit._console import log, note_progress
 from asrkit.cluster._link import Link
 from asrkit.cluster._members import Cluster
+from asrkit.cluster._patience import Patience
 from asrkit.errors import ClusterError
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 _RETRY_SECONDS = 0.1
 _GREETING_SECONDS = 5.0
 _PORT_SECONDS = 1.0
@@ -53,11 +54,11 @@ def _listen(cluster: Cluster) -> socket.socket:
 def _welcome(cluster: Cluster, listener: socket.socket) -> dict[int, Link]:
     links: dict[int, Link] = {}
     callers: list[Link] = []
-    deadline = time.monotonic() + cluster.timeout_seconds
+    patience = Patience(cluster.timeout_seconds)
     try:
         while missing := [index for index in range(1, len(cluster.workers)) if index not in links]:
             note_progress()
-            if time.monotonic() > deadline:
+            if patience.has_run_out():
                 raise ClusterError(
                     f"{', '.join(map(cluster.name, missing))} did not join within "
                     f"{cluster.timeout_seconds:g} s. Start every worker with the same list of workers, "
@@ -65,7 +66,8 @@ def _welcome(cluster: Cluster, listener: socket.socket) -> dict[int, Link]:
                 )
             if not select.select([listener], [], [], _RETRY_SECONDS)[0]:
                 continue
-            link = Link(listener.accept()[0], _GREETING_SECONDS)
+            link = Link(listener.accept()[0])
+            link.socket.settimeout(_GREETING_SECONDS)
             try:
                 greeting = link.receive()
             except OSError:  # A health check or a port scan is no worker.
@@ -134,7 +136,8 @@ def _join(cluster: Cluster) -> Link:
 def _call_chief(cluster: Cluster, deadline: float) -> tuple[dict[str, Any], Link]:
     connection = socket.create_connection(cluster.address(0), max(deadline - time.monotonic(), 1.0))
     # The chief replies when all have come, or at its own deadline.
-    link = Link(connection, cluster.timeout_seconds + _GREETING_SECONDS)
+    connection.settimeout(cluster.timeout_seconds + _GREETING_SECONDS)
+    link = Link(connection)
     try:
         if connection.getsockname() == connection.getpeername():  # TCP lets a caller draw the port it calls.
             raise ConnectionRefusedError("Connection refused")
