@@ -28,9 +28,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keeps shards out of the user's own cache."""
+    """Keeps shards and compiled code out of the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ASRKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("ASRKIT_COMPILE_CACHE", raising=False)
         yield
 
 

@@ -1,4 +1,4 @@
-"""The short version of benchmarks/kills.py."""
+"""The short version of benchmarks/kills.py, as users run: with XLA, and its code kept between starts."""
 
 import json
 import random
@@ -10,9 +10,12 @@ from benchmarks.kills import Trainer, last_step, outcome, saved_step
 from tests.training.processes import write_config
 
 
-def test_a_run_that_is_killed_and_stopped_ends_as_an_unbroken_one(tmp_path):
+def test_a_run_that_is_killed_and_stopped_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASRKIT_CACHE", str(tmp_path / "user"))
     config, whole, broken = write_config(tmp_path), tmp_path / "whole", tmp_path / "broken"
+    config.write_text(config.read_text().replace('"xla": false', '"xla": true'))
     settings = train(config, [f"run_dir={whole}"]).config
+    assert settings.train.xla
     assert settings.model.dropout and settings.augment.time_masks and len(settings.augment.speeds) > 1
 
     chance = random.Random(0)
@@ -39,3 +42,4 @@ def test_a_run_that_is_killed_and_stopped_ends_as_an_unbroken_one(tmp_path):
     assert len(expected) > 50 and expected["metrics"][-1]["step"] == settings.train.max_steps
     assert outcome(broken) == expected
     assert not list(broken.rglob("*.partial"))
+    assert list((tmp_path / "user").glob("compiled/*/*.pb"))
