@@ -140,7 +140,7 @@ def test_sources_that_are_not_one_corpus(tmp_path):
         (tmp_path / "audio/a.wav", "is a recording"),
         (write(tmp_path / "header.csv", "path,text\n"), "lists no utterances"),
         (write(tmp_path / "sup.jsonl", json.dumps({"recording_id": "a", "channel": 0})), "not a cut"),
-        ("gs://bucket/train.jsonl", "not a local path"),
+        ("nowhere://bucket/train.jsonl", "Protocol not known"),
     ]:
         with pytest.raises(CorpusError, match=message):
             list(read_corpus(source))

@@ -9,7 +9,7 @@ import typer
 
 from asrkit._console import log, progress
 from asrkit.cli._app import printable
-from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
+from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
 from asrkit.errors import CorpusError
 
 _SHOWN = 10
@@ -23,13 +23,14 @@ def inspect(
         bool, typer.Option("--list", help="Print each usable utterance's id, seconds and transcript.")
     ] = False,
     column: ColumnOption = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Show a corpus's hours, speakers, characters and faults."""
     from asrkit.corpora import WARNINGS, Measurement, Problem, measure_corpus, read_corpus, summarise
 
     if as_json and as_list:
         raise typer.BadParameter("give --json or --list, not both.")
-    opened = read_corpus(corpus, columns=parse_columns(column))
+    opened = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
 
     def listed() -> Iterator[Measurement | Problem]:
         for result in measure_corpus(opened):

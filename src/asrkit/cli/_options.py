@@ -8,12 +8,16 @@ CorpusArgument = Annotated[
     str,
     typer.Argument(
         metavar="CORPUS",
-        help="A manifest, a folder, TFRecords, librispeech:NAME, quickstart:train or quickstart:dev.",
+        help="A manifest, a folder, shards, a URL, librispeech:NAME, quickstart:train or quickstart:dev.",
     ),
 ]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=NAME", help="Name a table's column, as in audio=file or text=words."),
+]
+EncodingOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The encoding of the corpus's text files, as in cp1250 or gbk."),
 ]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from asrkit._console import log
-from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
+from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
 from asrkit.errors import DataError
 
 
@@ -20,13 +20,16 @@ def prepare(
         int, typer.Option(min=1000, max=768_000, help="The rate to store, in Hz.")
     ] = 16000,
     column: ColumnOption = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Decode a corpus into TFRecord shards, and print their folder. If interrupted, run it again."""
     from asrkit import data
     from asrkit.corpora import read_corpus
 
     shards = data.prepare(
-        read_corpus(corpus, columns=parse_columns(column)), out=out, sample_rate=sample_rate
+        read_corpus(corpus, columns=parse_columns(column), encoding=encoding),
+        out=out,
+        sample_rate=sample_rate,
     )
     problems = shards.problems
     example = f" The first is {problems[0].id}: {problems[0].reason}" if problems else ""

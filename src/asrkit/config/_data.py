@@ -3,16 +3,32 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from asrkit.config._section import Section, Share
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not a known encoding, such as cp1250 or gbk") from None
+    return name
 
 
 class CorpusSettings(Section):
     """One corpus. A plain path stands for `{path: ...}`."""
 
     path: Annotated[str, Field(min_length=1)]
-    """A manifest or folder, `librispeech:NAME`, or `quickstart:train` or `quickstart:dev`."""
+    """A manifest, folder or pattern, its URL, `librispeech:NAME`, `quickstart:train` or `quickstart:dev`."""
     weight: PositiveFloat | None = None
     """Its share of the training audio, relative to the other corpora's weights."""
     hours: PositiveFloat | None = None
@@ -21,6 +37,8 @@ class CorpusSettings(Section):
     """Use only this many speakers."""
     columns: dict[str, str] | None = None
     """A table's column names, if they are not recognised: `{audio: file, text: words}`."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    """Of its text files, if that is not UTF-8, UTF-16 or Windows-1252: `cp1250`, `gbk`."""
 
 
 def _as_corpus_list(value: Any) -> Any:

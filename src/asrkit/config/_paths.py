@@ -1,5 +1,6 @@
 """Paths in settings: variables, `~`, and what a relative one is relative to."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -14,10 +15,11 @@ PATH_KEYS = {*_OUTPUTS, *_CORPORA, "init_from", "augment.noise.folder", "augment
 
 _NAMED_CORPUS = re.compile(r"(librispeech|quickstart):")
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
+_RANGE_OR_SHEET = re.compile(r"(?:\{|_OP_)\d+\.\.\d+(?:\}|_CL_)|(?<=\.xls[xm])#.*")
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
-def expand(text: str, where: str) -> str:
+def expand(text: str, where: str, *, may_be_url: bool = False) -> str:
     """Replace `$NAME`, `${NAME}`, `$$` and a leading `~`."""
 
     def substitute(match: re.Match[str]) -> str:
@@ -37,7 +39,7 @@ def expand(text: str, where: str) -> str:
     if text[0] in "“”„‘’" and text[-1] in "“”‘’":
         raise ConfigError(f"{where}: {text} stands in curly quotes. Use straight ones, or none.")
     text = os.path.expanduser(_VARIABLE.sub(substitute, text))
-    if _URL.match(text):
+    if _URL.match(text) and not may_be_url:
         raise ConfigError(f"{where}: {text} is a URL. Copy or mount it, and give the local path.")
     try:
         os.fsencode(text)
@@ -54,15 +56,15 @@ def absolute(path: str | Path) -> str:
 
 
 def is_name(key: str, text: str) -> bool:
-    """Whether this is a corpus's name or a Hugging Face id, and no local path."""
+    """Whether this is a corpus's name or URL or a Hugging Face id, and no local path."""
     if key == "init_from":
         return not (os.path.exists(text) or os.path.isabs(text) or text.startswith("."))
-    return key in _CORPORA and bool(_NAMED_CORPUS.match(text))
+    return key in _CORPORA and bool(_NAMED_CORPUS.match(text) or _URL.match(text))
 
 
 def locate(key: str, text: str, place: Place) -> str:
     """A setting's absolute path. Inputs are sought in the working folder, then beside the file."""
-    text = expand(text, f"{place}: {key.removesuffix('.path')}")
+    text = expand(text, f"{place}: {key.removesuffix('.path')}", may_be_url=key in _CORPORA)
     if key in _OUTPUTS:
         return absolute(text)
     folders = [Path(), *([place.file.parent] if place.file else [])]
@@ -75,4 +77,9 @@ def locate(key: str, text: str, place: Place) -> str:
                     *(place, text, found[0], found[-1]),
                 )
             return found[0]
-    return text if is_name(key, text) else absolute(text)
+    if is_name(key, text):
+        return text
+    if key in _CORPORA:  # A pattern of shards, or a workbook's sheet.
+        pattern = _RANGE_OR_SHEET.sub("*", text)
+        folders = [folder for folder in folders if any(glob.iglob(pattern, root_dir=folder))] or folders
+    return absolute(folders[0] / text)

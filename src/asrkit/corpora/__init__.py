@@ -1,6 +1,7 @@
 """Every corpus format, read into one `Utterance` record."""
 
 from asrkit.corpora._corpus import Corpus, read_corpus
+from asrkit.corpora._detect import is_corpus_name
 from asrkit.corpora._inspection import WARNINGS, Measurement, measure_corpus, summarise
 from asrkit.corpora._paths import is_audio_name
 from asrkit.corpora._utterance import AudioFile, Problem, Utterance

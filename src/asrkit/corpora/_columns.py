@@ -1,15 +1,35 @@
-"""Which column or key holds what, and how a row of them becomes an utterance."""
+"""Which column or key holds what."""
 
-import math
+import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from asrkit.corpora._paths import Locator
-from asrkit.corpora._utterance import AudioFile, Entry, RowError, Utterance, name_after
-from asrkit.errors import AudioError, CorpusError
+from asrkit.corpora._paths import is_audio_name
+from asrkit.corpora._reader import ReadOptions
+from asrkit.errors import CorpusError
+
+MAX_TITLE_LINES = 50
+TIMES = ("offset", "duration", "end")
+
+_UNITS = {
+    "seconds": "s sec secs seconds",
+    "milliseconds": "ms msec millis milliseconds",
+    "samples": "sample samples",
+}
+
+
+def _in_any_unit(names: str) -> list[str]:
+    """Ranks for a time: a rank for each unit, so that `start_ms` beside `start_sample` is not ambiguous."""
+    spellings = [" ".join(f"{word} in{word}" for word in words.split()) for words in _UNITS.values()]
+    return [" ".join(name + word for name in names.split() for word in unit.split()) for unit in spellings]
+
+
+_STARTS = "start starttime begin begintime"
+_OTHER_STARTS = "onset segmentstart segstart starttimestamp tmin"
+_ENDS = "end endtime stop"
+_OTHER_ENDS = "stoptime segmentend segend endtimestamp tmax"
 
 # For each role, names in order of preference. Two names of the same rank are ambiguous.
 _NAMES = {
@@ -21,23 +41,33 @@ _NAMES = {
     "text": (
         "text transcript transcription sentence",
         "normalizedtext rawtranscription words wrd caption label utterance",
+        "txt",
     ),
     "id": ("uttid", "utteranceid", "id"),
     "speaker": ("speaker", "speakerid", "spkid", "spk", "clientid"),
-    "offset": ("offset", "start starttime begin begintime"),
-    "duration": ("duration",),
-    "end": ("end endtime stop",),
+    "language": ("language", "lang", "sourcelang", "locale"),
+    "channel": ("channelselector", "channel", "channelindex", "channelid"),
+    "offset": ("offset", _STARTS, _OTHER_STARTS, *_in_any_unit(f"offset {_STARTS} {_OTHER_STARTS}")),
+    "duration": ("duration", "dur", *_in_any_unit("duration dur")),
+    "end": (_ENDS, _OTHER_ENDS, *_in_any_unit(f"{_ENDS} {_OTHER_ENDS}")),
 }
-_RANKS = {role: [names.split() for names in ranks] for role, ranks in _NAMES.items()}
-_TIMES = ("offset", "duration", "end")
-_ROUNDING_SECONDS = 0.1
+_RANKS = {role: [frozenset(names.split()) for names in ranks] for role, ranks in _NAMES.items()}
 
-# Formats whose own audio and text columns win over any others: (audio, text, *what else marks them).
-_FORMATS = {
-    "nemo": ("audiofilepath", "text"),
-    "deepspeech": ("wavfilename", "transcript"),
-    "common_voice": ("path", "sentence", "clientid"),
-    "tensorflowasr": ("path", "transcript", "duration"),
+
+class _Dialect(NamedTuple):
+    """A toolkit's manifest: the columns that win over any others, and those that only mark it."""
+
+    own: dict[str, str]
+    marks: tuple[str, ...] = ()
+
+
+_DIALECTS = {
+    "nemo": _Dialect({"audio": "audiofilepath", "text": "text"}),
+    "deepspeech": _Dialect({"audio": "wavfilename", "text": "transcript"}),
+    "common_voice": _Dialect({"audio": "path", "text": "sentence"}, ("clientid",)),
+    "tensorflowasr": _Dialect({"audio": "path", "text": "transcript"}, ("duration",)),
+    "wenet": _Dialect({"audio": "wav", "text": "txt", "id": "key"}),
+    "speechbrain": _Dialect({}, ("id", "duration", "wav", "start", "stop")),
 }
 
 
@@ -47,20 +77,28 @@ def check_roles(columns: Mapping[str, str]) -> None:
             raise CorpusError(f"columns: unknown role {role!r}. The roles are {', '.join(_NAMES)}.")
 
 
+@functools.lru_cache(maxsize=1024)
 def _plain(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).casefold().strip()
     return re.sub(r"[\W_]", "", re.sub(r"[ _(\[]{1,2}(?:s|secs?|seconds)[)\]]?$", "", name))
 
 
-def format_of(header: Sequence[str]) -> str | None:
+def dialect_of(header: Sequence[str]) -> str | None:
     names = {_plain(name) for name in header}
-    return next((name for name, marks in _FORMATS.items() if names.issuperset(marks)), None)
+    return next((key for key, (own, marks) in _DIALECTS.items() if names >= {*own.values(), *marks}), None)
+
+
+def unit_of(name: str) -> str:
+    """The unit that a time column's name ends in; "seconds" if it has none."""
+    plain = _plain(name)
+    others = (unit for unit in ("milliseconds", "samples") if plain.endswith(tuple(_UNITS[unit].split())))
+    return next(others, "seconds")
 
 
 def assign_roles(header: Sequence[str], columns: Mapping[str, str], place: str) -> dict[str, int]:
     """The position of each role that `header` has. `columns` names some; an empty name turns one off."""
     names = [_plain(name) for name in header]
-    own = dict(zip(("audio", "text"), _FORMATS.get(format_of(header) or "", ()), strict=False))
+    own = _own_names(header, columns)
     roles: dict[str, int] = {}
     for role in sorted(_RANKS, key=lambda role: role not in columns):
         if role in columns:
@@ -70,98 +108,81 @@ def assign_roles(header: Sequence[str], columns: Mapping[str, str], place: str) 
             found = (exact or close) if wanted else []
         else:
             free = [(index, name) for index, name in enumerate(names) if index not in roles.values()]
-            ranks = [[own[role]], *_RANKS[role]] if role in own else _RANKS[role]
-            found = next(
-                filter(None, ([index for index, name in free if name in rank] for rank in ranks)), []
-            )
+            ranks = [frozenset([own[role]]), *_RANKS[role]] if role in own else _RANKS[role]
+            by_rank = ([index for index, name in free if name in rank] for rank in ranks)
+            found = next(filter(None, by_rank), [])
         if len(found) > 1:
             first, second = (header[index].strip() for index in found[:2])
             raise CorpusError(
                 f"{place}: both {first!r} and {second!r} could hold the {role}. "
-                f"Rename one, or choose with the `columns` setting, as in {{{role}: {first}}}."
+                f"Rename one, or choose with {how_to_name(role, first)}."
             )
         if found:
             roles[role] = found[0]
     return roles
 
 
-def missing_roles(roles: Mapping[str, int], columns: Mapping[str, str]) -> list[str]:
-    wanted = ["audio", "text", *(role for role, name in columns.items() if name)]
-    return [role for role in dict.fromkeys(wanted) if role not in roles]
+def _own_names(header: Sequence[str], columns: Mapping[str, str]) -> dict[str, str]:
+    """The names that mean something else, or nothing, without the other columns."""
+    dialect = dialect_of(header)
+    own = dict(_DIALECTS[dialect].own) if dialect else {}
+    if "text" in columns:  # Whoever had to name WeNet's `txt` has ids from the file names, and keeps them.
+        own.pop("id", None)
+    names = [_plain(name) for name in header]
+    for name in names:
+        if name.startswith("onset") and (offset := name.replace("onset", "offset")) in names:
+            own |= {"offset": name, "end": offset}  # Beside an onset, an offset is where speech stops.
+    return own
 
 
-def no_columns(place: str, header: Sequence[str], columns: Mapping[str, str]) -> CorpusError:
-    missing = missing_roles(assign_roles(header, columns, place), columns)
+def how_to_name(role: str, name: str) -> str:
+    return f"`--column {role}={name}` (in a config, `columns: {{{role}: {name or repr('')}}}`)"
+
+
+def missing_roles(roles: Iterable[str], options: ReadOptions) -> list[str]:
+    needed = ["audio", "text"] if options.transcripts else ["audio"]
+    needed += [role for role, name in options.columns.items() if name]
+    return [role for role in dict.fromkeys(needed) if role not in roles]
+
+
+def no_columns(place: str, header: Sequence[str], missing: list[str], options: ReadOptions) -> CorpusError:
+    named = options.columns
     wanted = " or ".join(
-        f"the {role} ({columns[role]!r})" if role in columns else f"the {role}" for role in missing
+        f"the {role} ({named[role]!r})" if role in named else f"the {role}" for role in missing
     )
     found = ", ".join(repr(name.strip()[:40]) for name in header[:20])
     return CorpusError(
         f"{place}: found no column for {wanted} among {found}. Call them `path` and `text`, "
-        "or name them with the `columns` setting, as in {audio: file, text: words}."
+        f"or name them as in {how_to_name('text', 'words')}."
     )
 
 
-def manifest_locator(manifest: Path) -> Locator:
-    return Locator([manifest.parent, manifest.parent / "clips", manifest.resolve().parent, Path.cwd()])
+class Header(NamedTuple):
+    """A line that may name a table's columns. `line` is 0 for the names of a table that has none."""
+
+    place: str
+    line: int
+    names: tuple[str, ...]
+    delimiter: str = ""
 
 
-def make_entry(row: Mapping[str, Any], place: str, locator: Locator, *, decimal_comma: bool = False) -> Entry:
-    """Build an utterance from values by role: strings, or None where a value is absent."""
-    cells = {role: value.strip() for role, value in row.items() if isinstance(value, str)}
-    name = cells.get("id") or name_after(cells.get("audio", "")) or place
-    try:
-        if not cells.get("audio"):
-            raise RowError("has no audio path")
-        if "text" not in cells:
-            raise RowError("has no transcript" if row.get("text") is None else "its transcript is not text")
-        times = {role: row[role] for role in _TIMES if row.get(role) is not None and cells.get(role) != ""}
-        audio = AudioFile(locator.find(cells["audio"]))
-        # Without a start, a duration only describes the file, which knows better.
-        if "offset" in times:
-            audio = AudioFile(audio.path, *_span(times, decimal_comma))
-        elif "offset" in row and times:
-            _require_whole(audio, _span(times, decimal_comma)[1])
-    except RowError as error:
-        return error.problem(name, place)
-    return Utterance(name, cells["text"], audio, cells.get("speaker", ""), place)
-
-
-def _span(written: Mapping[str, object], decimal_comma: bool) -> tuple[float, float | None]:
-    """The offset and the duration."""
-    times = {role: seconds(value, role, decimal_comma=decimal_comma) for role, value in written.items()}
-    offset = times.get("offset", 0.0)
-    if "end" not in times:
-        return offset, times.get("duration") or None
-    if times["end"] <= offset:
-        raise RowError(f"ends at {times['end']:g} s, which is not after its start at {offset:g} s")
-    return offset, times["end"] - offset
-
-
-def _require_whole(audio: AudioFile, duration: float | None) -> None:
-    """A start left empty may mean the whole file, or be a segment's that was lost. The length tells."""
-    try:
-        whole = audio.probe().seconds
-    except AudioError:  # Whoever loads it reports that.
-        return
-    if duration is not None and duration < whole - _ROUNDING_SECONDS:
-        raise RowError(
-            f"its start is empty, but it lasts {duration:g} s of a recording of {whole:g} s. "
-            "Give its start, or empty its other times to use the whole recording"
-        )
-
-
-def seconds(value: object, what: str, *, decimal_comma: bool = False) -> float:
-    """Read a time. `decimal_comma` says that the file's separators show a comma to be the decimal mark."""
-    text = unicodedata.normalize("NFKC", str(value)).strip()
-    if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise RowError(
-            f"the comma in its {what}, {text}, could mark decimals or thousands. Write it with a point"
-        )
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise RowError(f"its {what}, {text[:40]!r}, is not a number of seconds from 0 up")
-    return number
+def find_header(candidates: Iterable[Header], table: object, options: ReadOptions) -> Header:
+    """The first candidate that names what is needed. Titles may come before it."""
+    closest: tuple[tuple[int, int], CorpusError] | None = None
+    first_line = None
+    for header in candidates:
+        first_line = first_line or header.line
+        names, is_first = header.names[:1000], header.line == first_line
+        audio = [is_audio_name(name) for name in names]
+        if is_first and not options.columns:
+            if audio in ([True, False], [False, True]):
+                return header._replace(line=0, names=("path", "text") if audio[0] else ("text", "path"))
+            if audio == [True] and not options.transcripts and not re.search("[\t,;|]", names[0]):
+                return header._replace(line=0, names=("path",))
+        roles = {} if any(audio) else assign_roles(names, options.columns, header.place)
+        if not (missing := missing_roles(roles, options)):
+            return header
+        likeness = len(roles), len(names) if is_first else 0
+        if closest is None or likeness > closest[0]:
+            closest = likeness, no_columns(header.place, names, missing, options)
+    raise closest[1] if closest else CorpusError(f"{table}: is empty.")

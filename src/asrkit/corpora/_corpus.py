@@ -9,8 +9,12 @@ from pathlib import Path
 
 from asrkit._cache import default_cache_dir
 from asrkit.corpora._columns import check_roles
-from asrkit.corpora._detect import Reader, detect
+from asrkit.corpora._detect import detect
+from asrkit.corpora._formats import READERS
 from asrkit.corpora._openslr import find_librispeech
+from asrkit.corpora._paths import to_location
+from asrkit.corpora._reader import ReadOptions
+from asrkit.corpora._remote import Location, RemotePath
 from asrkit.corpora._subsets import choose_subset
 from asrkit.corpora._utterance import Entry, Problem, Utterance
 from asrkit.errors import CorpusError
@@ -19,12 +23,15 @@ from asrkit.quickstart import build_corpus
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """What `read_corpus` returns. Each iteration reads the listing again, in the same order, and no audio."""
+    """What `read_corpus` returns. Each iteration reads the listing again, in the same order, and no audio.
+
+    `path` is a `Path`, or for a remote corpus an object whose `str` is the URL.
+    """
 
     source: str
     format: str
-    path: Path
-    _read: Reader = dataclasses.field(repr=False)
+    path: Location
+    _read: Callable[[], Iterator[Entry]] = dataclasses.field(repr=False)
     _subset: Callable[[], set[str]] | None = dataclasses.field(default=None, repr=False)
 
     @property
@@ -53,37 +60,61 @@ def read_corpus(
     speakers: int | None = None,
     seed: int = 0,
     cache_dir: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
+    transcripts: bool = True,
 ) -> Corpus:
-    """Open a manifest, a folder (a prepared one too), a pattern of TFRecord shards, or a corpus by name.
+    """Open a manifest, a folder, a pattern of shards, the URL of any of these, or a corpus by name.
 
-    The names are `librispeech:NAME`, `quickstart:train` and `quickstart:dev`; `cache_dir` keeps their files.
-    `columns` says which column holds the `audio`, `text`, `id`, `speaker`, `offset`, `duration` or `end`.
-    `hours` and `speakers` cut a subset that is balanced across speakers and fixed by `seed`.
-    Raises CorpusError if the source is unreadable or ambiguous; a fault in one entry is a `Problem`.
+    Args:
+        source: The names are `librispeech:NAME`, `quickstart:train` and `quickstart:dev`.
+        columns: Which column holds the `audio`, `text`, `id`, `speaker`, `language`, `channel`, `offset`,
+            `duration` or `end`. An empty name says that none does.
+        hours, speakers: Cut a subset that is balanced across speakers and fixed by `seed`.
+        cache_dir: Where named corpora and copies of remote files are kept.
+        encoding: Of its text files, if that is not UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+        transcripts: If False, audio needs none, and gets "" where it has none.
+
+    Raises:
+        CorpusError: The source is unreadable or ambiguous. A fault in one entry is a `Problem` instead.
     """
-    source, columns = os.fspath(source), dict(columns or {})
+    source = source.url if isinstance(source, RemotePath) else os.fspath(source)
+    columns = dict(columns or {})
     check_roles(columns)
     for name, value in ("hours", hours), ("speakers", speakers):
         if value is not None and not value > 0:
             raise CorpusError(f"{source}: `{name}` must be above 0, not {value}.")
-    if not source or "://" in source:
-        raise CorpusError(f"{source!r} is not a local path. Give a manifest or a folder on this machine.")
-    path = _locate(source, Path(cache_dir or default_cache_dir(), "corpora").expanduser().absolute())
+    if not source:
+        raise CorpusError("The corpus's path is empty. Give a manifest, a folder or a URL.")
+    if encoding is not None:
+        _check_encoding(encoding)
+    cache = Path(cache_dir or default_cache_dir(), "corpora").expanduser().absolute()
+    options = ReadOptions(columns, encoding, transcripts, downloads=cache / "remote")
+    path = _find_named(source, cache) or to_location(source, options.downloads)
     try:
-        name, read = detect(path, columns)
+        name, paths = detect(path, options)
+        reader = READERS[name](paths, options)
     except OSError as error:
         raise CorpusError(f"{source}: cannot be read: {error.strerror or error}.") from error
-    if hours is None and speakers is None:
-        return Corpus(source, name, path, read)
 
     @functools.cache
     def subset() -> set[str]:
-        return choose_subset(_with_unique_ids(read()), source, hours=hours, speakers=speakers, seed=seed)
+        entries = _with_unique_ids(reader.entries())
+        return choose_subset(entries, source, hours=hours, speakers=speakers, seed=seed)
 
-    return Corpus(source, name, path, read, subset)
+    is_audio_folder = name in ("table", "jsonl") and reader.path.name.lower().startswith("metadata.")
+    name = "audiofolder" if is_audio_folder else reader.dialect or name
+    is_whole = hours is None and speakers is None
+    return Corpus(source, name, path, reader.entries, None if is_whole else subset)
 
 
-def _locate(source: str, cache: Path) -> Path:
+def _check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError) as error:
+        raise CorpusError(f"{encoding!r} is not a known encoding. Give one such as cp1250 or gbk.") from error
+
+
+def _find_named(source: str, cache: Path) -> Path | None:
     family, colon, name = source.partition(":")
     family, name = family.lower(), name.strip()
     if colon and family == "librispeech":
@@ -93,7 +124,7 @@ def _locate(source: str, cache: Path) -> Path:
             raise CorpusError(f"{source}: no such corpus. There are quickstart:train and quickstart:dev.")
         train, dev = build_corpus(cache)
         return train if name == "train" else dev
-    return Path(os.path.expanduser(source)).absolute()
+    return None
 
 
 def _with_unique_ids(entries: Iterable[Entry]) -> Iterator[Entry]:

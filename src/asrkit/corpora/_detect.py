@@ -1,115 +1,253 @@
-"""Tell a corpus's format from its content."""
+"""Tell a corpus's format from its files."""
 
-import glob
+import itertools
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from asrkit._console import log
-from asrkit.corpora._folders import pair_transcripts, read_librispeech, read_sidecars
-from asrkit.corpora._json import JsonLines, is_json
-from asrkit.corpora._kaldi import read_kaldi
+from asrkit._textfiles import open_bytes, read_lines
+from asrkit.corpora._columns import MAX_TITLE_LINES, assign_roles
+from asrkit.corpora._formats import nemo_tarred
+from asrkit.corpora._formats.ljspeech import is_ljspeech
+from asrkit.corpora._formats.sidecar import pair_transcripts
+from asrkit.corpora._formats.subtitles import SUBTITLE_NAME
+from asrkit.corpora._formats.tar import TAR_NAME
+from asrkit.corpora._formats.workbook import WITH_SHEET
+from asrkit.corpora._jsonfiles import is_json, read_objects
 from asrkit.corpora._openslr import SUBSETS
-from asrkit.corpora._paths import is_audio_name, walk
-from asrkit.corpora._prepared import read_prepared
-from asrkit.corpora._records import first_record
-from asrkit.corpora._tables import Table
-from asrkit.corpora._tfrecords import TFRecords
-from asrkit.corpora._utterance import Entry
+from asrkit.corpora._paths import expand_pattern, file_names, is_audio_name, recipe_locator, walk
+from asrkit.corpora._reader import OWN_LAYOUT_HINT, ReadOptions
+from asrkit.corpora._records import compression_of
+from asrkit.corpora._remote import Location, RemotePath
+from asrkit.corpora._sources import RemoteAudio
+from asrkit.corpora._utterance import RowError
 from asrkit.errors import CorpusError, DataError
-from asrkit.shards import UNFINISHED, Shards, is_prepared
+from asrkit.shards import MANIFEST, UNFINISHED, is_prepared
 
-Reader = Callable[[], Iterator[Entry]]
+_MANIFEST_NAME = re.compile(r"\.(?:csv|tsv|jsonl?)(?:\.gz)?$", re.IGNORECASE)
+_OTHER_LISTING_NAME = re.compile(r"^(?!~\$).*\.(?:xls[xm]|list)$", re.IGNORECASE)  # ~$ marks Excel's locks.
+# The formats whose corpus may be many files, but for TFRecords, which have no customary name.
+_SET_NAMES = {
+    "parquet": re.compile(r"\.(?:parquet|pq)$", re.IGNORECASE),
+    "tar": TAR_NAME,
+    "subtitles": SUBTITLE_NAME,
+}
+_SIGNATURES = {"parquet": (0, b"PAR1"), "workbook": (0, b"PK\x03\x04"), "tar": (257, b"ustar")}
+_RECORD_NUMBER = re.compile(r"\d+(?:-of-(\d+))?(?:\.tfrecords?)?(?:\.gz)?$")
+_SHARD_NUMBER = re.compile(r"\d+(?:-of-(\d+))?(?:-[0-9a-f-]{8,})?(?=(?:\.[A-Za-z]\w*)+$)")
 
-_MANIFEST = re.compile(r"\.(?:csv|tsv|jsonl?)(?:\.gz)?$", re.IGNORECASE)
-_SHARD_NUMBER = re.compile(r"\d+(?:-of-(\d+))?(?:\.tfrecords?)?(?:\.gz)?$")
+
+class Detected(NamedTuple):
+    """A name in `READERS`, and the paths to give that reader."""
+
+    format: str
+    paths: Sequence[Location]
 
 
-def detect(path: Path, columns: Mapping[str, str]) -> tuple[str, Reader]:
-    """The format's name, and a function that reads the entries."""
+def is_corpus_name(name: str) -> bool:
+    """Whether a file's name is that of a manifest, a workbook, a shard or subtitles."""
+    return bool(_MANIFEST_NAME.search(name) or _OTHER_LISTING_NAME.match(name) or _set_format(name))
+
+
+def detect(path: Location, options: ReadOptions) -> Detected:
     if path.is_dir():
-        return _folder(path, columns)
-    if not path.exists():
-        if not (matches := sorted(map(Path, glob.glob(str(path))))):
-            raise CorpusError(f"{path}: no such file or folder.")
-        if shards := _shards(matches):
-            return _tfrecords(shards, columns)
-        raise CorpusError(f"{path}: a pattern can only pick TFRecord shards. Name one manifest or folder.")
-    if first_record(str(path)):
-        return _tfrecords([path], columns)
-    if path.name in ("wav.scp", "text", "segments") and path.with_name("wav.scp").exists():
-        return _folder(path.parent, columns)
+        return _folder(path, options)
+    if path.exists():
+        return _file(path, options)
+    if (picked := WITH_SHEET.fullmatch(path.name)) and (path.parent / picked["file"]).exists():
+        return Detected("workbook", [path])
+    if not (matches := expand_pattern(path)):
+        remote = ", or no permission to read it" if isinstance(path, RemotePath) else ""
+        raise CorpusError(f"{path}: no such file or folder{remote}.")
+    if records := _tfrecords(matches):
+        return Detected("tfrecord", records)
+    formats = sorted({_set_format(match.name) for match in matches} - {""})
+    if len(formats) != 1:
+        raise CorpusError(
+            f"{path}: a pattern must pick files of one kind: TFRecords, Parquet, tar or subtitles. "
+            "Otherwise, name one manifest or folder."
+        )
+    return _set([match for match in matches if _set_format(match.name)])
+
+
+def _file(path: Location, options: ReadOptions) -> Detected:
+    if _set_format(path.name):
+        return _set([path])
+    if compression_of(path):
+        return Detected("tfrecord", [path])
+    if path.name in ("wav.scp", "text", "segments") and (path.parent / "wav.scp").exists():
+        return Detected("kaldi", [path.parent])
     if is_audio_name(path.name):
         raise CorpusError(
             f"{path}: is a recording, not a corpus. Give a manifest that lists it, or its folder."
         )
-    manifest = JsonLines(path, columns) if is_json(path) else Table(path, columns)
-    return "audiofolder" if path.name.lower().startswith("metadata.") else manifest.format, manifest
+    with open_bytes(path) as file:
+        head = file.read(512)
+    for name, (position, signature) in _SIGNATURES.items():
+        if head.startswith(signature, position):
+            return Detected(name, [path])
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise CorpusError(f"{path}: is an older or encrypted Office file. Save the sheet as .xlsx or CSV.")
+    if is_json(path, options.encoding):
+        return Detected(_json_format(path, options) or "jsonl", [path])
+    if shards := _listed_shards(path, options):
+        return Detected("tar", shards)
+    return Detected("ljspeech" if is_ljspeech(path, options.encoding) else "table", [path])
 
 
-def _shards(paths: list[Path]) -> list[Path]:
-    """The TFRecord files, and damaged ones that are named like them, so that those are reported."""
-    shards = {path for path in paths if not is_audio_name(path.name) and first_record(str(path))}
-    sets = {_SHARD_NUMBER.sub("*", path.name) for path in shards}
-    # An empty shard is 0 bytes long, or up to 32 and its name when compressed.
+def _json_format(path: Location, options: ReadOptions) -> str | None:
+    for place, row in itertools.islice(read_objects(path, options.encoding), MAX_TITLE_LINES):
+        if isinstance(row, RowError):
+            continue
+        if "supervisions" in row or "tracks" in row:
+            return "lhotse"
+        if "audio" in assign_roles(list(row), options.columns, place):
+            may_be_tarred = "shard_id" in row or path.name == nemo_tarred.MANIFEST
+            return "nemo_tarred" if may_be_tarred and nemo_tarred.shards_of(path) else "jsonl"
+        if "sources" in row or ("recording_id" in row and {"duration", "channel"} & row.keys()):
+            return "lhotse_supervisions"
+        first = next(iter(row.values()), None)
+        if isinstance(first, dict) and "audio" in assign_roles(list(first), options.columns, place):
+            return "speechbrain"
+    return None
+
+
+def _listed_shards(path: Location, options: ReadOptions) -> list[Location]:
+    """The tar files in a list of them, such as WeNet's; none if the file is something else."""
+    lines = (line.strip() for _, line in read_lines(path, encoding=options.encoding) if line.strip())
+    first = next(lines, "")
+    if not TAR_NAME.search(first):
+        return []
+    locator = recipe_locator(path.parent, options.downloads)
+    try:
+        found = [locator.find(line) for line in [first, *lines]]
+    except RowError as error:
+        raise CorpusError(f"{path}: {error}.") from error
+    return [each.file if isinstance(each, RemoteAudio) else Path(each.path) for each in found]
+
+
+def _set_format(name: str) -> str:
+    return next((key for key, pattern in _SET_NAMES.items() if pattern.search(name)), "")
+
+
+def _set(paths: list[Location]) -> Detected:
+    name = _set_format(paths[0].name)
+    is_nemo = name == "tar" and (paths[0].parent / nemo_tarred.MANIFEST).exists()
+    return Detected("nemo_tarred" if is_nemo else name, paths)
+
+
+def _tfrecords(paths: list[Location]) -> list[Location]:
+    """The TFRecord files, and damaged or missing ones that are named like them, to be reported."""
+    candidates = [path for path in paths if not is_audio_name(path.name) and not is_corpus_name(path.name)]
+    shards = set(filter(compression_of, candidates))
+    sets = {_RECORD_NUMBER.sub("*", path.name) for path in shards}
     return [
         path
-        for path in paths
-        if path in shards
-        or (_SHARD_NUMBER.sub("*", path.name) in sets and path.stat().st_size > 32 + len(path.name))
+        for path in candidates
+        if path in shards or (_RECORD_NUMBER.sub("*", path.name) in sets and not _is_empty_shard(path))
     ]
 
 
-def _tfrecords(shards: list[Path], columns: Mapping[str, str]) -> tuple[str, Reader]:
-    records = TFRecords(shards, columns)
-    return records.format, records
+def _is_empty_shard(path: Location) -> bool:
+    # It is 0 bytes long, or up to 32 and its name when compressed.
+    return path.exists() and Path(path).stat().st_size <= 32 + len(path.name)
 
 
-def _folder(folder: Path, columns: Mapping[str, str]) -> tuple[str, Reader]:
-    if is_prepared(folder):
-        return "prepared", partial(read_prepared, Shards(folder))
+def _folder(folder: Location, options: ReadOptions) -> Detected:
+    if isinstance(folder, Path) and is_prepared(folder):
+        return Detected("prepared", [folder])
     if (folder / UNFINISHED).is_dir():
         raise DataError(f"{folder}: preparing has not finished. Run the same `asrkit prepare` again.")
-    if (folder / "wav.scp").exists():
-        return "kaldi", partial(read_kaldi, folder)
-    _, names = next(walk(folder))
-    manifests = [name for name in names if _MANIFEST.search(name)]
+    names = file_names(folder)
+    if isinstance(folder, RemotePath) and MANIFEST in names:
+        raise CorpusError(
+            f"{folder}: prepared shards are read at random, so they must be local. Copy them here."
+        )
+    if "wav.scp" in names:
+        return Detected("kaldi", [folder])
+    manifests = [name for name in names if _MANIFEST_NAME.search(name)]
     if metadata := [name for name in manifests if name.lower().startswith("metadata.")]:
-        return detect(folder / _only(folder, metadata), columns)
-    if shards := _shards([folder / name for name in names if not name.lower().endswith(".txt")]):
-        sets = sorted({_SHARD_NUMBER.sub("*", shard.name) for shard in shards})
+        return detect(folder / _only(folder, metadata), options)
+    if shards := _tfrecords([folder / name for name in names if not name.lower().endswith(".txt")]):
+        sets = sorted({_RECORD_NUMBER.sub("*", shard.name) for shard in shards})
         _only(folder, sets if any("*" in name for name in sets) else [shard.name for shard in shards])
-        promised = _SHARD_NUMBER.search(shards[0].name)
-        if promised and promised[1] and len(shards) < int(promised[1]):
-            log.warning("%s: has records in only %d of its %d shards.", folder, len(shards), int(promised[1]))
-        return _tfrecords(shards, columns)
+        _warn_of_missing(folder, shards, _RECORD_NUMBER)
+        return Detected("tfrecord", shards)
+    return _tree(folder, manifests, options)
 
-    inner, paired, unpaired = [], 0, 0
+
+def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detected:
+    """A folder that its own files do not give away."""
+    inner, listings, paired, unpaired, has_subtitles = [], [], 0, 0, False
+    shard_sets: dict[str, list[Location]] = defaultdict(list)
     for place, files in walk(folder):
+        prefix = "" if place == folder else f"{os.path.relpath(str(place), str(folder))}/"
         if any(name.endswith(".trans.txt") for name in files):
             if len(subsets := [name for name in SUBSETS if (folder / name).is_dir()]) > 1:
                 log.warning("%s: reading %s as one corpus.", folder, ", ".join(subsets))
-            return "librispeech", partial(read_librispeech, folder)
-        if place != folder and {"wav.scp", "metadata.csv", "metadata.jsonl"}.intersection(files):
-            inner.append(str(place.relative_to(folder)))
+            return Detected("librispeech", [folder])
+        if prefix and {"wav.scp", "metadata.csv", "metadata.jsonl"}.intersection(files):
+            inner.append(prefix.rstrip("/"))
         transcripts = list(pair_transcripts(files).values())
         unpaired += transcripts.count(None)
         paired += len(transcripts) - transcripts.count(None)
         if paired > unpaired:
-            return "sidecar", partial(read_sidecars, folder)
+            return Detected("sidecar", [folder])
+        for name in files:
+            if SUBTITLE_NAME.search(name):
+                has_subtitles = True
+            elif _set_format(name):
+                shard_sets[prefix + _SHARD_NUMBER.sub("*", name)].append(place / name)
+            elif not prefix and _OTHER_LISTING_NAME.match(name):
+                listings.append(name)
+
+    # Lhotse's recordings go with their supervisions, and other formats come with JSON that describes them.
+    manifests = [name for name in manifests if not _has_supervisions(name, manifests)]
+    if shard_sets or has_subtitles or listings or not options.transcripts:
+        manifests = [name for name in manifests if not _is_description(folder / name, options)]
     if manifests or inner:
-        return detect(folder / _only(folder, manifests or inner), columns)
+        return detect(folder / _only(folder, manifests or inner), options)
     if paired:
-        return "sidecar", partial(read_sidecars, folder)
+        return Detected("sidecar", [folder])
+    if has_subtitles:
+        return Detected("subtitles", [folder])
+    if listings:
+        return detect(folder / _only(folder, listings), options)
+    if unpaired and not options.transcripts:
+        return Detected("sidecar", [folder])
+    if shard_sets:
+        shards = shard_sets[_only(folder, list(shard_sets))]
+        _warn_of_missing(folder, shards, _SHARD_NUMBER)
+        return _set(shards)
     found = f"has {unpaired:,} audio files but no transcripts" if unpaired else "holds no corpus"
-    raise CorpusError(f"{folder}: {found}. Give a manifest, or put a .txt file beside each audio file.")
+    raise CorpusError(
+        f"{folder}: {found}. Give a manifest, or put a .txt, .srt or .vtt file beside each audio file. "
+        f"{OWN_LAYOUT_HINT}."
+    )
 
 
-def _only(folder: Path, names: list[str]) -> str:
+def _has_supervisions(name: str, names: list[str]) -> bool:
+    return "recordings" in name and name.replace("recordings", "supervisions") in names
+
+
+def _is_description(path: Location, options: ReadOptions) -> bool:
+    return path.name.endswith(".json") and _json_format(path, options) is None
+
+
+def _warn_of_missing(folder: Location, shards: list[Location], number: re.Pattern[str]) -> None:
+    promised = number.search(shards[0].name)
+    if promised and promised[1] and len(shards) < int(promised[1]):
+        log.warning("%s: has records in only %d of its %d shards.", folder, len(shards), int(promised[1]))
+
+
+def _only(folder: Location, names: list[str]) -> str:
     if len(names) > 1:
         listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
         raise CorpusError(
-            f"{folder}: could mean several corpora ({listed}). Name one, as in {folder / names[0]}."
+            f"{folder}: could mean several corpora ({listed}). Name one, as in {folder}/{names[0]}."
         )
     return names[0]

@@ -24,6 +24,10 @@ class Audio(Protocol):
     @property
     def offset(self) -> float: ...
 
+    @property
+    def channel(self) -> int | None:
+        """Counted from 0; None for the average of all."""
+
     def load(self, sample_rate: int) -> np.ndarray: ...
 
     def probe(self) -> AudioInfo: ...
@@ -53,30 +57,40 @@ class AudioFile:
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """A transcript and the audio that it belongs to. `place` is the file and line that list it."""
+    """A transcript and the audio that it belongs to. `place` is the file and line that list it.
+
+    `language` is what its row says, as written there: "en", "sv-SE" or "English".
+    """
 
     id: str
     text: str
     audio: Audio
     speaker: str = ""
     place: str = field(default="", compare=False)
+    language: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("id", "text", "speaker"):
             object.__setattr__(self, name, fold(getattr(self, name)))
+        object.__setattr__(self, "language", fold(self.language or "") or None)
+
+    @property
+    def channel(self) -> int | None:
+        """The channel that its row picks, from 0; None for the average of all."""
+        return self.audio.channel
 
     def load(self, sample_rate: int = 16000) -> np.ndarray:
         """Decode to float32 `[samples]`. Safe to call from several threads. Raises AudioError."""
         return self.audio.load(sample_rate)
 
     def signature(self) -> str:
-        """A digest that changes with the id, text, speaker, segment, or the audio file's size or time."""
+        """A digest that changes with any field but `place`, and with the audio file's size or time."""
         try:
             status = os.stat(self.audio.path)
             version: object = status.st_size, status.st_mtime_ns
         except (OSError, ValueError):  # `load` reports why.
             version = None
-        content = repr((self.id, self.text, self.speaker, self.audio, version))
+        content = repr((self.id, self.text, self.speaker, self.audio, version)) + (self.language or "")
         return hashlib.blake2b(content.encode(), digest_size=16).hexdigest()
 
 

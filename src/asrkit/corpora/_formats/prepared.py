@@ -1,12 +1,14 @@
 """A folder that `asrkit prepare` wrote, read as a corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from asrkit.audio import AudioInfo, conform_audio
+from asrkit.corpora._reader import Reader, ReadOptions
+from asrkit.corpora._remote import Location
 from asrkit.corpora._utterance import Entry, Utterance
 from asrkit.errors import AudioError, DataError
 from asrkit.shards import Shards
@@ -20,6 +22,7 @@ class PreparedAudio:
     shards: Shards = field(repr=False, compare=False)
     offset: ClassVar[float] = 0.0
     duration: ClassVar[None] = None
+    channel: ClassVar[None] = None
 
     def load(self, sample_rate: int) -> np.ndarray:
         try:
@@ -33,11 +36,16 @@ class PreparedAudio:
         return AudioInfo(rate, 1, frames, frames / rate)
 
 
-def read_prepared(shards: Shards) -> Iterator[Entry]:
-    """Its utterances, then the entries that could not be read when it was prepared."""
-    for index, (name, text, speaker) in enumerate(
-        zip(shards.ids, shards.texts, shards.speakers, strict=True)
-    ):
-        audio = PreparedAudio(str(shards.file(index)), index, shards.fingerprint, shards)
-        yield Utterance(name, text, audio, speaker, f"{shards.path}, utterance {index + 1}")
-    yield from shards.problems
+class PreparedReader(Reader):
+    def __init__(self, paths: Sequence[Location], options: ReadOptions) -> None:
+        super().__init__(paths, options)
+        self._shards = Shards(self.path)
+
+    def entries(self) -> Iterator[Entry]:
+        """Its utterances, then the entries that could not be read when it was prepared."""
+        shards = self._shards
+        rows = zip(shards.ids, shards.texts, shards.speakers, shards.languages, strict=True)
+        for index, (name, text, speaker, language) in enumerate(rows):
+            audio = PreparedAudio(str(shards.file(index)), index, shards.fingerprint, shards)
+            yield Utterance(name, text, audio, speaker, f"{shards.path}, utterance {index + 1}", language)
+        yield from shards.problems

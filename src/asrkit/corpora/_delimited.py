@@ -1,0 +1,60 @@
+"""The records of a delimited file, through the csv module.
+
+Alone, it lets one bare quote, as in Common Voice, swallow the rows that follow. So it reads a record at
+a time, and a line that is not valid CSV is split at its delimiters.
+"""
+
+import csv
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from asrkit._textfiles import MAX_LINE_CHARACTERS
+from asrkit.corpora._paths import AUDIO_SUFFIX
+
+MAX_CELL_LINES = 50
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    if '"' not in line:
+        return line.split(delimiter)
+    cells, _ = _parse([line], delimiter)
+    return cells or [(_parse([cell], delimiter)[0] or [cell])[0] for cell in line.split(delimiter)]
+
+
+def read_records(
+    lines: Iterator[tuple[int, str]], delimiter: str, width: int
+) -> Iterator[tuple[int, str, list[str]]]:
+    """The number and text of each record's first line, and its cells, in a table of `width` columns."""
+    ahead = deque(itertools.islice(lines, MAX_CELL_LINES))
+    while ahead:
+        number, line = ahead[0]
+        cells, count = _parse((text for _, text in ahead), delimiter) if '"' in line else ([], 0)
+        if not cells or _swallows_a_row([ahead[index][1] for index in range(count)], delimiter, width):
+            cells, count = split_line(line, delimiter), 1
+        if delimiter == "\t" and len(cells) < width <= line.count("\t") + 1:
+            cells, count = line.split("\t"), 1  # Bare quotes in two columns, not one quoted tab.
+        yield number, line, cells
+        for _ in range(count):
+            ahead.popleft()
+        ahead.extend(itertools.islice(lines, count))
+
+
+def _parse(lines: Iterable[str], delimiter: str) -> tuple[list[str], int]:
+    """The first record's cells and its count of lines; no cells if it is not valid CSV."""
+    padding = re.compile(rf'(?<=[^"]") +(?=[{delimiter}]|$)')  # The module takes none after a closing quote.
+    unpadded = (padding.sub("", line) + "\n" for line in lines)
+    reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        return [], 0
+
+
+def _swallows_a_row(lines: list[str], delimiter: str, width: int) -> bool:
+    with_audio = sum(delimiter in line and bool(AUDIO_SUFFIX.search(line)) for line in lines)
+    # Where paths have no extension, only the shape tells a row.
+    return (with_audio or sum(line.count(delimiter) + 1 >= width for line in lines)) > 1

@@ -1,0 +1,306 @@
+"""From rows with named columns to utterances, the same for tables, JSON, workbooks and shards."""
+
+import abc
+import dataclasses
+import functools
+import re
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from asrkit.audio import AudioInfo
+from asrkit.corpora._columns import TIMES, assign_roles, dialect_of, how_to_name, unit_of
+from asrkit.corpora._paths import Locator, manifest_locator
+from asrkit.corpora._reader import Reader, ReadOptions
+from asrkit.corpora._remote import Location
+from asrkit.corpora._sources import EmbeddedAudio, Recording
+from asrkit.corpora._times import ROUNDING_SECONDS, is_already_cut, seconds
+from asrkit.corpora._utterance import Entry, Problem, RowError, Utterance, name_after
+from asrkit.errors import AudioError, CorpusError
+
+# #N/A, #NAME?, #DIV/0! and their kin, in any of a spreadsheet's languages.
+_ERROR_VALUE = re.compile(r"#(?:N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÞА-Я]{3,}(?:/0)?[!?])|Err:\d{3}")
+_NUMERIC = re.compile(r"(?=.*\d)(?:[\d\W]|m?s\b|e[-+]\d)+|[\[{].*\d.*")
+_ROW_COUNTERS = ("", "Unnamed: 0", "index")  # What pandas writes first.
+_CHANNELS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1, "average": None}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Cells under their columns' names. Numbers are strings, and an absent value is None.
+
+    Attributes:
+        given: Values by role that the format itself supplies, unless the user names a column for the role.
+        recording: The audio, if the row holds it and does not just name it.
+    """
+
+    place: str
+    names: tuple[str, ...]
+    cells: Sequence[Any]
+    given: Mapping[str, str] = field(default_factory=dict)
+    recording: EmbeddedAudio | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Fields:
+    """A row's values by role."""
+
+    row: Row
+    roles: Mapping[str, int]
+    values: dict[str, Any]
+
+    def text(self, role: str) -> str:
+        value = self.values.get(role)
+        return value.strip() if isinstance(value, str) else ""
+
+    def has(self, role: str) -> bool:
+        value = self.values.get(role)
+        return bool(value.strip()) if isinstance(value, str) else value is not None
+
+    def column(self, role: str) -> str:
+        return self.row.names[self.roles[role]]
+
+    @property
+    def recording_key(self) -> int:
+        return hash((self.text("audio"), str(self.values.get("channel"))))
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.has("offset") and (self.has("duration") or self.has("end"))
+
+    @property
+    def lacks_end_column(self) -> bool:
+        return self.has("offset") and not {"duration", "end"} & self.roles.keys()
+
+    def unexplained_numbers(self) -> dict[str, str]:
+        return {
+            name: str(cell)
+            for index, (name, cell) in enumerate(zip(self.row.names, self.row.cells, strict=False))
+            if index not in self.roles.values()
+            and (index or name not in _ROW_COUNTERS)
+            and _NUMERIC.fullmatch(str(cell).strip())
+        }
+
+
+@dataclass(frozen=True)
+class _Sharing:
+    """What only all the rows together tell."""
+
+    divided: frozenset[int] = frozenset()  # The recordings whose rows differ in their times.
+    channels: frozenset[str] = frozenset()
+
+
+class RowReader(Reader):
+    """A format whose entries are rows."""
+
+    decimal_comma = False
+    rows_may_share_audio = True
+
+    def __init__(self, paths: Sequence[Location], options: ReadOptions) -> None:
+        super().__init__(paths, options)
+        self.roles_of = functools.lru_cache(maxsize=64)(self._assign_roles)
+        # Whoever turns a time off has looked at the columns.
+        self._times_are_settled = any(options.columns.get(role) == "" for role in TIMES)
+
+    @abc.abstractmethod
+    def rows(self) -> Iterator[Row | Problem]:
+        """The rows, and a problem for each line that is none."""
+
+    def locator(self) -> Locator:
+        return manifest_locator(self.path, self.options.downloads)
+
+    def entries(self) -> Iterator[Entry]:
+        sharing, locator = self._sharing, self.locator()
+        for row in self.rows():
+            yield row if isinstance(row, Problem) else self._entry(self._fields(row), locator, sharing)
+
+    def _assign_roles(self, names: tuple[str, ...], given: tuple[str, ...] = ()) -> dict[str, int]:
+        return assign_roles(names, {**dict.fromkeys(given, ""), **self.options.columns}, str(self.path))
+
+    def _fields(self, row: Row) -> _Fields:
+        roles = self.roles_of(row.names, tuple(row.given))
+        values = {role: row.cells[index] for role, index in roles.items() if index < len(row.cells)}
+        return _Fields(row, roles, {**row.given, **values})
+
+    def _entry(self, fields: _Fields, locator: Locator, sharing: _Sharing) -> Entry:
+        place = fields.row.place
+        name = fields.text("id") or name_after(fields.text("audio")) or place
+        try:
+            if not fields.row.recording and not fields.text("audio"):
+                raise RowError("has no audio path")
+            text = fields.values.get("text")
+            if text is None and self.options.transcripts:
+                raise RowError("has no transcript")
+            if not isinstance(text, str | None):
+                raise RowError("its transcript is not text")
+            for role in "audio", "text":
+                if _ERROR_VALUE.fullmatch(value := fields.text(role)):
+                    raise RowError(
+                        f"its {role} is the spreadsheet error {value}. Type the cell again, as text"
+                    )
+            audio = fields.row.recording or locator.find(fields.text("audio"))
+            audio = _pick_channel(fields, self._cut(fields, audio, sharing), sharing)
+        except RowError as error:
+            return error.problem(name, place)
+        return Utterance(
+            name, text or "", audio, fields.text("speaker"), place, fields.text("language") or None
+        )
+
+    def _cut(self, fields: _Fields, audio: Recording, sharing: _Sharing) -> Recording:
+        is_shared = fields.recording_key in sharing.divided
+        if not fields.has("offset"):
+            # Without a start, a duration only describes the file, unless something says that a start is lost.
+            start_is_lost = "offset" in fields.values or fields.has("end") or is_shared
+            if start_is_lost and not self._times_are_settled:
+                _require_whole(fields, audio, self._span(fields, audio)[1])
+            return audio
+        offset, duration = self._span(fields, audio)
+        end_is_unknown = offset and fields.lacks_end_column and not self._times_are_settled
+        if end_is_unknown and (numbers := fields.unexplained_numbers()):
+            raise _unexplained(fields, f"has numbers in {_listed(numbers)}, which may say where it ends")
+        if (
+            offset
+            and duration
+            and fields.has("end")
+            and not is_shared
+            and not isinstance(audio, EmbeddedAudio)
+        ):
+            info = _probe(audio)
+            if info and is_already_cut(info.seconds, offset, duration):
+                return audio
+        return dataclasses.replace(audio, offset=offset, duration=duration)
+
+    def _span(self, fields: _Fields, audio: Recording) -> tuple[float, float | None]:
+        """The offset and the duration, in seconds."""
+
+        def read(role: str, unit: str) -> float:
+            per_second = _sample_rate(audio) if unit == "samples" else 1000 if unit == "milliseconds" else 1
+            return seconds(fields.values[role], role, per_second=per_second, decimal_comma=self.decimal_comma)
+
+        times = {role: read(role, unit_of(fields.column(role))) for role in TIMES if fields.has(role)}
+        # SpeechBrain's start and stop count samples. The duration shows when a table only borrows its names.
+        is_speechbrain = len(times) == len(TIMES) and dialect_of(fields.row.names) == "speechbrain"
+        if is_speechbrain and times["end"] - times["offset"] > times["duration"] + ROUNDING_SECONDS:
+            times |= {role: read(role, "samples") for role in ("offset", "end")}
+        offset = times.get("offset", 0.0)
+        if "end" not in times:
+            return offset, times.get("duration") or None
+        if times["end"] <= offset:
+            raise RowError(f"ends at {times['end']:g} s, which is not after its start at {offset:g} s")
+        return offset, times["end"] - offset
+
+    @functools.cached_property
+    def _sharing(self) -> _Sharing:
+        """Raises CorpusError if rows would get the same audio although their numbers tell them apart."""
+        if not self.rows_may_share_audio:
+            return _Sharing()
+        times, numbers, channels = array("q"), array("q"), set()  # Pairs of hashes: rows may run to millions.
+        for fields in self._rows_that_name_audio():
+            if written := [str(fields.values[role]) for role in TIMES if fields.has(role)]:
+                times.extend([fields.recording_key, hash((fields.has("offset"), *written))])
+            if not fields.is_bounded and not self._times_are_settled:
+                numbers.extend([fields.recording_key, hash(str(_distinctions(fields)))])
+            if len(channels) < 3:
+                channels.add(fields.text("channel"))
+        if ambiguous := _keys_with_several_values(numbers):
+            self._refuse_shared(ambiguous)
+        return _Sharing(_keys_with_several_values(times), frozenset(channels))
+
+    def _rows_that_name_audio(self) -> Iterator[_Fields]:
+        named = (self._fields(row) for row in self.rows() if isinstance(row, Row) and not row.recording)
+        return (fields for fields in named if fields.text("audio"))
+
+    def _refuse_shared(self, ambiguous: frozenset[int]) -> None:
+        earlier: dict[int, dict[str, str]] = {}
+        for fields in self._rows_that_name_audio():
+            if fields.recording_key in ambiguous and not fields.is_bounded:
+                own = _distinctions(fields)
+                other = earlier.setdefault(fields.recording_key, own)
+                if differing := [name for name in own | other if own.get(name) != other.get(name)]:
+                    cause = f"shares its recording with an earlier row, and differs in {_listed(differing)}"
+                    raise _unexplained(fields, cause)
+
+
+def _distinctions(fields: _Fields) -> dict[str, str]:
+    """The numbers that may make a row a segment, though it will not be read as one with both its ends."""
+    start = {fields.column("offset"): fields.text("offset")} if fields.lacks_end_column else {}
+    return dict(sorted((start | fields.unexplained_numbers()).items()))
+
+
+def _keys_with_several_values(pairs: array) -> frozenset[int]:
+    keys, values = np.frombuffer(pairs, np.int64).reshape(-1, 2).T
+    order = np.argsort(keys)
+    keys, values = keys[order], values[order]
+    return frozenset(keys[1:][(keys[1:] == keys[:-1]) & (values[1:] != values[:-1])].tolist())
+
+
+def _listed(names: Mapping[str, str] | Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names)
+
+
+def _unexplained(fields: _Fields, cause: str) -> CorpusError:
+    lacking = "end" if fields.has("offset") else "start" if fields.has("end") else "start or end"
+    return CorpusError(
+        f"{fields.row.place}: {cause}, but no column is known to hold its {lacking}. Name the times with "
+        "`--column offset=NAME` for the start and `--column end=NAME` or `--column duration=NAME`. "
+        f"If it has no such times, say so with {how_to_name('end', '')}."
+    )
+
+
+def _probe(audio: Recording) -> AudioInfo | None:
+    try:
+        return audio.probe()
+    except AudioError:  # Whoever loads it reports that.
+        return None
+
+
+def _sample_rate(audio: Recording) -> int:
+    try:
+        return audio.probe().sample_rate
+    except AudioError as error:
+        raise RowError(str(error).removesuffix(".")) from error
+
+
+def _require_whole(fields: _Fields, audio: Recording, duration: float | None) -> None:
+    """A row with no start may mean the whole file, or be a segment that lost it. The length tells."""
+    if duration is not None and (info := _probe(audio)) and duration < info.seconds - ROUNDING_SECONDS:
+        cause = "its start is empty" if "offset" in fields.roles else "it has no start"
+        raise RowError(
+            f"{cause}, but it lasts {duration:g} s of a recording of {info.seconds:g} s. "
+            "Give its start (`--column offset=NAME`), or empty its other times to use the whole recording"
+        )
+
+
+def _pick_channel(fields: _Fields, audio: Recording, sharing: _Sharing) -> Recording:
+    if not fields.has("channel"):
+        return audio
+    value = fields.values["channel"]
+    written = str(value[0] if isinstance(value, list) and len(value) == 1 else value).strip()
+    if written.lower() in _CHANNELS:
+        channel = _CHANNELS[written.lower()]
+    elif number := re.fullmatch(r"([0-9]{1,3})(?:[.,]0+)?", written):
+        channel = int(number[1])
+    elif (info := _probe(audio)) and info.channels > 1:
+        raise RowError(
+            f"its channel, {written[:40]!r}, is not a number from 0, A, B, left or right. "
+            f"To mix the channels, use {how_to_name('channel', '')}"
+        )
+    else:
+        return audio  # Such as the name of a broadcaster.
+    if (
+        channel
+        and not isinstance(audio, EmbeddedAudio)
+        and (info := _probe(audio))
+        and channel >= info.channels
+    ):
+        fault = (
+            f"it asks for channel {channel}, but channels count from 0 and {audio.path} has {info.channels}. "
+            f"Renumber them, or use whole recordings with {how_to_name('channel', '')}"
+        )
+        if sharing.channels == {"1", "2"}:  # They count from 1, so the other rows would get the wrong voice.
+            raise CorpusError(f"{fields.row.place}: {fault}.")
+        raise RowError(fault)
+    return dataclasses.replace(audio, channel=channel)
