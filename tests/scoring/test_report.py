@@ -71,4 +71,7 @@ def test_unspaced_scripts_are_aligned_by_character(tmp_path):
 
 
 def test_a_perfect_score(tmp_path):
-    assert "No errors" in Page(tmp_path, [Hypothesis("a", "", "", "ann", 0.0)]).text
+    assert (
+        "No errors"
+        in Page(tmp_path, [Hypothesis("a", "", "", "ann", 0.0), Hypothesis("b", "yes", "Yes.")]).text
+    )

@@ -32,6 +32,7 @@ sentences = st.lists(st.sampled_from(["a", "b", "ab"]), max_size=6)
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(sentences, sentences), max_size=4))
 def test_rates_are_summed_edit_distances(pairs):
+    pairs = [(["a"], ["a"]), *pairs]
     result = score(Hypothesis("", " ".join(said), " ".join(written)) for said, written in pairs)
     errors = sum(distance(*pair) for pair in pairs)
     letters = [(" ".join(said), " ".join(written)) for said, written in pairs]
@@ -56,6 +57,35 @@ def test_published_models_score_as_recorded(corpora, model, wer):
     rows = map(json.loads, (corpora / f"reference/{model}.dev-clean.jsonl").read_text().splitlines())
     result = score(Hypothesis(row["id"], references[row["id"]], row["text"]) for row in rows)
     assert round(100 * result.wer, 2) == wer
+
+
+@pytest.mark.parametrize(
+    ("reference", "text", "language", "wer"),
+    [
+        ("IRMAK İÇİN", "ırmak için", "tr", 0),
+        ("sınır", "SINIR", "Turkish", 0),
+        ("sınır", "sinir", "tr", 1),
+        ("IT IS", "it is", "en", 0),
+        ("Wort\u00adende", "wortende", None, 0),
+        ("say ‘yes’ [cough] now", "say yes now", None, 0),
+        ("we'll go", "well go", None, 0.5),
+    ],
+)
+def test_rules_beyond_english(reference, text, language, wer):
+    assert score([Hypothesis("a", reference, text, language=language)]).wer == wer
+
+
+def test_one_side_that_knows_the_language_is_enough_to_compare():
+    known = Hypothesis("a", "IRMAK", "ırmak", language="tr")
+    assert compare([replace(known, language=None)], [known]).a.wer == 0
+
+
+def test_references_that_are_all_empty_have_no_error_rate():
+    hypotheses = [Hypothesis("a", "", ""), Hypothesis("b", "[noise].", "hello")]
+    for call in score, wer_interval, lambda each: compare(each, each):
+        with pytest.raises(DataError, match="every reference is empty"):
+            call(hypotheses)
+    assert score([*hypotheses, Hypothesis("c", "a b", "a b")]).wer == 0.5
 
 
 def test_intervals_match_scipy():
@@ -101,7 +131,10 @@ def test_only_the_same_utterances_compare():
 
 def test_hypothesis_files_round_trip(tmp_path):
     path = tmp_path / "new/hypotheses.jsonl"
-    hypotheses = [Hypothesis("007", "null", "é\u2028\n"), Hypothesis("b", "", "", "kim", np.float32(1.5))]
+    hypotheses = [
+        Hypothesis("007", "null", "é\u2028\n"),
+        Hypothesis("b", "", "", "kim", np.float32(1.5), "tr"),
+    ]
     write_hypotheses(path, hypotheses)
     assert read_hypotheses(path) == hypotheses
     assert list(json.loads(path.read_bytes().splitlines()[0])) == ["id", "reference", "text"]
@@ -118,6 +151,7 @@ def test_hypothesis_files_round_trip(tmp_path):
         ('{"id": "a", "text": ""}', 'line 2: has no "reference"'),
         ('{"id": "a", "reference": 7, "text": ""}', '"reference" is not text'),
         ('{"id": "a", "reference": "", "text": "", "seconds": -1}', '"seconds" is -1'),
+        ('{"id": "a", "reference": "", "text": "", "language": 7}', '"language" is 7'),
     ],
 )
 def test_faulty_hypothesis_files_are_named(tmp_path, line, message):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError, CorpusError, DataError
-from asrkit.text import NGramModel, train_ngram_model
+from asrkit.text import NGramModel, _arpa_cache, train_ngram_model
 
 ARPA = """made elsewhere
 
@@ -109,6 +109,46 @@ def test_faulty_files_are_named(tmp_path, text, message):
     (tmp_path / "lm").write_text(text)
     with pytest.raises(CorpusError, match=message):
         NGramModel(tmp_path / "lm")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASRKIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(_arpa_cache, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr("asrkit._console.log.propagate", True)
+    (tmp_path / "lm").write_text(ARPA.replace("b\n", "é\u2028\n"), encoding="utf-8")
+    return tmp_path / "cache"
+
+
+def probabilities(model):
+    pairs = itertools.product([*model.unigrams, "new"], repeat=2)
+    return model.order, model.unigrams, [model.log_probability(word, [before]) for before, word in pairs]
+
+
+def test_a_model_is_parsed_once_for_each_content(tmp_path, cache, monkeypatch):
+    parsed = probabilities(NGramModel(tmp_path / "lm"))
+    with monkeypatch.context() as patch:
+        patch.setattr(_arpa_cache, "read_arpa", lambda _: pytest.fail("it was parsed again"))
+        assert probabilities(NGramModel((tmp_path / "lm").rename(tmp_path / "moved"))) == parsed
+    (tmp_path / "moved").write_bytes((tmp_path / "moved").read_bytes().replace(b"-0.3", b"-0.4"))
+    assert NGramModel(tmp_path / "moved").unigrams["a"] == pytest.approx(-0.4 * math.log(10))
+
+
+def test_a_damaged_cache_never_changes_the_model(tmp_path, cache, caplog):
+    parsed = probabilities(NGramModel(tmp_path / "lm"))
+    (file,) = cache.rglob("*.npz")
+    whole = file.read_bytes()
+    flipped = (whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :] for at in range(0, len(whole), 13))
+    for content in b"", whole[:200], *flipped:
+        file.write_bytes(content)
+        assert probabilities(NGramModel(tmp_path / "lm")) == parsed
+    assert "so it is made again" in caplog.text
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, cache, caplog):
+    cache.write_text("a file")
+    assert NGramModel(tmp_path / "lm").order == 2
+    assert "Set ASRKIT_CACHE" in caplog.text
 
 
 def test_impossible_requests_leave_no_file(tmp_path):

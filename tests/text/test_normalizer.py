@@ -16,6 +16,11 @@ from asrkit.text._whisper_english import normalize_english
         ({"case": "upper"}, "straße", "STRASSE"),
         ({"case": "lower", "punctuation": "remove"}, "It’s well-known: $5!", "it's well known 5"),
         ({"punctuation": "remove"}, "नमस्ते, दुनिया।", "नमस्ते दुनिया"),
+        ({"case": "lower"}, "İzmir IS", "izmir is"),
+        ({"case": "lower", "language": "tr"}, "IŞIK İzmir", "ışık izmir"),
+        ({"case": "upper", "language": "az-Latn"}, "ışık izmir", "IŞIK İZMİR"),
+        ({}, "\ufeffSilben\u00adtrennung\u200e\x1b [noise]", "Silbentrennung [noise]"),
+        ({"punctuation": "remove"}, "‘It’s <unk> on’ [door slams]", "It's on"),
         ({"replace": {"a": "b", "b": "a", "ab": "."}}, "a b ab", "b a ."),
         (
             {"replace": {"&": " And ", "<noise>": ""}, "case": "lower", "punctuation": "remove"},
@@ -58,6 +63,34 @@ def test_scoring_normalizers():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("\u200fمرحبا\u200e \u202bبكم\u202c", "مرحبا بكم"),
+        ("zero\u200bwidth 葛\U000e0100", "zerowidth 葛"),
+        ("می\u200cخواهم\u200c \u200cمن", "می\u200cخواهم من"),
+        ("അവന്\u200d വന്നു", "അവന്\u200d വന്നു"),
+        ("Auf\u200clage", "auflage"),
+        ("he said 'it's' and ‘l’eau’", "he said it's and l'eau"),
+        ("'Tis true", "'tis true"),
+        ("the boys’ ball, 'yes,' he said.'", "the boys' ball yes he said"),
+        ("пʼять п’ять", "п'ять п'ять"),
+        ("他说‘你好’吗", "他说 你好 吗"),
+        ("turn<unk> [loud noise] left <SPOKEN_NOISE>", "turn left"),
+        ("a < b and c > d", "a b and c d"),
+    ],
+)
+def test_the_default_rules_in_many_scripts(text, expected):
+    assert scoring_normalizer("default")(text) == expected
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("aIİı'‘’<>[] \u200c\u00adیक्好,"), st.sampled_from([None, "tr"]))
+def test_normalising_twice_changes_nothing(text, language):
+    normalize = scoring_normalizer("default", language=language)
+    assert normalize(normalize(text)) == normalize(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
         ("Mr. Park won't go (aside) [noise], um, he's been ill.", "mister park will not go he has been ill"),
         ("The naïve colour", "the naive color"),
         ("two thousand and twenty four", "2024"),
@@ -70,6 +103,10 @@ def test_scoring_normalizers():
         ("twenty one dollars and five cents", "$21.05"),
         ("$0.50", "¢50"),
         ("minus ten per cent", "-10%"),
+        ("one percent", "1%"),
+        ("one dollar", "$1"),
+        ("minus one", "-1"),
+        ("1.1 or 1", "1.1 or one"),
         ("1,000 miles", "1000 miles"),
         ("no one has a point", "no one has a point"),
     ],

@@ -35,3 +35,7 @@ def test_no_hypothesis_changes_what_was_said():
         heard = [word if rng.random() < 0.7 else rng.choice(strays) for word in said if rng.random() < 0.9]
         heard = [rng.choice([str.title, str])(word) + rng.choice(["", "", ",", ".", '?"']) for word in heard]
         assert fold(restyle(" ".join(said).upper(), " ".join(heard))).split() == fold(" ".join(said)).split()
+
+
+def test_turkish_capitals():
+    assert restyle("İZMİR IŞIK", "Kemer ışık.", language="tr") == "İzmir ışık."

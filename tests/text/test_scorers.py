@@ -5,7 +5,15 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError
-from asrkit.text import HotwordScorer, NGramModel, NGramScorer, SumScorer, train_ngram_model, train_tokenizer
+from asrkit.text import (
+    HotwordScorer,
+    NGramModel,
+    NGramScorer,
+    Normalizer,
+    SumScorer,
+    train_ngram_model,
+    train_tokenizer,
+)
 from tests.text.test_tokenizers import byte_level_tokenizer
 
 SENTENCES = ["the cat sat", "the cat ate the rat", "a rat sat", "the cats sat"]
@@ -69,6 +77,51 @@ def test_a_cased_model_serves_an_uncased_vocabulary(tmp_path):
     expected = sum(model.log_probability(words[i], words[:i]) for i in range(1, len(words)))
     scorer = NGramScorer(model, SPELLER, weight=1, word_bonus=0)
     assert total(scorer, SPELLER, "the cat ate the rat") == pytest.approx(expected)
+
+
+def sentence_probability(model, words):
+    words = ["<s>", *words, "</s>"]
+    return sum(model.log_probability(words[i], words[:i]) for i in range(1, len(words)))
+
+
+@pytest.mark.parametrize(
+    ("learned", "text", "words"),
+    [
+        ("今 天 天 气 好", "今天，天气好。", "今 天 天 气 好"),
+        ("今天 天 天气 天气预报 好 预", "今天天气预好", "今天 天气 预 好"),
+        ("卡 拉 卡拉ok 好 gpu", "卡拉OK好GPU卡", "卡拉ok 好 gpu 卡"),
+        ("c a t | s a t", "Cat sat", "c a t | s a t"),
+        ("안 녕 하 세 요", "안녕 하세요", "안 녕 하 세 요"),
+        ("the cat's cat", "'the cat's cat'", "the cat's cat"),
+    ],
+)
+def test_text_is_cut_into_the_models_own_words(tmp_path, learned, text, words):
+    train_ngram_model([learned], tmp_path / "lm", normalizer="none", segmented=True)
+    model = NGramModel(tmp_path / "lm")
+    for tokenizer in train_tokenizer([text], kind="characters"), byte_level_tokenizer(tmp_path):
+        scorer = NGramScorer(model, tokenizer, weight=1, word_bonus=0)
+        assert total(scorer, tokenizer, text) == pytest.approx(sentence_probability(model, words.split()))
+
+
+def test_a_model_of_chinese_text_prefers_its_own_characters(tmp_path):
+    train_ngram_model(["今天天气很好", "天气很冷", "汽车很好"], tmp_path / "lm")
+    tokenizer = train_tokenizer(["今天气汽很好冷车雨"], kind="characters")
+    scorer = NGramScorer(NGramModel(tmp_path / "lm"), tokenizer)
+    right, *wrong = (
+        total(scorer, tokenizer, text) for text in ("今天天气很冷", "今天天汽很冷", "今天天雨很冷", "今天")
+    )
+    assert right > max(wrong)
+
+
+def test_scorers_follow_the_tokenizers_language(tmp_path):
+    train_ngram_model(["ışık izmir"], tmp_path / "lm", language="tr")
+    model = NGramModel(tmp_path / "lm")
+    tokenizer = train_tokenizer(["Işık İzmir ışık"], kind="characters", normalizer=Normalizer(language="tr"))
+    scorer = NGramScorer(model, tokenizer, weight=1, word_bonus=0)
+    assert total(scorer, tokenizer, "Işık İzmir") == pytest.approx(
+        sentence_probability(model, ["ışık", "izmir"])
+    )
+    assert total(HotwordScorer(["ışık"], tokenizer), tokenizer, "Işık") == 4
 
 
 def test_unusable_scorers_are_refused(model):

@@ -84,8 +84,8 @@ def test_faulty_folders_are_named(tmp_path):
         (tmp_path / "sentencepiece.model").write_bytes(content)
         with pytest.raises(ModelError, match="cannot be read"):
             load_tokenizer(tmp_path)
-    (tmp_path / "vocabulary.json").write_text('{"version": 2}')
-    with pytest.raises(ModelError, match=r"version 2.*Upgrade"):
+    (tmp_path / "vocabulary.json").write_text('{"version": 3}')
+    with pytest.raises(ModelError, match=r"version 3.*Upgrade"):
         load_tokenizer(tmp_path)
 
 
@@ -162,3 +162,21 @@ def test_match_case(tmp_path, caplog, monkeypatch):
     assert match_case(train_tokenizer(["straße"]), ["STRASSE"]).normalizer.case == "lower"
     assert match_case(mixed, ["ALL CAPITALS"]) is mixed
     assert "tokenizer.case" in caplog.text
+
+
+def test_a_tokenizer_of_format_version_1_keeps_its_rules(tmp_path):
+    stored = {
+        "version": 1,
+        "kind": "characters",
+        "normalizer": {"case": "lower", "punctuation": "remove", "replace": {}},
+        "settings": {"tokens": ["<blank>", "<unk>", " ", "'", "a", "i", "\u0307", "\u00ad"]},
+    }
+    (tmp_path / "vocabulary.json").write_text(json.dumps(stored))
+    text, old = "'İ\u00ada' [a]", load_tokenizer(tmp_path)
+    assert old.encode(text) == [3, 5, 6, 7, 4, 3, 2, 4]
+    old.save(tmp_path / "again")
+    assert json.loads((tmp_path / "again/vocabulary.json").read_text()) == stored
+
+    old.with_normalizer(Normalizer(case="lower", punctuation="remove", language="tr")).save(tmp_path / "new")
+    new = load_tokenizer(tmp_path / "new")
+    assert (new.encode(text), new.normalizer.language) == ([5, 4], "tr")

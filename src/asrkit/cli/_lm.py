@@ -8,28 +8,82 @@ from typing import Annotated
 
 import typer
 
+_CORPUS_NAME = re.compile(r"\.(csv|tsv|jsonl?|scp|trans\.txt|srt|vtt)$")
 _NAMES_AUDIO = re.compile(r"^\s*\{|\.(wav|flac|mp3|ogg|opus|sph|m4a|webm)\b", re.IGNORECASE)
+_KALDI_FILES = "wav.scp", "utt2spk", "segments", "feats.scp"
+_SAMPLE_LINES = 100
 
 
-def _sentences(source: str) -> Iterator[str]:
-    """The lines of plain text, or the transcripts of a corpus, even one whose manifest is named `.txt`."""
+def _sentences(source: str, ids: bool | None, encoding: str | None) -> Iterator[str]:
+    """The lines of a text file, whatever its name, or the transcripts of a corpus."""
     from asrkit._textfiles import read_lines
-    from asrkit.corpora import read_corpus
 
-    name = Path(source).name.lower().removesuffix(".gz")
-    if Path(source).is_file() and Path(name).suffix in ("", ".txt") and not name.endswith(".trans.txt"):
-        lines = (line for _, line in read_lines(source) if line.strip())
-        first = list(islice(lines, 10))
-        if 2 * sum(bool(_NAMES_AUDIO.search(line)) for line in first) < max(len(first), 1):
-            return chain(first, lines)
-    return (utterance.text for utterance in read_corpus(source))
+    path = Path(source)
+    name = path.name.lower().removesuffix(".gz")
+    if not path.is_file() or _CORPUS_NAME.search(name) or (not name.endswith(".txt") and _is_binary(path)):
+        return _transcripts(source)
+    lines = (line for _, line in read_lines(source, encoding=encoding) if line.strip())
+    first = list(islice(lines, _SAMPLE_LINES))
+    is_kaldi = name == "text" and any(path.with_name(other).exists() for other in _KALDI_FILES)
+    if ids is None and not is_kaldi:
+        if first and 2 * sum(bool(_NAMES_AUDIO.search(line)) for line in first) >= len(first):
+            return _transcripts(source)
+        ids = _has_ids(source, name, first)
+    if ids is False:
+        return chain(first, lines)
+    return (" ".join(line.split()[1:]) for line in chain(first, lines))
+
+
+def _is_binary(path: Path) -> bool:
+    from asrkit._textfiles import open_bytes
+
+    with open_bytes(path) as file:
+        head = file.read(4096)
+    return b"\0\0" in head  # UTF-16 has NUL bytes too, but singly.
+
+
+def _has_ids(source: str, name: str, lines: list[str]) -> bool:
+    """Whether each line begins with an utterance's id. Raises CorpusError where that is not certain."""
+    from asrkit.errors import CorpusError
+
+    words = [line.split()[0] for line in lines]
+    are_unique = len(set(words)) == len(words)
+    has_rest = any(len(line.split()) > 1 for line in lines)
+    look_like_ids = (
+        are_unique and has_rest and all(re.fullmatch(r"[!-~]*[0-9_][!-~]*", word) for word in words)
+    )
+    if look_like_ids and name == "text":
+        return True
+    if look_like_ids or (
+        name == "text" and are_unique and has_rest and words == sorted(words) and len(words) > 1
+    ):
+        raise CorpusError(
+            f"{source}: its lines begin with what may be utterance ids, such as {words[0]!r}. "
+            "Give --ids to leave those out, or --no-ids to learn them as words."
+        )
+    return False
+
+
+def _transcripts(source: str) -> Iterator[str]:
+    from asrkit._console import log
+    from asrkit.corpora import Problem, read_corpus
+
+    faulty = 0
+    for entry in read_corpus(source).entries():
+        if isinstance(entry, Problem):
+            faulty += 1
+        else:
+            yield entry.text
+    if faulty:
+        log.warning("%s: left out %d faulty entries. `asrkit inspect` lists them.", source, faulty)
 
 
 def lm(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="TEXT_OR_CORPUS...", help="A .txt or .txt.gz with a sentence a line, or a corpus."
+            metavar="TEXT_OR_CORPUS...",
+            help="A text file with a sentence a line, gzipped or not, or a corpus.",
         ),
     ],
     out: Annotated[Path, typer.Option(help="The ARPA file to write; gzipped if it ends in .gz.")],
@@ -37,6 +91,16 @@ def lm(
     normalizer: Annotated[
         str, typer.Option(help="default (folds case, drops punctuation) or none.")
     ] = "default",
+    language: Annotated[str | None, typer.Option(help="For its rules of case, such as tr.")] = None,
+    segmented: Annotated[
+        bool,
+        typer.Option("--segmented", help="Spaces mark the words even in Chinese, Japanese or Thai text."),
+    ] = False,
+    ids: Annotated[
+        bool | None,
+        typer.Option(help="Whether each line of a text file begins with an id, as in Kaldi's `text`."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="The text's encoding, such as cp1254.")] = None,
 ) -> None:
     """Estimate a word n-gram language model for beam search."""
     from asrkit.errors import ConfigError
@@ -44,6 +108,9 @@ def lm(
 
     if out.is_file() and any(Path(source).exists() and out.samefile(source) for source in sources):
         raise ConfigError(f"--out {out} is also an input, and would be overwritten. Choose another path.")
-    sentences = (sentence for source in sources for sentence in _sentences(source))
-    counts = train_ngram_model(sentences, out, order=order, normalizer=normalizer)
-    print(f"{out}: " + ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, start=1)))
+    sentences = (sentence for source in sources for sentence in _sentences(source, ids, encoding))
+    counts = train_ngram_model(
+        sentences, out, order=order, normalizer=normalizer, language=language, segmented=segmented
+    )
+    name = str(out) if str(out).isprintable() else repr(str(out))
+    print(f"{name}: " + ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(counts, start=1)))

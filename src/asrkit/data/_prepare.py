@@ -156,15 +156,16 @@ class _Survey:
 
 def _survey(entries: Entries, sample_rate: int) -> _Survey:
     digest = hashlib.sha256(f"{VERSION} {sample_rate}".encode())
-    sample: list[Utterance | Problem] = []
+    sample: list[tuple[int, Utterance | Problem]] = []
     chooser, count = random.Random(0), 0
     for count, entry in enumerate(entries(), start=1):
         digest.update((ascii(entry) if isinstance(entry, Problem) else entry.signature()).encode())
         if count <= _SIZE_SAMPLE:
-            sample.append(entry)
+            sample.append((count, entry))
         elif (slot := chooser.randrange(count)) < _SIZE_SAMPLE:
-            sample[slot] = entry
-    return _Survey(digest.hexdigest()[:32], count, sample)
+            sample[slot] = count, entry
+    # In the corpus's order, since a Parquet file or a compressed archive is quick to read only forwards.
+    return _Survey(digest.hexdigest()[:32], count, [entry for _, entry in sorted(sample)])
 
 
 def _reusable(folder: Path, survey: _Survey, entries: Entries, sample_rate: int) -> Shards | None:

@@ -1,7 +1,9 @@
 """Timing the words of a known transcript."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from asrkit.inference._backend import Backend
 from asrkit.inference._pieces import Piece
 from asrkit.inference._transcript import Transcript, Word, join_words, phrases
 from asrkit.inference._words import to_words
-from asrkit.text import Tokenizer, match_case
+from asrkit.text import Tokenizer, fold, is_unspaced, match_case
 
 _NAMED_WORDS = 5
 
@@ -23,14 +25,6 @@ def force_align(backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece],
     if not any(spelled):
         raise DataError(
             "The transcript has no word that the model's vocabulary can spell. Give what was said."
-        )
-    if lost := [
-        word for word, form in zip(written, spelled, strict=True) if not form and any(map(str.isalnum, word))
-    ]:
-        log.warning(
-            "The vocabulary cannot spell %d word(s), such as %s. They get no length; spell them out.",
-            len(lost),
-            ", ".join(map(repr, lost[:_NAMED_WORDS])),
         )
     ids, samples, size = tokenizer.encode(" ".join(spelled)), 0, backend.frame_samples
 
@@ -54,6 +48,16 @@ def force_align(backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece],
         )
     heard = to_words(labels, tokenizer.piece_bytes(), backend.frame_seconds, 0.0, seconds)
     words = tuple(_as_written(heard, written, spelled))
+    if lost := [
+        word.text
+        for word in words
+        if word.start == word.end and not word.confidence and any(map(str.isalnum, word.text))
+    ]:
+        log.warning(
+            "The vocabulary cannot spell %d word(s), such as %s. They get no length; spell them out.",
+            len(lost),
+            ", ".join(map(repr, lost[:_NAMED_WORDS])),
+        )
     return Transcript(join_words(words), seconds, words, tuple(phrases(words)))
 
 
@@ -67,10 +71,43 @@ def _as_written(heard: Sequence[Word], written: Sequence[str], spelled: Sequence
         if not parts:
             yield Word(word, time, time, 0.0)
             continue
-        time = parts[-1].end
-        if any(part.attached for part in parts):
-            yield from parts
+        if any(map(is_unspaced, word)):
+            yield from _unspaced_as_written(parts, word)
         else:
-            yield dataclasses.replace(
-                parts[0], text=word, end=time, confidence=min(p.confidence for p in parts)
-            )
+            confidence = min(part.confidence for part in parts)
+            yield dataclasses.replace(parts[0], text=word, end=parts[-1].end, confidence=confidence)
+        time = parts[-1].end
+
+
+def _unspaced_as_written(parts: Sequence[Word], written: str) -> list[Word]:
+    """Share out every character of `written` among the tokens that were heard for it.
+
+    Punctuation joins its neighbour. Letters and digits that no token spells become words of no length.
+    """
+    part_of_letter = [index for index, part in enumerate(parts) for _ in part.text]
+    heard = [fold(letter) for part in parts for letter in part.text]
+    owners: list[int | None] = [None] * len(written)
+    matcher = SequenceMatcher(None, list(map(fold, written)), heard, autojunk=False)
+    for kind, start, end, first, last in matcher.get_opcodes():
+        # What the normaliser has replaced, as 3 by 三, is timed by its replacement.
+        for place in range(start, end) if kind in ("equal", "replace") else ():
+            owners[place] = part_of_letter[first + (place - start) * (last - first) // (end - start)]
+
+    words: list[Word] = []
+    opening, time = "", parts[0].start
+    previous: int | None = -1
+    for place, (letter, owner) in enumerate(zip(written, owners, strict=True)):
+        is_sign = owner is None and not letter.isalnum()
+        if is_sign and (opening or not words or unicodedata.category(letter) in ("Ps", "Pi")):
+            opening += letter
+            continue
+        inside_part = owner is None and previous is not None and previous in owners[place:]
+        if is_sign or inside_part or owner == previous:
+            words[-1] = dataclasses.replace(words[-1], text=words[-1].text + opening + letter)
+        else:
+            timed = Word("", time, time, 0.0) if owner is None else parts[owner]
+            words.append(dataclasses.replace(timed, text=opening + letter, attached=bool(words)))
+            time, previous = timed.end, owner
+        opening = ""
+    words[-1] = dataclasses.replace(words[-1], text=words[-1].text + opening)
+    return words

@@ -3,7 +3,7 @@
 from asrkit.scoring._bootstrap import Comparison, compare, wer_interval
 from asrkit.scoring._hypotheses import read_hypotheses, write_hypotheses, write_result
 from asrkit.scoring._report import write_report
-from asrkit.scoring._score import Hypothesis, Score, score
+from asrkit.scoring._score import Hypothesis, Score, require_references, score
 
 __all__ = [
     "Comparison",

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,16 @@ def _in_order_of(a: list[Hypothesis], b: list[Hypothesis]) -> list[Hypothesis]:
 def compare(a: Iterable[Hypothesis], b: Iterable[Hypothesis], *, normalizer: str = "default") -> Comparison:
     """Whether two systems' WERs differ by more than chance: a paired bootstrap, matching utterances by id."""
     a = list(a)
-    first, second = align(a, normalizer), align(_in_order_of(a, list(b)), normalizer)
+    b = _in_order_of(a, list(b))
+    # Both sides are normalised alike, even if only one knows the language.
+    languages = [one.language or other.language for one, other in zip(a, b, strict=True)]
+    first, second = (
+        align(
+            (replace(each, language=language) for each, language in zip(side, languages, strict=True)),
+            normalizer,
+        )
+        for side in (a, b)
+    )
     changes = []
     for one, other in zip(first, second, strict=True):
         if [pair.said for pair in one.pairs if pair.said] != [pair.said for pair in other.pairs if pair.said]:

@@ -1,4 +1,4 @@
-"""Hypothesis files: JSON Lines of `id`, `reference` and `text`, with `speaker` and `seconds` when known."""
+"""Hypothesis files: JSON Lines of `id`, `reference` and `text`, with what else is known."""
 
 import json
 import math
@@ -12,32 +12,41 @@ from asrkit._textfiles import read_lines
 from asrkit.errors import CorpusError, DataError
 from asrkit.scoring._score import Hypothesis
 
-_MEND = "Use a file written by `asrkit evaluate --hypotheses`."
+_FIX = "Use a file written by `asrkit evaluate --hypotheses`."
 
 
 def _parse(line: str, place: str) -> Hypothesis:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:
-        raise CorpusError(f"{place}: is not JSON ({getattr(error, 'msg', error)}). {_MEND}") from error
+        raise CorpusError(f"{place}: is not JSON ({getattr(error, 'msg', error)}). {_FIX}") from error
     if not isinstance(row, dict):
-        raise CorpusError(f"{place}: is not a JSON object. {_MEND}")
+        raise CorpusError(f"{place}: is not a JSON object. {_FIX}")
     for key, types in ("id", (str, int)), ("reference", (str,)), ("text", (str,)):
         if type(row.get(key)) not in types:
             fault = f'its "{key}" is not text' if key in row else f'has no "{key}"'
-            raise CorpusError(f"{place}: {fault}. {_MEND}")
+            raise CorpusError(f"{place}: {fault}. {_FIX}")
     speaker, seconds = row.get("speaker"), row.get("seconds")
     if seconds is not None and not (type(seconds) in (int, float) and 0 <= seconds < math.inf):
         raise CorpusError(f'{place}: its "seconds" is {seconds!r}. Give a number from 0 up, or leave it out.')
+    if not isinstance(language := row.get("language"), str | None):
+        raise CorpusError(
+            f'{place}: its "language" is {language!r}. Give a code such as "tr", or leave it out.'
+        )
     return Hypothesis(
-        str(row["id"]), row["reference"], row["text"], "" if speaker is None else str(speaker), seconds
+        str(row["id"]),
+        row["reference"],
+        row["text"],
+        "" if speaker is None else str(speaker),
+        seconds,
+        language or None,
     )
 
 
 def read_hypotheses(path: str | os.PathLike[str]) -> list[Hypothesis]:
     hypotheses = [_parse(line, f"{path}, line {number}") for number, line in read_lines(path) if line.strip()]
     if not hypotheses:
-        raise CorpusError(f"{path}: is empty. {_MEND}")
+        raise CorpusError(f"{path}: is empty. {_FIX}")
     return hypotheses
 
 
@@ -54,8 +63,9 @@ def write_hypotheses(path: str | os.PathLike[str], hypotheses: Iterable[Hypothes
     lines = []
     for hypothesis in hypotheses:
         row = asdict(hypothesis)
-        if not row["speaker"]:
-            del row["speaker"]
+        for key in "speaker", "language":
+            if not row[key]:
+                del row[key]
         if row["seconds"] is None:
             del row["seconds"]
         lines.append(json.dumps(row, ensure_ascii=False, default=float) + "\n")

@@ -7,23 +7,28 @@ from typing import NamedTuple
 
 import jiwer
 
+from asrkit.errors import DataError
 from asrkit.text import is_unspaced, scoring_normalizer
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """What a model wrote (`text`) for an utterance, beside what was said (`reference`)."""
+    """What a model wrote (`text`) for an utterance, beside what was said (`reference`).
+
+    `language`, such as "tr", chooses the rules of case.
+    """
 
     id: str
     reference: str
     text: str
     speaker: str = ""
     seconds: float | None = None
+    language: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """Errors over a whole corpus. Rates are fractions; with no reference words they are the error counts."""
+    """Errors over a whole corpus. Rates are fractions."""
 
     wer: float
     cer: float
@@ -93,14 +98,31 @@ def _align(hypothesis: Hypothesis, reference: str, text: str) -> Alignment:
     )
 
 
+def require_references(references: Iterable[str], place: str, normalizer: str = "default") -> None:
+    """Refuse references with no word among them: an error rate would have nothing to divide by."""
+    if not any(map(scoring_normalizer(normalizer), references)):
+        raise DataError(
+            f"{place}: every reference is empty once normalised, so there is no error rate. "
+            "Give utterances that have transcripts."
+        )
+
+
 def align(hypotheses: Iterable[Hypothesis], normalizer: str, *, characters: bool = False) -> list[Alignment]:
     """Line up words or, with `characters`, treat each character as a word."""
-    normalize = scoring_normalizer(normalizer)
+    hypotheses = list(hypotheses)
+    scoring_normalizer(normalizer)  # A wrong name is an error even with nothing to score.
+    if hypotheses:
+        place = f"Scoring {len(hypotheses):,} utterance(s), from {hypotheses[0].id!r} on"
+        require_references((each.reference for each in hypotheses), place, normalizer)
 
-    def units(text: str) -> str:
-        return " ".join(normalize(text).replace(" ", "")) if characters else normalize(text)
+    def units(text: str, language: str | None) -> str:
+        text = scoring_normalizer(normalizer, language=language)(text)
+        return " ".join(text.replace(" ", "")) if characters else text
 
-    return [_align(each, units(each.reference), units(each.text)) for each in hypotheses]
+    return [
+        _align(each, units(each.reference, each.language), units(each.text, each.language))
+        for each in hypotheses
+    ]
 
 
 def total(alignments: Sequence[Alignment]) -> Score:
@@ -125,5 +147,8 @@ def score(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default") -> S
 
     Args:
         normalizer: a name that `asrkit.text.scoring_normalizer` knows.
+
+    Raises:
+        DataError: every reference is empty.
     """
     return total(align(hypotheses, normalizer))

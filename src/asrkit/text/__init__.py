@@ -4,12 +4,13 @@ from asrkit.text._characters import CharacterTokenizer
 from asrkit.text._kneser_ney import train_ngram_model
 from asrkit.text._loading import load_tokenizer
 from asrkit.text._ngram import NGramModel
-from asrkit.text._normalizer import Normalizer, fold, is_unspaced, scoring_normalizer
+from asrkit.text._normalizer import Normalizer, fold, scoring_normalizer
 from asrkit.text._pretrained import PretrainedTokenizer
 from asrkit.text._restyle import restyle
 from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
 from asrkit.text._tokenizer import Tokenizer, match_case
 from asrkit.text._training import train_tokenizer
+from asrkit.text._writing import is_unspaced
 
 __all__ = [
     "CharacterTokenizer",

@@ -1,5 +1,6 @@
 """Estimating an n-gram model: interpolated, modified Kneser-Ney (Chen and Goodman 1998)."""
 
+import functools
 import gzip
 import os
 from array import array
@@ -10,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from asrkit._console import log, progress
-from asrkit._files import sync
 from asrkit.errors import ConfigError, DataError
-from asrkit.text._ngram import IMPOSSIBLE, SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
+from asrkit.text._arpa import IMPOSSIBLE, SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
 from asrkit.text._normalizer import scoring_normalizer
+from asrkit.text._replacing import replacing
+from asrkit.text._writing import space_characters
 
 MAX_ORDER = 10
 _START, _END = 0, 1
@@ -123,34 +125,36 @@ def _arpa(words: list[str], orders: list[_Grams]) -> Iterator[str]:
 
 
 def train_ngram_model(
-    sentences: Iterable[str], path: str | os.PathLike[str], *, order: int = 3, normalizer: str = "default"
+    sentences: Iterable[str],
+    path: str | os.PathLike[str],
+    *,
+    order: int = 3,
+    normalizer: str = "default",
+    language: str | None = None,
+    segmented: bool = False,
 ) -> list[int]:
     """Write an ARPA file, gzipped if its name ends in `.gz`. Returns the number of n-grams of each order.
 
     Args:
-        normalizer: a name that `scoring_normalizer` knows.
+        normalizer, language: as for `scoring_normalizer`.
+        segmented: spaces mark the words even in scripts such as Chinese. Otherwise, each of their
+            characters counts as a word.
     """
     if not 1 <= order <= MAX_ORDER:
         raise ConfigError(f"The language model's order is {order}. Choose one from 1 to {MAX_ORDER}.")
-    words, tokens = _number_words(map(scoring_normalizer(normalizer), sentences))
+    sentences = map(scoring_normalizer(normalizer, language=language), sentences)
+    words, tokens = _number_words(sentences if segmented else map(space_characters, sentences))
     if not len(tokens):
         raise DataError("The text has no words, so there is no language model to estimate.")
     orders = _count(tokens, len(words), order)
 
     path = Path(path)
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            gzip.open(partial, "wb", compresslevel=3) if path.suffix == ".gz" else partial.open("wb") as file
-        ):
+        opened = functools.partial(gzip.open, compresslevel=3) if path.suffix == ".gz" else open
+        with replacing(path) as partial, opened(partial, "wb") as file:
             for text in _arpa(words, orders):
                 file.write(text.encode())
-        sync(partial)
-        partial.replace(path)
     except OSError as error:
         raise DataError(f"{path}: cannot be written: {error.strerror}. Choose another path.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
     return [len(grams.word) for grams in orders]

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from asrkit._files import check_version
 from asrkit.errors import ModelError
 from asrkit.text._characters import CharacterTokenizer
 from asrkit.text._normalizer import Normalizer
@@ -26,12 +27,9 @@ def load_tokenizer(folder: str | os.PathLike[str]) -> Tokenizer:
         raise ModelError(f"{folder} holds no tokenizer: {SETTINGS_FILE} is missing. Copy the whole folder.")
     try:
         stored = json.loads(path.read_bytes())
-        if stored["version"] > FORMAT_VERSION:
-            raise ModelError(
-                f"{path} has format version {stored['version']}, and this asrkit reads up to "
-                f"{FORMAT_VERSION}. Upgrade asrkit."
-            )
-        return _KINDS[stored["kind"]]._restore(folder, stored["settings"], Normalizer(**stored["normalizer"]))
+        check_version(path, stored["version"], FORMAT_VERSION, ModelError)
+        normalizer = Normalizer(**{"version": 1} | stored["normalizer"])
+        return _KINDS[stored["kind"]]._restore(folder, stored["settings"], normalizer)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise ModelError(
             f"The tokenizer in {folder} cannot be read ({type(error).__name__}: {error}). "

@@ -1,78 +1,16 @@
-"""Word n-gram models in the ARPA format."""
+"""Back-off n-gram models."""
 
-import math
 import os
-import re
-from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from asrkit._console import progress
-from asrkit._textfiles import read_lines
-from asrkit.errors import CorpusError
-
-SENTENCE_START, SENTENCE_END, UNKNOWN_WORD = "<s>", "</s>", "<unk>"
-IMPOSSIBLE = -99.0  # ARPA's log10 of zero.
-
-_LN_10 = math.log(10)
-_SEPARATOR = re.compile("[ \t]+")  # Not every white space: a word may hold a no-break space.
-
-
-def _declared_counts(path: str, lines: Iterator[tuple[int, str]]) -> Counter[int]:
-    """Read the header, up to the first unigram."""
-    if not any(line.strip() == "\\data\\" for _, line in lines):
-        raise CorpusError(
-            f"{path}: has no \\data\\ line, so it is not an ARPA file. Make one with `asrkit lm`."
-        )
-    counts: Counter[int] = Counter()
-    for number, line in lines:
-        if declared := re.fullmatch(r"\s*ngram\s+(\d+)\s*=\s*(\d+)\s*", line):
-            counts[int(declared[1])] = int(declared[2])
-        elif line.strip() == "\\1-grams:" and counts[1]:
-            return counts
-        elif line.strip():
-            raise CorpusError(f"{path}, line {number}: is not a count such as `ngram 1=20`. Correct it.")
-    raise CorpusError(f"{path}: ends before its first n-gram. Copy or make it again.")
-
-
-def _entries(
-    path: str, lines: Iterator[tuple[int, str]], declared: Counter[int]
-) -> Iterator[tuple[int, list[str], float, float]]:
-    """Yield each n-gram's line number, words, log10 probability and log10 back-off."""
-    found: Counter[int] = Counter()
-    order = 1
-    for number, line in lines:
-        if not (line := line.strip(" \t")):
-            continue
-        if line == "\\end\\":
-            break
-        if line[0] == "\\" and (section := re.fullmatch(r"\\(\d+)-grams:", line)):
-            order = int(section[1])
-            continue
-        fields = _SEPARATOR.split(line)
-        try:
-            probability, backoff = map(float, [fields[0], *(fields[order + 1 :] or [0])])
-        except ValueError:
-            probability = backoff = math.nan
-        if len(fields) <= order or not probability + backoff < math.inf:
-            raise CorpusError(
-                f"{path}, line {number}: is not a log probability, {order} word(s) and an optional "
-                "back-off. Correct it, or make the file again."
-            )
-        found[order] += 1
-        yield number, fields[1 : order + 1], max(probability, IMPOSSIBLE), max(backoff, IMPOSSIBLE)
-    if found != declared:
-        order = min(order for order in found | declared if found[order] != declared[order])
-        raise CorpusError(
-            f"{path}: declares {declared[order]:,} {order}-grams but holds {found[order]:,}. "
-            "Copy or make it again."
-        )
+from asrkit.text._arpa import SENTENCE_START, UNKNOWN_WORD
+from asrkit.text._arpa_cache import read_arpa_cached
 
 
 class NGramModel:
     """A back-off model read from an ARPA file, gzipped or not. It keeps 16 bytes for each n-gram.
+
+    A large file is parsed once, and from then on is loaded from the user's cache folder.
 
     Attributes:
         order: the length of its longest n-grams.
@@ -80,31 +18,8 @@ class NGramModel:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        path, lines = os.fspath(path), read_lines(path)
-        declared = _declared_counts(path, lines)
-        self.order = max(+declared)
-        self.unigrams: dict[str, float] = {}
-        self._ids: dict[str, int] = {}
-        keys, weights = array("q"), array("f")
-        with progress("Reading the language model", declared.total()) as advance:
-            for number, words, probability, backoff in _entries(path, lines, declared):
-                words = [UNKNOWN_WORD if word == "<UNK>" else word for word in words]
-                if len(words) == 1:
-                    self._ids.setdefault(words[0], len(self._ids))
-                    self.unigrams[words[0]] = probability * _LN_10
-                try:
-                    keys.append(hash(tuple(map(self._ids.__getitem__, words))))
-                except KeyError as error:
-                    raise CorpusError(
-                        f"{path}, line {number}: {error} is not among the 1-grams. Make the file again."
-                    ) from None
-                weights.extend((probability * _LN_10, backoff * _LN_10))
-                if len(keys) % 10_000 == 0:
-                    advance(10_000)
-        # An n-gram is known only by the 64-bit hash of its word ids.
-        ranks = np.argsort(keys)
-        self._keys = np.asarray(keys)[ranks]
-        self._weights = np.asarray(weights).reshape(-1, 2)[ranks]
+        self.order, self.unigrams, self._keys, self._weights = read_arpa_cached(os.fspath(path))
+        self._ids = {word: index for index, word in enumerate(self.unigrams)}
         self._rarest = min((p for word, p in self.unigrams.items() if word != SENTENCE_START), default=0.0)
 
     def _find(self, ids: tuple[int, ...]) -> list[float] | None:

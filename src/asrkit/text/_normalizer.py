@@ -9,11 +9,11 @@ from typing import Literal
 
 from asrkit.errors import ConfigError
 from asrkit.text._whisper_english import american_spellings, normalize_english
+from asrkit.text._writing import MARKER, lower, upper, without_invisibles, without_single_quotes
 
 _CASES = ("keep", "lower", "upper")
 _PUNCTUATION = ("keep", "remove")
 _APOSTROPHES = "'’"
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 class _PunctuationTable(dict[int, str]):
@@ -40,20 +40,30 @@ def _nfc(text: str) -> str:
 class Normalizer:
     """Replaces, then changes case, then removes punctuation. The result is NFC, with single spaces.
 
+    Invisible characters go too, but for the joiners that spell words.
+
     Args:
         case: "keep", "lower" or "upper".
-        punctuation: "remove" turns punctuation and symbols into spaces. Apostrophes stay, as `'`.
+        punctuation: "remove" turns punctuation and symbols into spaces, and markers such as `[noise]` too.
+            Apostrophes stay, as `'`.
         replace: substrings to replace, as they are written: in one pass, the longest first.
+        language: the text's, such as "tr". It matters to the case of I in Turkish and Azerbaijani.
+        version: of these rules. Version 1, which a saved tokenizer may have, keeps invisible characters,
+            single quotes and the words inside markers.
     """
 
     case: Literal["keep", "lower", "upper"] = "keep"
     punctuation: Literal["keep", "remove"] = "keep"
     replace: Mapping[str, str] = field(default_factory=dict, hash=False)
+    language: str | None = None
+    version: Literal[1, 2] = 2
 
     def __post_init__(self) -> None:
-        for name, choices in ("case", _CASES), ("punctuation", _PUNCTUATION):
+        for name, choices in ("case", _CASES), ("punctuation", _PUNCTUATION), ("version", (1, 2)):
             if (value := getattr(self, name)) not in choices:
-                raise ConfigError(f"The normaliser's {name} is {value!r}. Use one of: {', '.join(choices)}.")
+                raise ConfigError(
+                    f"The normaliser's {name} is {value!r}. Use one of: {', '.join(map(str, choices))}."
+                )
         if "" in self.replace:
             raise ConfigError("The normaliser's replace has an empty key. Remove that entry.")
         object.__setattr__(self, "replace", {_nfc(old): new for old, new in sorted(self.replace.items())})
@@ -66,33 +76,44 @@ class Normalizer:
         text = _nfc(text)
         if self.replace:
             text = self._replaced.sub(lambda match: self.replace[match[0]], text)
-        if self.case != "keep":
-            text = text.lower() if self.case == "lower" else text.upper()
+        if self.version > 1:
+            text = _nfc(without_invisibles(text))
+        if self.case == "lower":
+            text = text.lower() if self.version == 1 and not self.language else lower(text, self.language)
+        elif self.case == "upper":
+            text = upper(text, self.language)
         if self.punctuation == "remove":
+            if self.version > 1:
+                text = without_single_quotes(MARKER.sub(" ", text))
             text = text.translate(_PUNCTUATION_TO_SPACES)
         return " ".join(_nfc(text).split())
 
 
-def fold(text: str) -> str:
+#: NFC with single spaces, and nothing else.
+tidy = Normalizer(version=1)
+
+
+def fold(text: str, language: str | None = None) -> str:
     """`text` with its case folded and its punctuation turned into spaces. White space stays as it is."""
-    return _nfc(_nfc(text).casefold().translate(_PUNCTUATION_TO_SPACES))
+    return _nfc(lower(_nfc(text), language).casefold().translate(_PUNCTUATION_TO_SPACES))
 
 
-def is_unspaced(character: str) -> bool:
-    """Whether the character's script is written with no spaces between words."""
-    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+def _normalize_default(text: str, language: str | None) -> str:
+    text = without_single_quotes(MARKER.sub(" ", without_invisibles(text)))
+    return " ".join(fold(text, language).split())
 
 
-def scoring_normalizer(name: str) -> Callable[[str], str]:
+def scoring_normalizer(name: str, *, language: str | None = None) -> Callable[[str], str]:
     """The function that references and hypotheses pass through before they are compared.
 
-    "default" folds case and turns punctuation into spaces. "none" only applies NFC and folds white space.
+    "default" folds case as `language` does, turns punctuation and markers such as `<unk>` into spaces, and
+    drops invisible characters. "none" only applies NFC and folds white space.
     "whisper_english" is the one in Whisper's paper; it downloads its spelling table once.
     """
     if name == "default":
-        return lambda text: " ".join(fold(text).split())
+        return partial(_normalize_default, language=language)
     if name == "none":
-        return Normalizer()
+        return tidy
     if name == "whisper_english":
         return partial(normalize_english, spellings=american_spellings())
     raise ConfigError(f"There is no scoring normaliser {name!r}. Use one of: default, none, whisper_english.")

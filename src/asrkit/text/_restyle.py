@@ -4,10 +4,10 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from asrkit.text._normalizer import Normalizer, fold
+from asrkit.text._normalizer import fold, tidy
+from asrkit.text._writing import capitalize, lower
 
 _LONGEST_ABBREVIATION = 3  # Mr., Mrs., Dr., St.
-_tidy = Normalizer()
 
 
 class _Word(NamedTuple):
@@ -15,7 +15,7 @@ class _Word(NamedTuple):
     gap: str  # The spaces and punctuation up to the next word.
 
 
-def restyle(transcript: str, heard: str) -> str:
+def restyle(transcript: str, heard: str, *, language: str | None = None) -> str:
     """The words of `transcript`, with the capitals and punctuation of those in `heard` that they align with.
 
     `restyle("MISTER QUILTER IS HERE", "Mr. Quilter is near.")` is "Mister Quilter is here." A transcript's
@@ -23,15 +23,15 @@ def restyle(transcript: str, heard: str) -> str:
     """
     if transcript not in (transcript.lower(), transcript.upper()):
         return transcript
-    (opening, said), (_, written) = _split(transcript.lower()), _split(heard)
-    said_keys, written_keys = ([fold(word.letters) for word in words] for words in (said, written))
+    (opening, said), (_, written) = _split(lower(transcript, language)), _split(heard)
+    said_keys, written_keys = ([fold(word.letters, language) for word in words] for words in (said, written))
     matcher = SequenceMatcher(None, said_keys, written_keys, autojunk=False)
     styled: list[_Word] = []
     for kind, start, end, first, last in matcher.get_opcodes():
         if kind == "equal":
             styled += written[first:last]
         elif end > start:
-            styled += _corrected(said[start:end], written[first:last], is_end=last == len(written))
+            styled += _corrected(said[start:end], written[first:last], language, is_end=last == len(written))
     pairs = zip(said, styled, strict=True)
     return (
         opening + "".join(new.letters + (new if own.gap == " " else own).gap for own, new in pairs)
@@ -40,11 +40,11 @@ def restyle(transcript: str, heard: str) -> str:
 
 def _split(text: str) -> tuple[str, list[_Word]]:
     """What precedes the first word, and the words. The last gap ends with a space, like most others."""
-    opening, *runs = ("".join(run) for _, run in groupby(f" {_tidy(text)} ", lambda x: fold(x).isspace()))
+    opening, *runs = ("".join(run) for _, run in groupby(f" {tidy(text)} ", lambda x: fold(x).isspace()))
     return opening, list(map(_Word, runs[::2], runs[1::2]))
 
 
-def _corrected(said: list[_Word], written: list[_Word], *, is_end: bool) -> list[_Word]:
+def _corrected(said: list[_Word], written: list[_Word], language: str | None, *, is_end: bool) -> list[_Word]:
     """The words that were `said`, in place of others. They take their capitals, and what follows the last."""
     if not written:
         return said
@@ -52,7 +52,7 @@ def _corrected(said: list[_Word], written: list[_Word], *, is_end: bool) -> list
     for index, (letters, _) in enumerate(said):
         like = written[index * len(written) // len(said)].letters
         is_capital = like[0].isupper() and (index == 0 or len(written) > 1)
-        words.append(_Word(letters.capitalize() if is_capital else letters, " "))
+        words.append(_Word(capitalize(letters, language) if is_capital else letters, " "))
     letters, gap = written[-1]
     is_abbreviation = letters.istitle() and len(letters) <= _LONGEST_ABBREVIATION and gap == ". "
     # A sign that goes with the misheard word, as in "10% ", does not carry over.

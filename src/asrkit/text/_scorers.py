@@ -4,24 +4,29 @@ Scorers read the tokens' text with case folded and punctuation as spaces, so nei
 words are cut into pieces change a finished hypothesis's total.
 """
 
+import codecs
 import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from asrkit._console import log
 from asrkit.errors import ConfigError
-from asrkit.text._ngram import SENTENCE_END, SENTENCE_START, UNKNOWN_WORD, NGramModel
-from asrkit.text._normalizer import fold, is_unspaced
+from asrkit.text._arpa import SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
+from asrkit.text._ngram import NGramModel
+from asrkit.text._normalizer import fold
 from asrkit.text._tokenizer import Tokenizer
+from asrkit.text._writing import MARKER, is_unspaced
 
 _CACHED_STEPS = 2**16
 _PAST_UTF8 = b"\xff"  # Occurs in no text, and sorts after all of it.
 # The log probability of each character of an unknown word. Without it, gluing words together would pay.
 _SPELLING_COST = -2.0
+_WORD_BOUNDARIES = "<space>", "<sp>", "|", "▁", "_"  # What models of characters call the space.
 
 
 class Scorer(Protocol):
@@ -37,10 +42,14 @@ class Scorer(Protocol):
         """The bonus for ending here."""
 
 
-def _folded_pieces(tokenizer: Tokenizer) -> list[bytes]:
-    texts = (piece.decode(errors="surrogateescape") for piece in tokenizer.piece_bytes())
-    spaced = ("".join(" " if c.isspace() else c for c in fold(text)) for text in texts)
-    pieces = [text.encode(errors="surrogateescape") for text in spaced]
+@lru_cache(_CACHED_STEPS)
+def _folded(utf8: bytes, language: str | None) -> bytes:
+    text = fold(utf8.decode(errors="surrogateescape"), language)
+    return "".join(" " if c.isspace() else c for c in text).encode(errors="surrogateescape")
+
+
+def _folded_pieces(tokenizer: Tokenizer, language: str | None) -> list[bytes]:
+    pieces = [_folded(piece, language) for piece in tokenizer.piece_bytes()]
     if tokenizer.unknown is not None:
         pieces[tokenizer.unknown] = _PAST_UTF8
     return pieces
@@ -48,6 +57,11 @@ def _folded_pieces(tokenizer: Tokenizer) -> list[bytes]:
 
 def _starts_letter(byte: int) -> bool:
     return byte != ord(" ") and not 0x80 <= byte < 0xC0
+
+
+def _whole_characters(text: bytes) -> int:
+    """The length of `text` without a last character that is not finished."""
+    return codecs.utf_8_decode(text, "replace", False)[1]
 
 
 def _check_finite(**settings: float) -> None:
@@ -64,18 +78,31 @@ class NGramScorer:
 
     A word is paid for from its first piece on, at the price of the likeliest word that begins so, and the
     difference is settled when it ends. So hypotheses in mid-word compete fairly with those between words.
+
+    Text in a script without spaces is cut into the model's words, the longest first. So is any text,
+    if all the model's words are single characters.
+
+    Args:
+        language: for its rules of case. By default, that of the tokenizer's normaliser.
     """
 
     def __init__(
-        self, model: NGramModel, tokenizer: Tokenizer, *, weight: float = 0.5, word_bonus: float = 1.0
+        self,
+        model: NGramModel,
+        tokenizer: Tokenizer,
+        *,
+        weight: float = 0.5,
+        word_bonus: float = 1.0,
+        language: str | None = None,
     ) -> None:
         _check_finite(weight=weight, word_bonus=word_bonus)
         self._model, self._weight, self._word_bonus = model, weight, word_bonus
-        self._pieces = _folded_pieces(tokenizer)
+        self._language = language = language or tokenizer.normalizer.language
+        self._pieces = _folded_pieces(tokenizer, language)
         self._forms: dict[bytes, list[str]] = {}  # b"the" may stand for both "the" and "The".
         for word in model.unigrams:
             if word not in (SENTENCE_START, SENTENCE_END, UNKNOWN_WORD):
-                self._forms.setdefault(fold(word).strip().encode(), []).append(word)
+                self._forms.setdefault(fold(word, language).strip().encode(), []).append(word)
         letters = set(b"".join(self._pieces))
         if not any(spelling and letters.issuperset(spelling) for spelling in self._forms):
             raise ConfigError(
@@ -86,26 +113,71 @@ class NGramScorer:
         self._unigrams = np.array(
             [max(map(model.unigrams.__getitem__, self._forms[s])) for s in self._spellings]
         )
+        words = (word for word in model.unigrams if not MARKER.fullmatch(word))
+        self._by_character = all(len(word) == 1 for word in words)
+        boundaries = (word for word in _WORD_BOUNDARIES if self._by_character and word in model.unigrams)
+        self._boundary = next(boundaries, None)
+        self._cut = lru_cache(_CACHED_STEPS)(self._cut_into_words)
         self._settle = lru_cache(_CACHED_STEPS)(self._settled)
         self._estimate = lru_cache(_CACHED_STEPS)(self._estimated)
 
+    def _beginning_with(self, beginning: bytes) -> slice:
+        return slice(*(bisect_left(self._spellings, key) for key in (beginning, beginning + _PAST_UTF8)))
+
+    def _cut_into_words(self, text: bytes, is_whole: bool) -> tuple[list[bytes], bytes]:
+        """Text with no spaces, as the words that are certain, and the rest."""
+        words = []
+        while text and (is_whole or not len(self._unigrams[self._beginning_with(text)])):
+            ends = self._word_ends(text)
+            if is_whole:
+                ends.append(len(text))
+            elif not ends or _whole_characters(text) not in (len(text), ends[-1]):
+                break
+            end = max((end for end in ends if text[:end] in self._forms), default=ends[0])
+            words.append(text[:end])
+            text = text[end:]
+        return words, text
+
+    def _word_ends(self, text: bytes) -> list[int]:
+        """The bytes inside `text` at which a word may end."""
+        ends, end = [], 0
+        for before, after in pairwise(text.decode(errors="surrogateescape")):
+            end += len(before.encode(errors="surrogateescape"))
+            is_complete = not "\udc80" <= before <= "\udcfe"  # A byte-level token may end inside a character.
+            if is_complete and (self._by_character or is_unspaced(before) or is_unspaced(after)):
+                ends.append(end)
+        return ends
+
+    def _after(self, history: tuple[str, ...], word: str) -> tuple[str, ...]:
+        return (*history, word)[max(0, len(history) + 2 - self._model.order) :]
+
     def _settled(self, history: tuple[str, ...], spelling: bytes) -> tuple[float, tuple[str, ...]]:
         """A whole word's bonus, and the history after it."""
+        if spelling not in self._forms:
+            spelling = spelling.strip(b"'")  # These are quotes.
         if not spelling:
             return 0.0, history
         forms = self._forms.get(spelling, [UNKNOWN_WORD])
         probability, word = max((self._model.log_probability(form, history), form) for form in forms)
         if word == UNKNOWN_WORD:
             probability += _SPELLING_COST * sum(map(_starts_letter, spelling))
-        recent = (*history, word)[max(0, len(history) + 2 - self._model.order) :]
-        return self._weight * probability + self._word_bonus, recent
+        return self._weight * probability + self._word_bonus, self._after(history, word)
 
     def _estimated(self, history: tuple[str, ...], beginning: bytes) -> float:
         """What an unfinished word has been paid so far."""
-        first, last = (bisect_left(self._spellings, key) for key in (beginning, beginning + _PAST_UTF8))
-        if not beginning or first == last:
-            return self._settle(history, beginning)[0]
-        return self._weight * float(self._unigrams[first:last].max()) + self._word_bonus
+        for spelling in beginning, beginning.lstrip(b"'"):
+            if spelling and len(candidates := self._unigrams[self._beginning_with(spelling)]):
+                return self._weight * float(candidates.max()) + self._word_bonus
+        return self._settle(history, beginning)[0]
+
+    def _read(self, history: tuple[str, ...], text: bytes, *, is_whole: bool) -> tuple[float, _Words]:
+        """The bonus for the words that are certain in text with no spaces, and the state after them."""
+        words, rest = self._cut(text, is_whole)
+        bonus = 0.0
+        for spelling in words:
+            settled, history = self._settle(history, spelling)
+            bonus += settled
+        return bonus, (history, rest)
 
     def start(self) -> _Words:
         return (SENTENCE_START,), b""
@@ -113,14 +185,19 @@ class NGramScorer:
     def extend(self, state: _Words, token: int) -> tuple[float, _Words]:
         history, beginning = state
         bonus = -self._estimate(history, beginning)
-        *whole, beginning = (beginning + self._pieces[token]).split(b" ")
-        for spelling in whole:
-            settled, history = self._settle(history, spelling)
+        # Folded again, since a character may have come in several tokens.
+        *whole, beginning = _folded(beginning + self._pieces[token], self._language).split(b" ")
+        for text in filter(None, whole):
+            settled, (history, _) = self._read(history, text, is_whole=True)
             bonus += settled
-        return bonus + self._estimate(history, beginning), (history, beginning)
+            if self._boundary:
+                bonus += self._weight * self._model.log_probability(self._boundary, history)
+                history = self._after(history, self._boundary)
+        settled, state = self._read(history, beginning, is_whole=False)
+        return bonus + settled + self._estimate(*state), state
 
     def finish(self, state: _Words) -> float:
-        settled, history = self._settle(*state)
+        settled, (history, _) = self._read(*state, is_whole=True)
         end = self._model.log_probability(SENTENCE_END, history)
         return settled - self._estimate(*state) + self._weight * end
 
@@ -134,17 +211,25 @@ class HotwordScorer:
     """Adds `weight` for each character, spaces aside, that is part of one of the phrases.
 
     The bonus is paid as a phrase is spelled, and taken back if the phrase is not finished. Phrases match
-    whole words, except in scripts that are written without spaces.
+    whole words, except in scripts that are written without spaces. `language` is as for `NGramScorer`.
     """
 
-    def __init__(self, phrases: Iterable[str], tokenizer: Tokenizer, *, weight: float = 1.0) -> None:
+    def __init__(
+        self,
+        phrases: Iterable[str],
+        tokenizer: Tokenizer,
+        *,
+        weight: float = 1.0,
+        language: str | None = None,
+    ) -> None:
         _check_finite(weight=weight)
         self._weight = weight
-        self._pieces = _folded_pieces(tokenizer)
+        language = language or tokenizer.normalizer.language
+        self._pieces = _folded_pieces(tokenizer, language)
         letters = set(b" ".join(self._pieces))
         self._phrases: set[bytes] = set()
         for phrase in [phrases] if isinstance(phrases, str) else phrases:
-            text = " ".join(fold(tokenizer.normalizer(phrase)).split())
+            text = " ".join(fold(tokenizer.normalizer(phrase), language).split())
             if text and letters.issuperset(text.encode()):
                 before, after = ("" if is_unspaced(edge) else " " for edge in (text[0], text[-1]))
                 self._phrases.add(f"{before}{text}{after}".encode())

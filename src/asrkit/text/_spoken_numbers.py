@@ -160,4 +160,5 @@ def write_numbers(text: str) -> str:
     text = " ".join(reader.written)
     text = re.sub(r"([€£$][0-9]+) (?:and )?¢([0-9]{1,2})\b", lambda m: f"{m[1]}.{m[2]:0>2}", text)
     text = re.sub(r"[€£$]0.([0-9]{1,2})\b", lambda m: f"¢{int(m[1])}", text)
-    return re.sub(r"\b1(?=s?\b)", "one", text)
+    # Only as a whole word. Whisper's own rule also takes "1%" and "$1", which then lose their symbol.
+    return re.sub(r"(?<!\S)1(?=s?(?!\S))", "one", text)

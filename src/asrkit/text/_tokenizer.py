@@ -16,7 +16,7 @@ from asrkit._files import write_json
 from asrkit.text._normalizer import Normalizer
 
 SETTINGS_FILE = "vocabulary.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 BLANK_PIECE = "<blank>"
 UNKNOWN_PIECE = "<unk>"
@@ -102,7 +102,11 @@ class Tokenizer(ABC):
         return other
 
     def _header(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, "kind": self.kind, "normalizer": asdict(self.normalizer)}
+        rules, version = asdict(self.normalizer), FORMAT_VERSION
+        if self.normalizer.version == 1 and not self.normalizer.language:
+            version = 1  # It keeps its files and its fingerprint.
+            del rules["version"], rules["language"]
+        return {"version": version, "kind": self.kind, "normalizer": rules}
 
     @property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from asrkit.errors import ModelError
 from asrkit.text._spoken_numbers import write_numbers
+from asrkit.text._writing import without_invisibles
 
 _SPELLINGS_FILE = "openai/whisper-tiny", "normalizer.json"
 
@@ -43,7 +44,7 @@ def _plain(character: str) -> str:
 
 def normalize_english(text: str, spellings: Mapping[str, str]) -> str:
     """Drop asides and fillers, spell out contractions, write numbers in digits, and respell words."""
-    text = re.sub(r"[<\[][^>\]]*[>\]]", "", text.lower())
+    text = re.sub(r"[<\[][^>\]]*[>\]]", "", without_invisibles(text).lower())
     text = re.sub(r"\([^)]+\)", "", text)
     text = re.sub(r"\b(?:hmm|mm|mhm|mmm|uh|um)\b", "", text)
     text = re.sub(r"\s+'", "'", text)
