@@ -1,10 +1,8 @@
 """Reading a prepared folder."""
 
-import functools
 import json
 import mmap
 import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +43,7 @@ class Shards:
     Attributes:
         fingerprint: Of the source files and the sample rate. It names the folder in the cache.
         content_hash: Of ids, texts and samples only, so it survives moving or touching the corpus.
-        ids, texts, speakers: A string per utterance; an unknown speaker is "".
+        ids, texts, speakers, languages: A string per utterance, which is "" if it is not known.
         samples: `[N]`, each utterance's length at `sample_rate`.
         gains: `[N]`, the value of one step of each utterance's 16-bit samples.
         warnings: By the utterance's index, what the audio loader warned of.
@@ -71,9 +69,10 @@ class Shards:
         self.speakers: Sequence[str] = _Strings(strings, bounds[:, 2:4])
         with (self.path / PROBLEMS).open(encoding="utf-8") as lines:
             self.problems = [Problem(**row) for row in map(json.loads, lines)]
-        self._languages, warnings = (
+        languages, warnings = (
             _map(self.path / name) if name in manifest["sizes"] else b"" for name in (LANGUAGES, WARNINGS)
         )
+        self.languages: Sequence[str] = _lines(languages) if languages else [""] * len(self)
         self.warnings: dict[int, list[AudioWarning]] = {}
         for row in map(json.loads, warnings[:].splitlines()):
             self.warnings.setdefault(row["index"], []).append(AudioWarning(row["kind"], row["message"]))
@@ -87,12 +86,6 @@ class Shards:
     @property
     def seconds(self) -> float:
         return int(self.samples.sum()) / self.sample_rate
-
-    @functools.cached_property
-    def languages(self) -> Sequence[str]:
-        """Each utterance's language as its corpus gave it; empty if unknown."""
-        lines = self._languages[:].splitlines()
-        return [sys.intern(line.decode()) for line in lines] or [""] * len(self)
 
     def file(self, index: int) -> Path:
         """The TFRecord file that holds an utterance."""
@@ -202,6 +195,11 @@ class _Strings(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
             yield from self[start : start + 4096]
+
+
+def _lines(content: mmap.mmap | bytes) -> _Strings:
+    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+    return _Strings(content, np.column_stack([np.append(0, ends[:-1] + 1), ends]))
 
 
 def _check_files(path: Path, manifest: dict[str, Any]) -> None:
