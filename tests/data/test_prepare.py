@@ -142,6 +142,7 @@ def test_a_file_that_becomes_readable_is_taken_in(manifest, monkeypatch):
     with monkeypatch.context() as patch:
         intercept_loads(patch, refuse)
         assert len(prepare(manifest)) == 9
+    assert len(prepare(manifest, retry_unreadable=False)) == 9
     assert len(prepare(manifest)) == 10
 
 
@@ -271,6 +272,16 @@ def test_channels_that_cancel_are_named_at_every_use(tmp_path, messages):
         prepare(corpus, out=tmp_path / "out")
         (warning,) = [message for message in messages.messages if "channels cancel" in message]
         assert "2 of 3 utterances" in warning and "u1.wav" in warning
+
+
+def test_languages_are_kept_and_leave_the_content_hash_alone(manifest):
+    plain = prepare(manifest)
+    rows = list(map(json.loads, manifest.read_text().splitlines()))
+    rows[1]["language"], rows[9]["language"] = "tr", "de"
+    manifest.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    shards = prepare(manifest)
+    assert list(shards.languages) == ["", "tr", *[""] * 7, "de"]
+    assert shards.content_hash == plain.content_hash
 
 
 def test_a_newer_format_or_another_rate_is_refused(manifest, tmp_path):

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-_CORPUS_NAME = re.compile(r"\.(csv|tsv|jsonl?|scp|trans\.txt|srt|vtt)$")
 _NAMES_AUDIO = re.compile(r"^\s*\{|\.(wav|flac|mp3|ogg|opus|sph|m4a|webm)\b", re.IGNORECASE)
 _KALDI_FILES = "wav.scp", "utt2spk", "segments", "feats.scp"
 _SAMPLE_LINES = 100
@@ -17,17 +16,19 @@ _SAMPLE_LINES = 100
 def _sentences(source: str, ids: bool | None, encoding: str | None) -> Iterator[str]:
     """The lines of a text file, whatever its name, or the transcripts of a corpus."""
     from asrkit._textfiles import read_lines
+    from asrkit.corpora import is_corpus_name
 
     path = Path(source)
     name = path.name.lower().removesuffix(".gz")
-    if not path.is_file() or _CORPUS_NAME.search(name) or (not name.endswith(".txt") and _is_binary(path)):
-        return _transcripts(source)
+    is_listing = is_corpus_name(path.name) or name.endswith((".trans.txt", ".scp"))
+    if not path.is_file() or is_listing or (not name.endswith(".txt") and _is_binary(path)):
+        return _transcripts(source, encoding)
     lines = (line for _, line in read_lines(source, encoding=encoding) if line.strip())
     first = list(islice(lines, _SAMPLE_LINES))
     is_kaldi = name == "text" and any(path.with_name(other).exists() for other in _KALDI_FILES)
     if ids is None and not is_kaldi:
         if first and 2 * sum(bool(_NAMES_AUDIO.search(line)) for line in first) >= len(first):
-            return _transcripts(source)
+            return _transcripts(source, encoding)
         ids = _has_ids(source, name, first)
     if ids is False:
         return chain(first, lines)
@@ -64,12 +65,12 @@ def _has_ids(source: str, name: str, lines: list[str]) -> bool:
     return False
 
 
-def _transcripts(source: str) -> Iterator[str]:
+def _transcripts(source: str, encoding: str | None) -> Iterator[str]:
     from asrkit._console import log
     from asrkit.corpora import Problem, read_corpus
 
     faulty = 0
-    for entry in read_corpus(source).entries():
+    for entry in read_corpus(source, encoding=encoding).entries():
         if isinstance(entry, Problem):
             faulty += 1
         else:

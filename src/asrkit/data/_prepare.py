@@ -48,6 +48,7 @@ def prepare(
     out: str | os.PathLike[str] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     sample_rate: int = 16000,
+    retry_unreadable: bool = True,
 ) -> Shards:
     """Decode a corpus into TFRecord shards, unless that has been done and the corpus is unchanged.
 
@@ -60,6 +61,8 @@ def prepare(
             By default, one under `cache_dir`.
         cache_dir: By default, `default_cache_dir()`.
         sample_rate: The rate to store.
+        retry_unreadable: Prepare anew if an entry that could not be read now can, as after installing a
+            decoder. A run that resumes needs its shards as they were.
     """
     if sample_rate < 1:
         raise DataError(f"The sample rate is {sample_rate}; it must be positive, such as 16000.")
@@ -71,7 +74,12 @@ def prepare(
         raise DataError(f"{out} is the corpus itself. Give a new or empty folder for the shards.")
     return _warn_of_audio(
         prepare_entries(
-            str(corpus.path), corpus.entries, out=out, cache_dir=cache_dir, sample_rate=sample_rate
+            str(corpus.path),
+            corpus.entries,
+            out=out,
+            cache_dir=cache_dir,
+            sample_rate=sample_rate,
+            retry_unreadable=retry_unreadable,
         )
     )
 
@@ -98,6 +106,7 @@ def prepare_entries(
     out: str | os.PathLike[str] | None = None,
     cache_dir: str | os.PathLike[str] | None,
     sample_rate: int,
+    retry_unreadable: bool = True,
 ) -> Shards:
     source = source if "://" in source else os.path.abspath(source)
     source = source.encode(errors="backslashreplace").decode()
@@ -105,13 +114,20 @@ def prepare_entries(
     cache = Path(cache_dir or default_cache_dir(), "shards", survey.fingerprint)
     folder = (cache if out is None else Path(out)).expanduser().absolute()
     elsewhere = "set data.cache_dir to another folder" if out is None else "give another output folder"
+
+    def reusable() -> Shards | None:
+        shards = _whole_shards(folder, survey.fingerprint)
+        if shards is not None and retry_unreadable and _has_become_readable(shards, entries):
+            return None
+        return shards
+
     try:
-        if (shards := _reusable(folder, survey, entries, sample_rate)) is not None:
+        if (shards := reusable()) is not None:
             return shards
         if out is not None:
             _refuse_foreign_folder(folder)
         with _locked(folder):
-            if (shards := _reusable(folder, survey, entries, sample_rate)) is not None:
+            if (shards := reusable()) is not None:
                 return shards
             if is_prepared(folder):
                 if out is not None:
@@ -168,26 +184,28 @@ def _survey(entries: Entries, sample_rate: int) -> _Survey:
     return _Survey(digest.hexdigest()[:32], count, [entry for _, entry in sorted(sample)])
 
 
-def _reusable(folder: Path, survey: _Survey, entries: Entries, sample_rate: int) -> Shards | None:
+def _whole_shards(folder: Path, fingerprint: str) -> Shards | None:
     """The shards in `folder` if they are whole and current."""
     if not is_prepared(folder):
         return None
     try:
         shards = Shards(folder)
-        if shards.fingerprint != survey.fingerprint:
+        if shards.fingerprint != fingerprint:
             return None
         shards.verify()
     except NewerFormatError:
         raise
     except DataError:
         return None
-    # A new decoder or a changed permission makes a file readable without changing the fingerprint.
-    unreadable = {problem.id for problem in shards.problems}
-    if unreadable:
-        unreadable.difference_update(shards.ids)
-        if any(entry.id in unreadable and _encode(entry, sample_rate).record for entry in entries()):
-            return None
     return shards
+
+
+def _has_become_readable(shards: Shards, entries: Entries) -> bool:
+    """A new decoder or a changed permission makes a file readable without changing the fingerprint."""
+    if not (unreadable := {problem.id for problem in shards.problems}):
+        return False
+    unreadable.difference_update(shards.ids)
+    return any(entry.id in unreadable and _encode(entry, shards.sample_rate).record for entry in entries())
 
 
 def _refuse_foreign_folder(folder: Path) -> None:
@@ -273,6 +291,6 @@ def _encode(entry: Utterance | Problem, sample_rate: int) -> Encoded:
         id=entry.id,
         text=entry.text,
         speaker=entry.speaker,
-        language="",
+        language=entry.language or "",
         warnings=warnings,
     )
