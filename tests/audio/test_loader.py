@@ -231,6 +231,15 @@ def test_an_mp3_whose_header_understates_its_length_is_read_whole():
         load_audio(headless[:-9])
 
 
+def test_what_follows_the_last_mp3_frame_is_no_damage(tmp_path):
+    data = encode_with_ffmpeg(tmp_path / "a", chirp(0.5), 16000, "mp3", "libmp3lame", write_xing="0")
+    for trailer in b"\n", b"TAG" + bytes(50), b"LYRICSBEGIN words", bytes(2000):
+        np.testing.assert_array_equal(load_audio(data + trailer), load_audio(data))
+    for start_of_frame in b"\xff", data[data.index(b"\xff\xf3") :][:30]:
+        with pytest.raises(AudioError, match="inside an MP3 frame"):
+            load_audio(data + start_of_frame)
+
+
 def test_chained_ogg_streams_are_not_cut_to_the_first():
     with pytest.raises(AudioError, match="several Ogg streams"):
         load_audio(encode(chirp(1), format="OGG") * 2)

@@ -40,6 +40,7 @@ def test_a_manifest_gives_its_transcripts(words, tmp_path, name):
 
 def test_the_ids_of_a_kaldi_text_are_not_words(words, tmp_path):
     assert words("text", KALDI) == {"hello", "world"}
+    assert words("text", KALDI + "odd WORLD\n") == {"hello", "world"}
     (tmp_path / "wav.scp").write_text("ann missing.wav\n")
     assert words("text", "ann HELLO\n") == {"hello"}
 

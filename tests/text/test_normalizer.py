@@ -67,6 +67,7 @@ def test_scoring_normalizers():
         ("zero\u200bwidth 葛\U000e0100", "zerowidth 葛"),
         ("می\u200cخواهم\u200c \u200cمن", "می\u200cخواهم من"),
         ("അവന്\u200d വന്നു", "അവന്\u200d വന്നു"),
+        ("\x1b[1;32mgreen\x1b[0m [a]", "green"),
         ("Auf\u200clage", "auflage"),
         ("he said 'it's' and ‘l’eau’", "he said it's and l'eau"),
         ("'Tis true", "'tis true"),

@@ -3,7 +3,7 @@
 import re
 import struct
 from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import soundfile
 
@@ -113,16 +113,30 @@ def _ogg(file: BinaryIO, position: int, size: int) -> Layout:
     return Layout("ogg")
 
 
+class _Mp3Scan(FileView):
+    """Follows libsndfile's reads, which alternate between a frame's 4-byte header and its body."""
+
+    ends_inside_frame = _follows_header = False
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer)
+        if count < len(buffer):
+            is_header = len(buffer) == 4 and buffer[:count].startswith(b"\xff")
+            self.ends_inside_frame |= is_header or self._follows_header
+        self._follows_header = count == 4 and bool(_MP3_SYNC.match(buffer[:]))
+        return count
+
+
 def _mp3(file: BinaryIO, start: int) -> Layout:
     """libsndfile stops at the count in the Xing tag or, with no tag, at an estimate from the file's size."""
     head = read_at(file, start, 48)
     tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", head, re.DOTALL)
     # Given neither a tag nor a size, it counts the frames.
     untagged = head[: tag.start()] + bytes(4) if tag else b""
-    with FileView(file, untagged, start + len(untagged)) as view:
+    with _Mp3Scan(file, untagged, start + len(untagged)) as view:
         view.size = 0
         scan = soundfile.info(view)
-    if view.ran_out:
+    if view.ends_inside_frame:
         raise truncated("it ends inside an MP3 frame")
     frame_samples = 1152 if scan.samplerate >= 32000 else 576
     count = scan.frames // frame_samples
@@ -140,6 +154,5 @@ def _mp3(file: BinaryIO, start: int) -> Layout:
     tag_at = 4 + ((17 if mono else 32) if frame_samples == 1152 else (9 if mono else 17))
     header = bytes((0xFF, head[1] | 1, 0x90 | head[2] & 0x0C, head[3])).ljust(tag_at, b"\0")
     header += struct.pack(">4sII", b"Xing", 1, count)
-    return Layout(
-        None, header.ljust(frame_samples * 125 * kilobits // scan.samplerate, b"\0"), start, scan.frames
-    )
+    frame_bytes = frame_samples * 125 * kilobits // scan.samplerate
+    return Layout(None, header.ljust(frame_bytes, b"\0"), start, scan.frames)

@@ -17,7 +17,6 @@ class FileView(io.RawIOBase):
         self._end = file.seek(0, io.SEEK_END) - self._shift
         self._position, self.size = 0, self._end + len(trailer)
         self._fault: Exception | None = None
-        self.ran_out = False  # Whether the end came inside an MP3 frame, or inside its 4-byte header.
 
     def __exit__(self, *_: object) -> None:
         if self._fault:
@@ -42,7 +41,6 @@ class FileView(io.RawIOBase):
             except Exception as error:  # noqa: BLE001  C would take it for the end of the file.
                 self._fault = error
         data += self._trailer[max(0, start - self._end) : max(0, stop - self._end)]
-        self.ran_out |= len(data) < len(buffer) and (len(buffer) > 4 or data.startswith(b"\xff"))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

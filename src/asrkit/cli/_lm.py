@@ -48,16 +48,14 @@ def _has_ids(source: str, name: str, lines: list[str]) -> bool:
     from asrkit.errors import CorpusError
 
     words = [line.split()[0] for line in lines]
-    are_unique = len(set(words)) == len(words)
-    has_rest = any(len(line.split()) > 1 for line in lines)
-    look_like_ids = (
-        are_unique and has_rest and all(re.fullmatch(r"[!-~]*[0-9_][!-~]*", word) for word in words)
-    )
+    if not any(len(line.split()) > 1 for line in lines):
+        return False
+    numbered = {word for word in words if word.isascii() and re.search("[0-9_]", word)}
+    look_like_ids = 2 * len(numbered) > len(words)
     if look_like_ids and name == "text":
         return True
-    if look_like_ids or (
-        name == "text" and are_unique and has_rest and words == sorted(words) and len(words) > 1
-    ):
+    # Kaldi keeps its files sorted by id.
+    if look_like_ids or (name == "text" and len(words) > 1 and words == sorted(set(words))):
         raise CorpusError(
             f"{source}: its lines begin with what may be utterance ids, such as {words[0]!r}. "
             "Give --ids to leave those out, or --no-ids to learn them as words."

@@ -11,6 +11,7 @@ _JOINERS = "\u200c\u200d\u180e"
 _VIRAMA = 9  # A combining class.
 _JOINER = re.compile(f"[{_JOINERS}]+")
 _SINGLE_QUOTE = re.compile("['’‘ʼ]")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]]*\]")
 
 
@@ -67,6 +68,7 @@ def without_invisibles(text: str) -> str:
     """Drop control characters, direction marks, soft hyphens and the like. Joiners that spell a word stay."""
     if text.isascii() and text.isprintable():
         return text
+    text = _TERMINAL_CODE.sub("", text)
     for character in filter(_is_invisible, set(text)):
         text = text.replace(character, "")
     return _JOINER.sub(_joiner_that_spells, text)
