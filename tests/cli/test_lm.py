@@ -59,6 +59,14 @@ def test_languages_and_encodings(words):
     assert words("a.zh", "你好 世界，GPU\n", segmented=True) == {"你好", "世界", "gpu"}
 
 
+def test_only_a_language_model_is_replaced(words, tmp_path):
+    assert (words("a.txt", "one"), words("a.txt", "two")) == ({"one"}, {"two"})
+    (tmp_path / "lm.arpa").write_text("my notes")
+    with pytest.raises(ConfigError, match="is not an ARPA file"):
+        words("a.txt", "one")
+    assert (tmp_path / "lm.arpa").read_text() == "my notes"
+
+
 def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys):
     (tmp_path / "a.txt").write_text("hello\n")
     lm([str(tmp_path / "a.txt")], out=tmp_path / "\x1b[2J.arpa")

@@ -35,12 +35,15 @@ def _sentences(source: str, ids: bool | None, encoding: str | None) -> Iterator[
     return (" ".join(line.split()[1:]) for line in chain(first, lines))
 
 
-def _is_binary(path: Path) -> bool:
+def _head(path: Path) -> bytes:
     from asrkit._textfiles import open_bytes
 
     with open_bytes(path) as file:
-        head = file.read(4096)
-    return b"\0\0" in head  # UTF-16 has NUL bytes too, but singly.
+        return file.read(4096)
+
+
+def _is_binary(path: Path) -> bool:
+    return b"\0\0" in _head(path)  # UTF-16 has NUL bytes too, but singly.
 
 
 def _has_ids(source: str, name: str, lines: list[str]) -> bool:
@@ -107,6 +110,8 @@ def lm(
 
     if out.is_file() and any(Path(source).exists() and out.samefile(source) for source in sources):
         raise ConfigError(f"--out {out} is also an input, and would be overwritten. Choose another path.")
+    if out.is_file() and (head := _head(out)) and b"\\data\\" not in head:
+        raise ConfigError(f"--out {out} exists, and is not an ARPA file. Choose another path, or delete it.")
     sentences = (sentence for source in sources for sentence in _sentences(source, ids, encoding))
     counts = train_ngram_model(
         sentences, out, order=order, normalizer=normalizer, language=language, segmented=segmented

@@ -126,6 +126,8 @@ class NGramScorer:
 
     def _cut_into_words(self, text: bytes, is_whole: bool) -> tuple[list[bytes], bytes]:
         """Text with no spaces, as the words that are certain, and the rest."""
+        if text.isascii() and not self._by_character:
+            return ([text], b"") if is_whole else ([], text)
         words = []
         while text and (is_whole or not len(self._unigrams[self._beginning_with(text)])):
             ends = self._word_ends(text)
@@ -185,8 +187,10 @@ class NGramScorer:
     def extend(self, state: _Words, token: int) -> tuple[float, _Words]:
         history, beginning = state
         bonus = -self._estimate(history, beginning)
-        # Folded again, since a character may have come in several tokens.
-        *whole, beginning = _folded(beginning + self._pieces[token], self._language).split(b" ")
+        joined = beginning + self._pieces[token]
+        if not joined.isascii():  # A character may have come in several tokens.
+            joined = _folded(joined, self._language)
+        *whole, beginning = joined.split(b" ")
         for text in filter(None, whole):
             settled, (history, _) = self._read(history, text, is_whole=True)
             bonus += settled
