@@ -68,10 +68,12 @@ def prepare(
         raise DataError(f"The sample rate is {sample_rate}; it must be positive, such as 16000.")
     if isinstance(corpus, str | os.PathLike):
         corpus = read_corpus(corpus, cache_dir=cache_dir)
-    if corpus.format == "prepared" and not corpus.is_subset:
-        return _warn_of_audio(_open_prepared(corpus.path, out, sample_rate))
-    if corpus.format == "prepared" and out and Path(out).expanduser().resolve() == corpus.path.resolve():
-        raise DataError(f"{out} is the corpus itself. Give a new or empty folder for the shards.")
+    if corpus.format == "prepared":
+        folder = Path(str(corpus.path))
+        if not corpus.is_subset:
+            return _warn_of_audio(_open_prepared(folder, out, sample_rate))
+        if out and Path(out).expanduser().resolve() == folder.resolve():
+            raise DataError(f"{out} is the corpus itself. Give a new or empty folder for the shards.")
     return _warn_of_audio(
         prepare_entries(
             str(corpus.path),
