@@ -24,8 +24,8 @@ def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[
     from asrkit.data import Batch
     from asrkit.data._pipeline import as_tensors
     from asrkit.layers import SpecAugment
+    from asrkit.models import build_model
     from asrkit.runtime._devices import start_runtime
-    from asrkit.store._spec import build_model
     from asrkit.training._parameters import Parameters
     from asrkit.training._update import Updater
 

@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.data import Batch
-from asrkit.store._spec import build_model
+from asrkit.models import build_model
 from asrkit.text import train_tokenizer
 
 TOKENIZER = train_tokenizer(["abc de"], kind="characters")

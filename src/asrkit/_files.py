@@ -53,8 +53,12 @@ def surviving_folder(path: Path) -> Path:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `path` if the block ends without an error."""
+def atomic_folder(path: Path, *, keep_others: bool = False) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block ends without an error.
+
+    Args:
+        keep_others: Carry over whatever `path` holds under names that the block does not write.
+    """
     partial, previous = path.with_name(f".{path.name}.partial"), _previous(path)
     if partial.exists():
         shutil.rmtree(partial)
@@ -63,6 +67,15 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield partial
         for entry in [*partial.rglob("*"), partial]:
             sync(entry)
+        if keep_others and (old := surviving_folder(path)).exists():
+            written = os.listdir(partial)
+            shutil.copytree(
+                old,
+                partial,
+                symlinks=True,
+                ignore=lambda folder, _: written if Path(folder) == old else [],
+                dirs_exist_ok=True,
+            )
         if path.exists():
             if previous.exists():
                 shutil.rmtree(previous)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import log_softmax, logsumexp
 
-from asrkit.store._spec import TYPES
+from asrkit.models import PARTS
 from tests import tiny
 
 DIM = 6
@@ -19,7 +19,7 @@ def head(name, vocab_size, *, seed=0, sharpness=3.0, blank_bias=0.0, **settings)
     keras.utils.set_random_seed(seed)
     part, own = tiny.HEADS[name]
     own = own | settings
-    layer = TYPES[part][own.pop("type")](vocab_size=vocab_size, **own)
+    layer = PARTS[part][own.pop("type")](vocab_size=vocab_size, **own)
     layer.build((None, None, DIM))
     weights = layer.named_weights()
     weights["output/kernel"].assign(weights["output/kernel"] * sharpness)

@@ -14,8 +14,8 @@ import asrkit
 from asrkit.export import export_model
 from asrkit.export._savedmodel import spell
 from asrkit.inference import Recognizer
+from asrkit.models import build_model
 from asrkit.store import load_model
-from asrkit.store._spec import build_model
 from tests import tiny
 from tests.export.models import WAVEFORMS, assert_same_transcripts, talkative
 from tests.store.checkpoints import wav2vec2, whisper, write

@@ -9,7 +9,7 @@ from asrkit.decoding import greedy_search, unpack
 from asrkit.errors import AudioError, ConfigError, ModelError
 from asrkit.inference import Recognizer
 from asrkit.inference._words import to_words
-from asrkit.store._spec import build_model
+from asrkit.models import build_model
 from tests import tiny
 
 AUDIO = tiny.speech("abc de edcba ab", 3)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 
 import keras
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from asrkit.decoding import searches_for, unpack
 from asrkit.inference import Recognizer
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
@@ -102,7 +104,21 @@ def test_steps_give_what_the_whole_sequence_does(pairing):
             output, state = head.step(label, memory, state)
             outputs.append(output)
     else:
-        whole, outputs = model.ctc.logits(encoded), list(map(model.ctc.logits, tf.unstack(encoded, axis=1)))
+        # A CTC head steps through frames, and its search carries the last label from each to the next.
+        searches, expected = searches_for(model.ctc), []
+        state, heard = searches.first_state(2), [[], []]
+        for frame in range(encoded.shape[1]):
+            found, state = searches.step(
+                encoded[:, frame : frame + 1], tf.cast(frame < frames, tf.int32), state
+            )
+            for row, decoded in enumerate(unpack(found)):
+                heard[row] += decoded.ids
+        weights = weight_values(model)
+        for row, length in zip(encoded.numpy(), frames, strict=True):
+            best = (row[:length] @ weights["ctc/output/kernel"] + weights["ctc/output/bias"]).argmax(1)
+            expected.append([label for label, _ in itertools.groupby(best) if label != model.ctc.blank])
+        assert heard == expected and all(expected)
+        return
     np.testing.assert_allclose(tf.stack(outputs, 1), whole, atol=1e-4)
 
 

@@ -9,8 +9,7 @@ import asrkit
 from asrkit.errors import ModelError
 from asrkit.layers import SpecAugment
 from asrkit.losses import ctc_loss, rnnt_loss
-from asrkit.models import CTCHead, SpeechModel
-from asrkit.store._spec import build_model
+from asrkit.models import CTCHead, SpeechModel, build_model
 from tests import tiny
 from tests.runs import TEXTS, run, write_config, write_corpus
 

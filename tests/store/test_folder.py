@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ import safetensors.numpy
 
 from asrkit.errors import ModelError
 from asrkit.store import load_model, save_model
+from asrkit.text import train_tokenizer
 from tests import tiny
 
 VERSION_1_LOSSES = [114.0532, 48.4588, 17.6257]  # As the release that wrote the folder computed them.
@@ -16,6 +19,62 @@ VERSION_1_LOSSES = [114.0532, 48.4588, 17.6257]  # As the release that wrote the
 def folder(tmp_path):
     save_model(tiny.model("transformer", "ctc"), tiny.TOKENIZER, tmp_path / "model")
     return tmp_path / "model"
+
+
+def drop_checksums(folder):
+    """As the first release wrote a folder."""
+    settings = json.loads((folder / "model.json").read_text())
+    del settings["checksums"]
+    (folder / "model.json").write_text(json.dumps(settings))
+
+
+def change_weights(folder, change):
+    weights = safetensors.numpy.load_file(folder / "weights.safetensors")
+    safetensors.numpy.save_file({n: change(n, x) for n, x in weights.items()}, folder / "weights.safetensors")
+
+
+def test_zeroed_weights_and_another_tokenizer_of_the_same_size_fail_their_checksums(folder):
+    train_tokenizer(["vwx yz"], kind="characters").save(folder)
+    with pytest.raises(ModelError, match="the tokenizer is not the one that was saved"):
+        load_model(folder)
+    change_weights(folder, lambda name, x: np.zeros_like(x) if name == "ctc/output/kernel" else x)
+    with pytest.raises(ModelError, match=r'weights\.safetensors is not the one .*delete "checksums"'):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(("value", "message"), [(0, "every weight of the encoder is zero"), (np.nan, "NaN")])
+def test_a_folder_with_no_checksums_is_refused_if_no_training_gives_its_weights(folder, value, message):
+    drop_checksums(folder)
+    change_weights(folder, lambda _, x: np.full_like(x, value))
+    with pytest.raises(ModelError, match=message):
+        load_model(folder)
+
+
+def test_the_settings_and_the_normaliser_may_be_edited(folder):
+    for name, old, new in (
+        ("model.json", '"dropout": 0.0', '"dropout": 0.5'),
+        ("vocabulary.json", "keep", "lower"),
+    ):
+        (folder / name).write_text((folder / name).read_text().replace(old, new, 1))
+    model, tokenizer = load_model(folder)
+    assert (model.encoder.dropout, tokenizer.normalizer.case) == (0.5, "lower")
+
+
+def test_saving_again_keeps_the_users_own_files(folder):
+    (folder / "notes").mkdir()
+    for name in "README.md", "notes/model.json":
+        (folder / name).write_text(name)
+    save_model(tiny.model("deepspeech", "ctc"), tiny.TOKENIZER, folder)
+    assert all((folder / name).read_text() == name for name in ("README.md", "notes/model.json"))
+
+
+@pytest.mark.slow
+def test_loading_does_not_import_librosa(folder):
+    program = (
+        "import sys, asrkit; asrkit.load(sys.argv[1]); asrkit.layers.WhisperFrontend().build(); "
+        "sys.exit('librosa' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, folder], check=True)
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
@@ -33,6 +92,7 @@ def test_cut_weights_are_reported(folder):
 def test_a_missing_weight_is_named(folder):
     weights = safetensors.numpy.load_file(folder / "weights.safetensors")
     del weights["ctc/output/bias"]
+    drop_checksums(folder)
     safetensors.numpy.save_file(weights, folder / "weights.safetensors")
     with pytest.raises(ModelError, match="ctc/output/bias is missing"):
         load_model(folder)

@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 
 from asrkit.inference._model_backend import ModelBackend
+from asrkit.models import build_model
 from asrkit.runtime._compilation import graph_options
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
 from asrkit.store._loading import read_model
-from asrkit.store._spec import build_model
 from tests import tiny
 from tests.store.checkpoints import CONTROLS, wav2vec2, whisper, write
 

@@ -5,7 +5,7 @@ import pytest
 
 from asrkit.config import load_config
 from asrkit.config._recipes import recipes
-from asrkit.store._spec import build_model
+from asrkit.models import build_model
 from asrkit.training._blueprint import make_spec
 
 PAPER_SIZES = {"small": 10.3e6, "medium": 30.7e6, "large": 118.8e6}

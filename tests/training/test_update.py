@@ -8,9 +8,8 @@ import tensorflow as tf
 from asrkit.config._schema import OptimizerSettings
 from asrkit.data import Split, TrainingData, prepare
 from asrkit.layers import LogMel, SpecAugment
-from asrkit.models import CTCHead, SpeechModel
+from asrkit.models import CTCHead, SpeechModel, build_model
 from asrkit.store._folder import weight_values
-from asrkit.store._spec import build_model
 from asrkit.training._optimizer import learning_rate
 from tests import tiny
 from tests.runs import write_corpus

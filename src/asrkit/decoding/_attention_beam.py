@@ -16,7 +16,7 @@ from asrkit.models import AttentionDecoder
 from asrkit.text import Scorer
 
 
-class _Path(NamedTuple):
+class _AttentionPath(NamedTuple):
     score: float
     own: float  # The score without its CTC term.
     labels: Decoded
@@ -25,7 +25,7 @@ class _Path(NamedTuple):
     parent: int  # The place in the beam of the path that this one extends.
 
 
-class _Beam:
+class _AttentionBeam:
     """One utterance's paths: those that go on, and those that have ended."""
 
     def __init__(
@@ -40,7 +40,9 @@ class _Beam:
         self._width, self._end, self._limit, self._scorer = width, end, limit, scorer or NO_SCORER
         self._ctc, self._ctc_weight = ctc, weight if ctc else 0.0
         self._rescored = scorer is not None or ctc is not None
-        first = _Path(0.0, 0.0, Decoded(frames=None), self._scorer.start(), ctc.start() if ctc else None, 0)
+        first = _AttentionPath(
+            0.0, 0.0, Decoded(frames=None), self._scorer.start(), ctc.start() if ctc else None, 0
+        )
         self.live = [first] if limit else []
         self.ended = [] if limit else [(self._scorer.finish(first.scorer_state), Decoded())]
 
@@ -63,12 +65,12 @@ class _Beam:
                 continue
             forward = self._ctc.extend(path.forward, label) if self._ctc and path.forward else None
             labels = path.labels.extended(label, log_probs.item(parent, label))
-            live.append(_Path(score, own, labels, state, forward, parent))
+            live.append(_AttentionPath(score, own, labels, state, forward, parent))
         self.ended = heapq.nlargest(self._width, self.ended, key=lambda entry: entry[0])
         beaten = live and len(self.ended) == self._width and live[0].score / length < self.ended[-1][0]
         self.live = [] if beaten else live
 
-    def _score(self, path: _Path, label: int, log_prob: float) -> tuple[float, float, Hashable]:
+    def _score(self, path: _AttentionPath, label: int, log_prob: float) -> tuple[float, float, Hashable]:
         ends, state = label == self._end, path.scorer_state
         bonus, state = (self._scorer.finish(state), state) if ends else self._scorer.extend(state, label)
         own = path.own + (1 - self._ctc_weight) * log_prob + bonus
@@ -111,7 +113,9 @@ class AttentionBeamSearch:
         """Up to `beam` sequences for each row of `[B, T, D]`, the best first. `ctc` has an entry per row."""
         head, frames = self._head, tf.constant(lengths, tf.int32)
         beams = [
-            _Beam(beam, head.end, limit, scorer, ctc[row] if ctc and ctc_weight else None, ctc_weight)
+            _AttentionBeam(
+                beam, head.end, limit, scorer, ctc[row] if ctc and ctc_weight else None, ctc_weight
+            )
             for row, limit in enumerate(head.max_labels(frames).numpy())
         ]
         everyones_memory, state = self._begin(tf.cast(encoded, tf.float32), frames)

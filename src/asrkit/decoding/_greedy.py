@@ -16,26 +16,13 @@ MAX_LABELS_PER_FRAME = 10
 _TURN_COST, _WINDOWS = 2**20, (8, 32)
 
 
-def greedy_search(head: Head, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
-    """The likeliest label at every step, for an encoder's output `[B, T, D]`."""
-    if isinstance(head, AttentionDecoder):
-        return _attention(head, encoded, lengths)
-    return greedy_step(head, encoded, lengths, greedy_state(head, tf.shape(encoded)[0]))[0]
+def ctc_state(head: CTCHead, batch: tf.Tensor | int) -> State:
+    return {"previous": tf.fill([batch], head.blank)}
 
 
-def greedy_state(head: Head, batch: tf.Tensor | int) -> State:
-    """A CTC or transducer search before the first frame: a flat dict of batch-first tensors."""
-    blanks = tf.fill([batch], head.blank)
-    if isinstance(head, CTCHead):
-        return {"previous": blanks}
-    predicted, state = head.predict(blanks, head.initial_state(batch))
+def transducer_state(head: TransducerHead, batch: tf.Tensor | int) -> State:
+    predicted, state = head.predict(tf.fill([batch], head.blank), head.initial_state(batch))
     return {"predicted": predicted, **scoped("predictor", state)}
-
-
-def greedy_step(head: Head, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
-    """Continue a CTC or transducer search through more frames, which the labels count from 0."""
-    search = _ctc if isinstance(head, CTCHead) else _transducer
-    return search(head, encoded, lengths, state)
 
 
 def _best(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -58,7 +45,7 @@ def _loop(
     return pack(*columns), after
 
 
-def _ctc(head: CTCHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
+def ctc_step(head: CTCHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
     ids, log_probs = _best(head.logits(encoded))
     history, frames = tf.concat([state["previous"][:, None], ids], 1), tf.shape(ids)[1]
     kept = valid_frames(lengths, frames) & tf.not_equal(ids, head.blank) & tf.not_equal(ids, history[:, :-1])
@@ -66,7 +53,7 @@ def _ctc(head: CTCHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State) ->
     return labels, {"previous": tf.gather(history, lengths, batch_dims=1)}
 
 
-def _transducer(
+def transducer_step(
     head: TransducerHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State
 ) -> tuple[Labels, State]:
     """Each turn takes every row to its own next label, or past a window of blanks."""
@@ -108,7 +95,7 @@ def state_shapes(state: State) -> dict[str, tf.TensorShape]:
     }
 
 
-def _attention(head: AttentionDecoder, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
+def attention_search(head: AttentionDecoder, encoded: tf.Tensor, lengths: tf.Tensor) -> Labels:
     memory, state = head.begin(encoded, lengths)
     batch, limits, shapes = tf.shape(encoded)[0], head.max_labels(lengths), state_shapes(state)
 

@@ -2,20 +2,20 @@
 
 import tensorflow as tf
 
-from asrkit.decoding._greedy import greedy_state, greedy_step
 from asrkit.decoding._labels import Labels
+from asrkit.decoding._searches import searches_for
 from asrkit.layers import State, scoped, unscoped
-from asrkit.models import AttentionDecoder, Head, SpeechModel
+from asrkit.models import Head, SpeechModel
 
 
 def streaming_obstacle(model: SpeechModel, head: Head) -> str | None:
     """Why the model cannot stream through this head, or `None` if it can."""
     if obstacle := model.encoder.streaming_obstacle() or model.frontend.streaming_obstacle():
         return obstacle
-    if isinstance(head, AttentionDecoder):
-        mend = "; its CTC head can (--head ctc)" if model.ctc is not None else ""
-        return f"its attention decoder reads the whole utterance{mend}"
-    return None
+    obstacle = searches_for(head).streaming_obstacle()
+    if obstacle and model.ctc is not None:
+        return f"{obstacle}; its CTC head can (--head ctc)"
+    return obstacle
 
 
 def stream_state(model: SpeechModel, head: Head, batch: tf.Tensor | int) -> State:
@@ -23,7 +23,7 @@ def stream_state(model: SpeechModel, head: Head, batch: tf.Tensor | int) -> Stat
     return {
         **scoped("frontend", model.frontend.initial_state(batch)),
         **scoped("encoder", model.encoder.stream_state(batch)),
-        **scoped("search", greedy_state(head, batch)),
+        **scoped("search", searches_for(head).first_state(batch)),
     }
 
 
@@ -37,5 +37,5 @@ def stream_step(
     features, lengths, frontend = model.frontend.step(audio, lengths, unscoped("frontend", state))
     features = tf.ensure_shape(features, [None, audio.shape[1] // model.frontend.hop, None])
     encoded, lengths, encoder = model.encoder.stream_step(features, lengths, unscoped("encoder", state))
-    labels, search = greedy_step(head, encoded, lengths, unscoped("search", state))
+    labels, search = searches_for(head).step(encoded, lengths, unscoped("search", state))
     return labels, scoped("frontend", frontend) | scoped("encoder", encoder) | scoped("search", search)

@@ -15,7 +15,7 @@ from asrkit.models import TransducerHead
 from asrkit.text import Scorer
 
 
-class _Path(NamedTuple):
+class _TransducerPath(NamedTuple):
     log_prob: float
     bonus: float
     labels: Decoded
@@ -23,36 +23,38 @@ class _Path(NamedTuple):
     predictor_state: dict[str, np.ndarray]  # Before the last label.
 
 
-def _rank(path: _Path) -> float:
+def _rank(path: _TransducerPath) -> float:
     return path.log_prob + path.bonus
 
 
-class _Beam:
+class _TransducerBeam:
     """One utterance's paths: those that may still add a label at this frame, and those that have left it."""
 
-    def __init__(self, first: _Path, width: int, scorer: Scorer) -> None:
+    def __init__(self, first: _TransducerPath, width: int, scorer: Scorer) -> None:
         self._width, self._scorer = width, scorer
-        self.open: list[_Path] = []
+        self.open: list[_TransducerPath] = []
         self.closed = {first.labels.ids: first}
-        self._longer: list[_Path] = []
+        self._longer: list[_TransducerPath] = []
 
     def enter_frame(self) -> None:
         self.open, self.closed = list(self.closed.values()), {}
 
-    def close(self, path: _Path, blank_log_prob: float) -> None:
+    def close(self, path: _TransducerPath, blank_log_prob: float) -> None:
         path = path._replace(log_prob=path.log_prob + blank_log_prob)
         if twin := self.closed.get(path.labels.ids):
             path = max(path, twin, key=_rank)._replace(log_prob=np.logaddexp(path.log_prob, twin.log_prob))
         self.closed[path.labels.ids] = path
 
-    def extend(self, path: _Path, labels: list[int], row: np.ndarray, frame: int, state: State) -> None:
+    def extend(
+        self, path: _TransducerPath, labels: list[int], row: np.ndarray, frame: int, state: State
+    ) -> None:
         floor = min(map(_rank, self.closed.values())) if len(self.closed) >= self._width else -np.inf
         for label in labels:
             log_prob, (bonus, scorer_state) = row.item(label), self._scorer.extend(path.scorer_state, label)
             if _rank(path) + log_prob + bonus > floor:
                 longer = path.labels.extended(label, log_prob, frame)
                 self._longer.append(
-                    _Path(path.log_prob + log_prob, path.bonus + bonus, longer, scorer_state, state)
+                    _TransducerPath(path.log_prob + log_prob, path.bonus + bonus, longer, scorer_state, state)
                 )
 
     def close_longer(self) -> None:
@@ -97,8 +99,8 @@ class TransducerBeamSearch:
         """Up to `beam` sequences for each row of `[B, T, D]`, the best first."""
         rescored, scorer, blank = scorer is not None, scorer or NO_SCORER, self._head.blank
         projected = self._head.project(encoded).numpy()
-        first = _Path(0.0, 0.0, Decoded(), scorer.start(), self._first_state)
-        beams = [_Beam(first, beam, scorer) for _ in lengths]
+        first = _TransducerPath(0.0, 0.0, Decoded(), scorer.start(), self._first_state)
+        beams = [_TransducerBeam(first, beam, scorer) for _ in lengths]
         for frame in range(max(lengths)):
             running = {row: beams[row] for row in np.flatnonzero(frame < lengths)}
             for each in running.values():
@@ -124,7 +126,7 @@ class TransducerBeamSearch:
                     break
         return [each.results() for each in beams]
 
-    def _score(self, projected: np.ndarray, paths: list[_Path]) -> tuple[np.ndarray, list[State]]:
+    def _score(self, projected: np.ndarray, paths: list[_TransducerPath]) -> tuple[np.ndarray, list[State]]:
         """The log probabilities `[N, V]` of what follows each path, and its state after its last label."""
         labels = np.array([p.labels.ids[-1] if p.labels.ids else self._head.blank for p in paths], np.int32)
         before = {name: np.stack([p.predictor_state[name] for p in paths]) for name in self._first_state}

@@ -10,6 +10,7 @@ from asrkit.encoders._transformer import TransformerEncoder
 __all__ = [
     "ConformerEncoder",
     "DeepSpeechEncoder",
+    "Encoder",
     "RNNEncoder",
     "TransformerEncoder",
     "Wav2Vec2Encoder",

@@ -11,11 +11,20 @@ Sequences = tuple[tf.Tensor, tf.Tensor]
 
 
 class Encoder(Module):
-    """Maps `(features [B, T, F], lengths)` to `(encoded [B, T', output_dim], lengths)`, padded with zeros."""
+    """Maps `(features [B, T, F], lengths)` to `(encoded [B, T', output_dim], lengths)`, padded with zeros.
+
+    A subclass sets `output_dim` and `stride`, and writes `hidden_states`, in which a valid frame must never
+    depend on padding. With `stream_state` and `stream_step`, it streams.
+
+    Attributes:
+        output_dim: The width of the output.
+        stride: Feature frames per output frame.
+        gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
+    """
 
     output_dim: int
-    stride: int  # Feature frames per output frame.
-    _gains_from_batches = True  # On a CPU. False if a single utterance makes for large matrix products.
+    stride: int = 1
+    gains_from_batches = True
 
     def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)
@@ -28,7 +37,9 @@ class Encoder(Module):
         self, x: tf.Tensor, lengths: tf.Tensor, seed: tf.Tensor | None = None, **options: Any
     ) -> Iterator[Sequences]:
         """Each layer's `(output, lengths)`; the last is the encoder's. With a seed, dropout is on."""
-        raise NotImplementedError
+        if type(self).call is Encoder.call:
+            raise NotImplementedError(f"{type(self).__name__} must define hidden_states or call.")
+        yield self(x, lengths, training=seed is not None, **options)
 
     def call(
         self,
@@ -47,7 +58,9 @@ class Encoder(Module):
 
     def streaming_obstacle(self) -> str | None:
         """Why this encoder cannot stream, or `None` if it can."""
-        return f"its encoder ({type(self).__name__}) attends to the whole utterance"
+        if type(self).stream_step is Encoder.stream_step:
+            return f"its encoder ({type(self).__name__}) has no stream_step, so it needs the whole utterance"
+        return None
 
     @property
     def stream_chunk(self) -> int:
@@ -56,7 +69,7 @@ class Encoder(Module):
 
     def stream_state(self, batch: tf.Tensor | int) -> State:
         """The state before a stream's first chunk: a flat dict of batch-first tensors of fixed shapes."""
-        raise NotImplementedError
+        return {}
 
     def stream_step(
         self, x: tf.Tensor, lengths: tf.Tensor, state: State

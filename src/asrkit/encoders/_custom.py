@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.errors import ModelError
-from asrkit.layers import probe, register
+from asrkit.layers import positional_names, probe, register
 
 _TRIAL_FRAMES = 128
 
@@ -70,11 +70,10 @@ class CustomEncoder(Encoder):
         yield probe(self.layer, tf.cast(x, self.compute_dtype)), tf.cast(lengths, tf.int32)
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        # Keras numbers unnamed layers per process, so only the order and the last name can be relied on.
-        return {f"{index}/{weight.name}": weight for index, weight in enumerate(self.layer.weights)}
+        return positional_names(self.layer.weights)
 
     def streaming_obstacle(self) -> str | None:
-        return f"its encoder ({type(self.layer).__name__}) is a custom layer"
+        return f"its encoder ({type(self.layer).__name__}) is a custom layer, and no asrkit.encoders.Encoder"
 
     def get_config(self) -> dict[str, Any]:
         layer = keras.saving.serialize_keras_object(self.layer)

@@ -20,13 +20,14 @@ from asrkit.inference import (
     Manifest,
     ModelBackend,
     apparent_format,
+    choose_head,
     frames_in_chunk,
     has_manifest,
     litert_interpreter,
     write_manifest,
 )
-from asrkit.models import SpeechModel
-from asrkit.store import assign_weights, build_model, describe_model, weight_values
+from asrkit.models import SpeechModel, build_model, describe_model
+from asrkit.store import assign_weights, weight_values
 from asrkit.text import Tokenizer
 
 _SAVEDMODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
@@ -55,7 +56,7 @@ def export_model(
         check: Recordings to compare on, besides synthetic speech.
     """
     check_request(out, format, int8)
-    manifest = _describe(model, format, head or next(iter(model.heads)), int8, chunk_ms)
+    manifest = _describe(model, format, choose_head(model, head), int8, chunk_ms)
     if format == LITERT and (obstacle := litert_obstacle(model, manifest)):
         raise ModelError(f"This model cannot be exported for LiteRT: {obstacle}.")
     waveforms = trial_audio(model, check)
@@ -112,13 +113,13 @@ def _describe(model: SpeechModel, format: str, head: str, int8: bool, chunk_ms: 
         if obstacle:
             raise ModelError(f"This model cannot stream: {obstacle}. Leave out --chunk-ms.")
         frames = frames_in_chunk(chunk_ms, 1000 * original.frame_seconds)
-    prompt = getattr(model.heads[head], "prompt", None)  # Whisper's.
+    prompt = model.heads[head].prompt_options()
     return Manifest(
         format=format,
         weights="int8" if int8 else "float32",
         head=head,
-        language=prompt and (prompt.language if prompt.languages else "en"),
-        task=prompt and prompt.task,
+        language=prompt.get("language"),
+        task=prompt.get("task"),
         sample_rate=original.sample_rate,
         frame_seconds=original.frame_seconds,
         max_samples=original.max_samples,

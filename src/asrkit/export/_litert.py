@@ -15,16 +15,15 @@ from asrkit.errors import ModelError
 from asrkit.export._signatures import Tensors, graph, save, single_outputs, streaming_signatures
 from asrkit.inference import Manifest, muted
 from asrkit.models import SpeechModel
-from asrkit.pretrained.whisper import WhisperFrontend
 
 
 def litert_obstacle(model: SpeechModel, manifest: Manifest) -> str | None:
     """Why the model cannot be exported as `manifest` describes, and the mend; or `None` if it can."""
-    if manifest.head == "attention":
+    if model.heads[manifest.head].search == "attention":
         mend = "its CTC head (--head ctc), or " if model.ctc is not None else ""
         return f"that takes a CTC or transducer head, not an attention decoder. Use {mend}--format savedmodel"
-    if manifest.weights == "int8" and isinstance(model.frontend, WhisperFrontend):
-        return "8-bit weights would also round Whisper's front end. Leave out --int8"
+    if manifest.weights == "int8" and model.frontend.has_constant_matrices:
+        return f"8-bit weights would also round {type(model.frontend).__name__}. Leave out --int8"
     return None
 
 

@@ -47,7 +47,7 @@ def write_savedmodel(
 
     def details(audio: tf.Tensor, lengths: tf.Tensor) -> Tensors:
         outputs = dict(shared(audio, lengths))
-        if manifest.head == "attention" and model.ctc is not None:  # It gives the words their times.
+        if not head.has_frames and model.ctc is not None:  # It gives the words their times.
             outputs["ctc_log_probs"] = tf.nn.log_softmax(model.ctc.logits(outputs["encoded"]))
         return outputs
 

@@ -18,7 +18,7 @@ from asrkit.inference._manifest import (
     has_manifest,
     write_manifest,
 )
-from asrkit.inference._model_backend import ModelBackend
+from asrkit.inference._model_backend import ModelBackend, choose_head
 from asrkit.inference._recognizer import Recognizer, known_seconds
 from asrkit.inference._search import Search
 from asrkit.inference._stream import Stream, frames_in_chunk

@@ -17,7 +17,7 @@ from asrkit.layers._conformer import (
     self_attention_module,
 )
 from asrkit.layers._convolution import convolve, depthwise_convolve
-from asrkit.layers._frontend import Frontend, LogMel, mel_triangles
+from asrkit.layers._frontend import Frontend, LogMel
 from asrkit.layers._functional import (
     dense,
     embed,
@@ -30,7 +30,17 @@ from asrkit.layers._functional import (
     without_lora,
     zero_padding,
 )
-from asrkit.layers._module import Module, Params, State, one_of, register, scoped, unscoped
+from asrkit.layers._module import (
+    Module,
+    Params,
+    State,
+    one_of,
+    positional_names,
+    register,
+    scoped,
+    uninitialized,
+    unscoped,
+)
 from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
 from asrkit.layers._recurrence import STATE_NAMES, cell_step

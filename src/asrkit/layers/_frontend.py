@@ -1,6 +1,5 @@
 """Waveforms to normalised log-mel features, on the device."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,27 +13,25 @@ _POWER_FLOOR = 1e-8  # About the quantisation noise of 16-bit audio, so digital 
 _VARIANCE_FLOOR = 1e-3
 
 
-def mel_triangles(sample_rate: int, fft_size: int, bands: int) -> tuple[np.ndarray, np.ndarray]:
-    """librosa's default filters `[bins, bands]`, unnormalised, and their widths in hertz.
-
-    Importing librosa would add seconds to every start.
-    """
-    hertz = np.fft.rfftfreq(fft_size, 1 / sample_rate)
-    # Slaney's scale: 15 even steps up to 1 kHz, then 27 for each factor of 6.4.
-    nyquist = sample_rate / 2000
-    mels = np.linspace(0, 15 * min(nyquist, 1) + 27 * math.log(max(nyquist, 1), 6.4), bands + 2)
-    edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
-    triangles = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(bands)]
-    return np.stack(triangles, 1), edges[2:] - edges[:-2]
-
-
 class Frontend(Module):
-    """Maps `(audio [B, S], lengths)` to `(features [B, T, feature_dim], lengths)`, always in float32."""
+    """Maps `(audio [B, S], lengths)` to `(features [B, T, feature_dim], lengths)`, always in float32.
+
+    A subclass sets the attributes below and writes `call(audio, lengths)`, which must not read the padding.
+    With `initial_state` and `step`, it streams.
+
+    Attributes:
+        sample_rate: The rate of the audio.
+        feature_dim: The width of the features.
+        hop: Samples per feature frame.
+        max_samples: The longest input that it can take, if there is a limit.
+        has_constant_matrices: Whether it multiplies by constants, which an 8-bit export would round.
+    """
 
     sample_rate: int
     feature_dim: int
-    hop: int  # Samples per feature frame.
-    max_samples: int | None = None  # The longest input that it can take.
+    hop: int
+    max_samples: int | None = None
+    has_constant_matrices = False
 
     def __init__(self, *, name: str = "frontend", **kwargs: Any) -> None:
         super().__init__(name=name, **{**kwargs, "dtype": "float32"})
@@ -48,7 +45,17 @@ class Frontend(Module):
 
     def streaming_obstacle(self) -> str | None:
         """Why this layer cannot stream, or `None` if it can."""
-        return f"its front end ({type(self).__name__}) needs the whole utterance"
+        if type(self).step is Frontend.step:
+            return f"its front end ({type(self).__name__}) has no step, so it needs the whole utterance"
+        return None
+
+    def initial_state(self, batch: tf.Tensor | int) -> State:
+        """The state before a stream's first chunk: a flat dict of batch-first tensors of fixed shapes."""
+        return {}
+
+    def step(self, audio: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[tf.Tensor, tf.Tensor, State]:
+        """The next `[B, n * hop]` samples of a stream; only a row's last piece may have a shorter length."""
+        raise NotImplementedError
 
 
 @register
@@ -80,7 +87,10 @@ class LogMel(Frontend):
             self.add_param("variance", (self.feature_dim,), "ones", trainable=False)
 
     def _mel_filters(self, shape: Any, dtype: Any = None) -> tf.Tensor:
-        return tf.constant(mel_triangles(self.sample_rate, self.fft_size, shape[1])[0], dtype or tf.float32)
+        import librosa.filters  # It takes seconds, which a stored model is spared: the filters are a weight.
+
+        filters = librosa.filters.mel(sr=self.sample_rate, n_fft=self.fft_size, n_mels=shape[1], norm=None)
+        return tf.constant(filters.T, dtype or tf.float32)
 
     def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         """`[B, window - hop + T * hop]` to `[B, T, mels]`."""
@@ -128,7 +138,6 @@ class LogMel(Frontend):
         return {"samples": tf.zeros([batch, self.window - self.hop])}
 
     def step(self, audio: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[tf.Tensor, tf.Tensor, State]:
-        """The next `[B, n * hop]` samples of a stream; only a row's last piece may have a shorter length."""
         joined = tf.concat([state["samples"], zero_padding(audio, lengths)], 1)
         frames = self.output_lengths(lengths)
         features = self._normalize(self._log_mel(joined), frames)

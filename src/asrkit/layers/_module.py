@@ -1,7 +1,8 @@
 """The thin Keras layer that holds named weights for pure functions."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -31,29 +32,82 @@ def unscoped(prefix: str, state: State) -> State:
     return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
 
 
+_initializing: ContextVar[bool] = ContextVar("initializing", default=True)
+
+
+@contextmanager
+def uninitialized() -> Iterator[None]:
+    """Let `add_param` make zeros, for a model whose weights are about to be assigned."""
+    token = _initializing.set(False)
+    try:
+        yield
+    finally:
+        _initializing.reset(token)
+
+
+def positional_names(weights: list[keras.Variable]) -> dict[str, keras.Variable]:
+    """Names for the weights of plain Keras layers. Keras numbers unnamed layers per process, so only the
+    order and a weight's last name can be relied on."""
+    return {f"{index}/{weight.name}": weight for index, weight in enumerate(weights)}
+
+
 class Module(keras.layers.Layer):
-    """A layer whose weights have path names (`attention/output/kernel`) and are read as a nested dict."""
+    """A layer whose weights have path names (`attention/output/kernel`) and are read as a nested dict.
+
+    Make the weights in `build`, with the `add_` methods, and read them with `params`. Plain Keras layers and
+    `add_weight` work too. The constructor's arguments are saved with the model, so keep them to JSON values.
+
+    Example:
+        class Gate(Module):
+            def build(self, input_shape):
+                self.add_dense("gate", input_shape[-1], input_shape[-1])
+
+            def call(self, x):
+                return x * tf.sigmoid(dense(self.params()["gate"], x))
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._own_weights: dict[str, keras.Variable] = {}
+        self._given_name: str | None = kwargs.get("name")
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights."""
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """The values of the public attributes, and of those that are lists, each with a name."""
+        for name, value in vars(self).items():
+            if name.startswith("_"):
+                continue
+            if isinstance(value, list | tuple):
+                yield from ((f"{name}_{index}", member) for index, member in enumerate(value))
+            else:
+                yield name, value
 
     @property
     def layers(self) -> list[keras.layers.Layer]:
         """Direct sublayers, which `model.summary` lists under this one."""
-        attributes = [value for name, value in vars(self).items() if not name.startswith("_")]
-        members = [x for value in attributes for x in (value if isinstance(value, list) else [value])]
-        return [member for member in members if isinstance(member, keras.layers.Layer)]
+        return [member for _, member in self._members() if isinstance(member, keras.layers.Layer)]
 
-    def add_param(self, path: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True) -> None:
+    def add_param(
+        self,
+        path: str,
+        shape: tuple[int, ...],
+        initializer: Any,
+        trainable: bool = True,
+        *,
+        regularizer: Any = None,
+    ) -> None:
+        """A float32 weight. `initializer` and `regularizer` are Keras's, or their names."""
         *scopes, name = path.split("/")
+        initializer = keras.initializers.get(initializer if _initializing.get() else "zeros")
         with ExitStack() as stack:
             for scope in scopes:
                 stack.enter_context(keras.name_scope(scope))
             # Not add_weight, which would drop these scopes from the variable's path.
-            self._own_weights[path] = keras.Variable(
-                keras.initializers.get(initializer), shape, "float32", trainable, autocast=False, name=name
-            )
+            weight = keras.Variable(initializer, shape, "float32", trainable, autocast=False, name=name)
+        weight.regularizer = keras.regularizers.get(regularizer)
+        self._own_weights[path] = weight
 
     def add_dense(self, path: str, inputs: int, outputs: int) -> None:
         self.add_param(f"{path}/kernel", (inputs, outputs), "glorot_uniform")
@@ -91,9 +145,19 @@ class Module(keras.layers.Layer):
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight here and below, under the name that files store it by."""
         named = dict(self._own_weights)
-        for layer in self.layers:
-            named |= {f"{layer.name}/{name}": weight for name, weight in layer.named_weights().items()}
-        return named
+        for attribute, member in self._members():
+            if isinstance(member, keras.Variable):
+                named[attribute] = member
+            elif isinstance(member, Module):
+                prefix = member._given_name or attribute
+                named |= {f"{prefix}/{name}": weight for name, weight in member.named_weights().items()}
+            elif isinstance(member, keras.layers.Layer):
+                own = positional_names(member.weights)
+                named |= {f"{attribute}/{name}": weight for name, weight in own.items()}
+        # A layer that is shared has one name, and one that no public attribute holds still gets one.
+        first_names = {id(weight): name for name, weight in reversed(named.items())}
+        others = [weight for weight in self.weights if id(weight) not in first_names]
+        return {name: w for name, w in named.items() if first_names[id(w)] == name} | positional_names(others)
 
     def run(
         self, block: Callable[..., tf.Tensor], x: Any, context: Any, *, training: bool, **constants: Any

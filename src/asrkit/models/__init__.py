@@ -3,12 +3,24 @@
 from asrkit._moved import moved_layers
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
-from asrkit.models._head import Exclusion, Head
+from asrkit.models._head import Encoding, Exclusion, Head
 from asrkit.models._las import LASDecoder
-from asrkit.models._model import HEADS, SpeechModel, target_count
+from asrkit.models._model import HEADS, SpeechModel
+from asrkit.models._parts import CUSTOM, PARTS, Spec, build_model, describe_model, head_names, part_class
+from asrkit.models._terms import label_counts, per_utterance
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._transformer import TransformerDecoder
+from asrkit.models._trial import trial_batch
 
-__all__ = ["CTCHead", "LASDecoder", "SpeechModel", "TransducerHead", "TransformerDecoder", "WhisperDecoder"]
+__all__ = [
+    "CTCHead",
+    "Encoding",
+    "Head",
+    "LASDecoder",
+    "SpeechModel",
+    "TransducerHead",
+    "TransformerDecoder",
+    "WhisperDecoder",
+]
 
 __getattr__ = moved_layers(__name__, WhisperDecoder="asrkit.pretrained.whisper")

@@ -28,6 +28,9 @@ class AttentionDecoder(Head):
         dropout: The dropout rate.
     """
 
+    search = "attention"
+    has_frames = False
+
     def __init__(
         self,
         *,

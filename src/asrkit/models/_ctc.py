@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from asrkit.layers import dense, dropout, fold, probe, register, training_seed, zero_padding
 from asrkit.losses import ctc_loss
-from asrkit.models._head import Exclusion, Head, Losses
+from asrkit.models._head import Encoding, Exclusion, Head, Losses
 
 
 @register
@@ -26,6 +26,9 @@ class CTCHead(Head):
         dropout: The dropout rate on the head's input.
     """
 
+    search = "ctc"
+    blank: int
+
     def __init__(
         self,
         *,
@@ -42,6 +45,7 @@ class CTCHead(Head):
         super().__init__(vocab_size=vocab_size, loss_weight=loss_weight, dropout=dropout, name=name, **kwargs)
         self.blank, self.consistency_weight = blank, consistency_weight
         self.intermediate_layers, self.intermediate_weight = list(intermediate_layers), intermediate_weight
+        self.views = 2 if consistency_weight else 1
 
     def build(self, input_shape: Any) -> None:
         self.add_dense("output", input_shape[-1], self.vocab_size)
@@ -50,6 +54,10 @@ class CTCHead(Head):
         """`[B, T, D]` to float32 `[B, T, V]`. With a seed, dropout is on."""
         x = dropout(tf.cast(encoded, self.compute_dtype), self.dropout, seed)
         return tf.cast(dense(self.params()["output"], x), tf.float32)
+
+    def score(self, encoding: Encoding, **options: Any) -> Losses:
+        intermediate = [encoding.hidden_states[index] for index in self.intermediate_layers]
+        return super().score(encoding, intermediate=intermediate, paired=encoding.views == 2, **options)
 
     def call(
         self,

@@ -1,5 +1,6 @@
 """A whole recogniser's network, from waveforms to per-utterance losses."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,14 +9,27 @@ import tensorflow as tf
 
 from asrkit.data import Batch
 from asrkit.encoders import CustomEncoder, Encoder, Sequences
-from asrkit.layers import Frontend, LogMel, SpecAugment, fold, probe, register, training_seed, zero_padding
+from asrkit.layers import (
+    Frontend,
+    LogMel,
+    Module,
+    SpecAugment,
+    fold,
+    probe,
+    register,
+    training_seed,
+    zero_padding,
+)
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
-from asrkit.models._head import Exclusion, Head, Losses
+from asrkit.models._head import Encoding, Exclusion, Head, Losses
+from asrkit.models._terms import label_counts, named_terms, one_per_row, per_utterance
 from asrkit.models._transducer import TransducerHead
+from asrkit.models._trial import check_lengths, trial_batch
 
 HEADS = ("transducer", "attention", "ctc")
-PARTS = ("frontend", "augment", "encoder", *HEADS)
+_PARTS = ("frontend", "augment", "encoder", *HEADS)
+_RESERVED = (*_PARTS, "loss", "added", "objective")
 
 
 @register
@@ -26,7 +40,9 @@ class SpeechModel(keras.Model):
         encoder: One of `asrkit.encoders`, or any Keras layer from `(features, lengths)` to the same.
         frontend: By default, `LogMel()`.
         augment: Applied to the features in training.
-        transducer, attention, ctc: The heads; at least one. The first of them decodes by default.
+        transducer, attention, ctc: The built-in heads.
+        heads: Heads of your own, by name. A model needs at least one head, unless this is `{}`: then it is
+            an encoder for an objective of your own to train.
         longest_seconds: The longest utterance that it was trained on, if known. Longer audio is cut up.
     """
 
@@ -39,6 +55,7 @@ class SpeechModel(keras.Model):
         transducer: TransducerHead | None = None,
         attention: AttentionDecoder | None = None,
         ctc: CTCHead | None = None,
+        heads: Mapping[str, Head] | None = None,
         longest_seconds: float | None = None,
         name: str = "model",
         **kwargs: Any,
@@ -47,9 +64,12 @@ class SpeechModel(keras.Model):
         self.frontend, self.augment = frontend or LogMel(), augment
         self.encoder = encoder if isinstance(encoder, Encoder) else CustomEncoder(layer=encoder)
         self.transducer, self.attention, self.ctc = transducer, attention, ctc
-        self.longest_seconds = longest_seconds
-        if not self.heads:
+        self.own_heads, self.longest_seconds = dict(heads or {}), longest_seconds
+        if not self.heads and heads is None:
             raise ValueError("a model needs at least one head: transducer, attention or ctc")
+        for key in self.own_heads:
+            if key in _RESERVED or not key.isidentifier():
+                raise ValueError(f"a head of your own cannot be named {key!r}; use another identifier")
         self.supports_jit = False  # Blocks are compiled one by one, as `graph_options` says.
         self.build()
 
@@ -64,6 +84,11 @@ class SpeechModel(keras.Model):
                 head.build((None, None, self.encoder.output_dim))
         if self.ctc is not None and self.ctc.intermediate_layers:
             self._check_intermediate(self.ctc.intermediate_layers)
+        if not all(type(part).__module__.startswith("asrkit.") for part in self.parts.values()):
+            batch = trial_batch(self.sample_rate)
+            check_lengths(self, batch)
+            if self.heads:
+                self.call(batch)
 
     def _check_intermediate(self, layers: list[int]) -> None:
         features = tf.zeros([1, self.encoder.stride, self.frontend.feature_dim], self.encoder.compute_dtype)
@@ -77,8 +102,14 @@ class SpeechModel(keras.Model):
 
     @property
     def heads(self) -> dict[str, Head]:
-        """The heads by name, the one that decodes by default first."""
-        return {name: head for name in HEADS if (head := getattr(self, name)) is not None}
+        """The heads by name: your own, then transducer, attention and CTC. The first that can, decodes."""
+        built_in = {name: head for name in HEADS if (head := getattr(self, name)) is not None}
+        return {**self.own_heads, **built_in}
+
+    @property
+    def parts(self) -> dict[str, Module]:
+        """The front end, the encoder and the heads, under the names that their weights' names begin with."""
+        return {"frontend": self.frontend, "encoder": self.encoder, **self.heads}
 
     @property
     def sample_rate(self) -> int:
@@ -91,9 +122,10 @@ class SpeechModel(keras.Model):
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight under the name that files and patterns know it by, such as `encoder/norm/scale`."""
-        parts = {name: part for name in PARTS if (part := getattr(self, name)) is not None}
         return {
-            f"{name}/{path}": w for name, part in parts.items() for path, w in part.named_weights().items()
+            f"{name}/{path}": weight
+            for name, part in self.parts.items()
+            for path, weight in part.named_weights().items()
         }
 
     def output_lengths(self, samples: Any) -> Any:
@@ -105,44 +137,57 @@ class SpeechModel(keras.Model):
         features = self.frontend(tf.convert_to_tensor(audio, tf.float32), tf.cast(lengths, tf.int32))
         return self.encoder(*features, training=False, **options)
 
-    def call(self, batch: Batch, training: bool | None = None, seed: tf.Tensor | None = None) -> Losses:
-        """Losses `[B]`, times the batch's weights: the total as "loss", and each head's terms by name.
+    def hidden_states(self, audio: tf.Tensor, lengths: tf.Tensor, **options: Any) -> list[Sequences]:
+        """As `encode`, but each encoder layer's `(x [B, T, D], lengths)`. The last is what `encode` gives."""
+        features, frames = self.frontend(tf.convert_to_tensor(audio, tf.float32), tf.cast(lengths, tf.int32))
+        features = tf.cast(features, self.encoder.compute_dtype)
+        states = self.encoder.hidden_states(features, frames, **options)
+        return [(zero_padding(x, frames), frames) for x, frames in states]
 
-        In training, `seed` drives dropout (with none, masks are fresh), and the batch's seeds augmentation.
-        """
-        seed = training_seed(seed, training)
+    def encode_batch(self, batch: Batch, seed: tf.Tensor | None = None) -> Encoding:
+        """The first half of `call`. With a seed, it is a training pass: augmentation and dropout are on."""
+        training = seed is not None
         features, frames = self.frontend(batch.audio, batch.audio_lengths)
         rows = [probe(self.frontend, features), frames, batch.labels, batch.label_lengths, batch.seeds]
         augment_seeds = fold(batch.seeds, 0)
-        paired = bool(training and self.ctc is not None and self.ctc.consistency_weight)
-        if paired:
-            rows = [tf.concat([x, x], 0) for x in rows]
-            augment_seeds = tf.concat([augment_seeds, fold(batch.seeds, 1)], 0)
+        views = max((head.views for head in self.heads.values()), default=1) if training else 1
+        if views > 1:
+            rows = [tf.concat([x] * views, 0) for x in rows]
+            augment_seeds = tf.concat([fold(batch.seeds, view) for view in range(views)], 0)
         features, frames, labels, label_lengths, seeds = rows
-        if self.augment is not None:
-            features, frames = self.augment(features, frames, training=training, seeds=augment_seeds)
 
+        x = features
+        if self.augment is not None:
+            x, _ = self.augment(x, frames, training=training, seeds=augment_seeds)
         options = self.encoder.training_options(fold(seeds, 2)) if training else {}
         with tf.name_scope(self.encoder.name):
-            features = tf.cast(features, self.encoder.compute_dtype)
-            states = list(self.encoder.hidden_states(features, frames, fold(seed, 0), **options))
-        inputs = zero_padding(*states[-1]), states[-1][1], labels, label_lengths
+            x = tf.cast(x, self.encoder.compute_dtype)
+            states = list(self.encoder.hidden_states(x, frames, fold(seed, 0), **options))
+        encoded, lengths = states[-1]
+        encoded = zero_padding(encoded, lengths)
+        return Encoding((features, frames), states, encoded, lengths, labels, label_lengths, seeds, views)
 
-        losses: Losses = {}
-        for index, head in enumerate(self.heads.values(), 1):
-            if isinstance(head, CTCHead):
-                extras = {"intermediate": [states[i] for i in head.intermediate_layers], "paired": paired}
-            else:
-                extras = {"seeds": fold(seeds, 2 + index)}
-            losses |= head(*inputs, training=training, seed=fold(seed, index), **extras)
-        losses = {
-            "loss": tf.add_n([h.loss_weight * losses[name] for name, h in self.heads.items()]),
-            **losses,
-        }
-        if paired:
-            losses = {name: tf.add_n(tf.split(loss, 2)) / 2 for name, loss in losses.items()}
-        weights = tf.cast(batch.weights, tf.float32)
-        return {name: tf.where(weights > 0, loss, 0.0) * weights for name, loss in losses.items()}
+    def head_losses(self, encoding: Encoding, seed: tf.Tensor | None = None) -> Losses:
+        """The second half of `call`: for each row, the heads' weighted sum as "loss", and their terms."""
+        terms: Losses = {}
+        for index, (name, head) in enumerate(self.heads.items(), 1):
+            draws = {"seed": fold(seed, index), "seeds": fold(encoding.seeds, 2 + index)}
+            terms |= named_terms(name, head.score(encoding, training=seed is not None, **draws))
+        total = tf.zeros(tf.shape(encoding.lengths))
+        for name, head in self.heads.items():
+            terms[name] = one_per_row(name, terms[name])
+            total += head.loss_weight * terms[name]
+        return {"loss": total, **terms}
+
+    def call(self, batch: Batch, training: bool | None = None, seed: tf.Tensor | None = None) -> Losses:
+        """Losses `[B]`, times the batch's weights: the total as "loss", and each head's terms by name.
+
+        Regularisers and what layers pass to `add_loss` are in the total, and are the term "added".
+        In training, `seed` drives dropout (with none, masks are fresh), and the batch's seeds augmentation.
+        """
+        seed = training_seed(seed, training)
+        losses = self.head_losses(self.encode_batch(batch, seed), seed)
+        return per_utterance(losses, self.losses, batch, label_counts(batch))
 
     def mean_loss(self, batch: Batch, training: bool | None = None) -> tf.Tensor:
         """The scalar that the trainer minimises: the total loss over the batch's labels plus utterances."""
@@ -167,7 +212,8 @@ class SpeechModel(keras.Model):
     def compute_loss(
         self, x: Batch, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> tf.Tensor:
-        return tf.reduce_sum(y_pred["loss"]) / tf.maximum(target_count(x), 1.0)
+        targets = tf.reduce_sum(tf.cast(x.weights, tf.float32) * label_counts(x))
+        return tf.reduce_sum(y_pred["loss"]) / tf.maximum(targets, 1.0)
 
     # Keras would take a bare `Batch` for an (x, y, weights) tuple.
     def train_step(self, data: Batch) -> dict[str, tf.Tensor]:
@@ -182,19 +228,15 @@ class SpeechModel(keras.Model):
         super().summary(*args, expand_nested=expand_nested, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in PARTS}
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            "longest_seconds": self.longest_seconds,
-            **parts,
-        }
+        config = {"name": self.name, "trainable": self.trainable, "longest_seconds": self.longest_seconds}
+        config |= {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
+        heads = {name: keras.saving.serialize_keras_object(head) for name, head in self.own_heads.items()}
+        return config | {"heads": heads}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SpeechModel":
-        return cls(**config | {name: keras.saving.deserialize_keras_object(config[name]) for name in PARTS})
-
-
-def target_count(batch: Batch) -> tf.Tensor:
-    """The batch's real labels plus utterances, by which losses are divided."""
-    return tf.reduce_sum(tf.cast(batch.weights, tf.float32) * tf.cast(batch.label_lengths + 1, tf.float32))
+        restore = keras.saving.deserialize_keras_object
+        heads = {name: restore(head) for name, head in config.get("heads", {}).items()}
+        parts = {name: restore(config[name]) for name in _PARTS}
+        arguments: dict[str, Any] = {**config, **parts, "heads": heads}
+        return cls(**arguments)

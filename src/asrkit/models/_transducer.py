@@ -53,6 +53,9 @@ class TransducerHead(Head):
         dropout: The dropout rate in the predictor.
     """
 
+    search = "transducer"
+    blank: int
+
     def __init__(
         self,
         *,
@@ -207,7 +210,7 @@ class TransducerHead(Head):
 
     def vocabulary_axes(self) -> dict[str, int]:
         axes = {"embedding": 0}
-        for name in ("output", "simple/encoder", "simple/predictor")[: 3 if self.pruned else 1]:
+        for name in ("output", "simple/encoder", "simple/predictor") if self.pruned else ("output",):
             axes |= {f"{name}/kernel": 1, f"{name}/bias": 0}
         return axes
 

@@ -1,7 +1,6 @@
-"""Model folders, and published checkpoints mapped onto asrkit's models."""
+"""Model folders and the hub."""
 
 from asrkit.store._folder import (
-    StoredModel,
     assign_weights,
     read_folder,
     save_model,
@@ -9,7 +8,6 @@ from asrkit.store._folder import (
     write_arrays,
     write_model_files,
 )
-from asrkit.store._loading import load_model, read_model
-from asrkit.store._spec import Spec, build_model, describe_model
+from asrkit.store._loading import build_stored, load_model, read_model
 
 __all__ = ["load_model", "save_model"]

@@ -1,6 +1,6 @@
 """The model folder: model.json, weights.safetensors and the tokenizer's files."""
 
-import dataclasses
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -11,33 +11,24 @@ import safetensors
 import safetensors.numpy
 
 from asrkit import __version__
-from asrkit._files import atomic_folder, write_json
+from asrkit._files import atomic_folder, check_version, write_json
 from asrkit.errors import ModelError
-from asrkit.models import SpeechModel
-from asrkit.store._spec import Spec, describe_model
+from asrkit.models import SpeechModel, describe_model
+from asrkit.pretrained import StoredModel
+from asrkit.shards import file_checksum
 from asrkit.text import Tokenizer, load_tokenizer
 
 FORMAT, VERSION = "asrkit-model", 1
 SETTINGS, WEIGHTS = "model.json", "weights.safetensors"
 
 
-@dataclasses.dataclass(frozen=True)
-class StoredModel:
-    """A model that has been read but not built."""
-
-    spec: Spec
-    weights: Mapping[str, np.ndarray]
-    tokenizer: Tokenizer
-    longest_seconds: float | None = None
-
-
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
-    """Write a model folder, whole or not at all. It replaces an earlier model folder, and nothing else."""
+    """Write a model folder, whole or not at all. It replaces an earlier model's files, and no others."""
     folder = Path(folder).absolute()
     if folder.exists() and not (folder / SETTINGS).is_file() and (folder.is_file() or any(folder.iterdir())):
         raise ModelError(f"{folder} exists and is not a model folder. Choose a new or empty one.")
     try:
-        with atomic_folder(folder) as partial:
+        with atomic_folder(folder, keep_others=True) as partial:
             write_model_files(model, tokenizer, partial)
     except OSError as error:
         raise ModelError(f"The model cannot be written to {folder}: {error.strerror or error}.") from error
@@ -45,26 +36,52 @@ def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLi
 
 def write_model_files(model: SpeechModel, tokenizer: Tokenizer, folder: Path) -> None:
     settings = {"format": FORMAT, "version": VERSION, "asrkit": __version__, "model": describe_model(model)}
-    write_json(folder / SETTINGS, settings | {"longest_seconds": model.longest_seconds})
     write_arrays(folder / WEIGHTS, weight_values(model))
     tokenizer.save(folder)
+    checksums = _checksums(folder, tokenizer)
+    write_json(
+        folder / SETTINGS, settings | {"longest_seconds": model.longest_seconds, "checksums": checksums}
+    )
+
+
+def _checksums(folder: Path, tokenizer: Tokenizer) -> dict[str, object]:
+    """Of the weights and the tokens. The settings and the normaliser are the user's to edit."""
+    tokens = hashlib.sha256(json.dumps(list(tokenizer.pieces)).encode()).hexdigest()[:16]
+    return {WEIGHTS: file_checksum(folder / WEIGHTS), "tokens": tokens}
 
 
 def read_folder(folder: Path) -> StoredModel:
     try:
         settings = json.loads((folder / SETTINGS).read_bytes())
-        if settings["version"] > VERSION:
-            raise ModelError(
-                f"{folder} has format version {settings['version']}, and this asrkit reads up to {VERSION}. "
-                "Upgrade asrkit."
-            )
+        check_version(folder, settings["version"], VERSION, ModelError)
         spec = {name: {"type": part["type"], **part} for name, part in settings["model"].items()}
         weights = safetensors.numpy.load_file(folder / WEIGHTS)
+        expected = dict(settings.get("checksums", {}))  # The first release wrote none.
     except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ModelError(
             f"The model in {folder} cannot be read ({type(error).__name__}: {error}). Copy the folder again."
         ) from error
-    return StoredModel(spec, weights, load_tokenizer(folder), settings.get("longest_seconds"))
+    tokenizer = load_tokenizer(folder)
+    found = _checksums(folder, tokenizer) if expected else {}
+    for name, subject in (WEIGHTS, WEIGHTS), ("tokens", "the tokenizer"):
+        if name in expected and expected[name] != found[name]:
+            raise ModelError(
+                f"In {folder}, {subject} is not the one that was saved: it fails its checksum. Copy the "
+                f'folder again or, if you changed it on purpose, delete "checksums" from {SETTINGS}.'
+            )
+    return StoredModel(spec, weights, tokenizer, settings.get("longest_seconds"))
+
+
+def check_values(weights: Mapping[str, np.ndarray], source: object) -> None:
+    """Refuse weights that no training gives, whether or not there is a checksum to tell."""
+    for name, value in weights.items():
+        if not np.isfinite(value).all():
+            raise ModelError(
+                f"In {source}, {name} holds NaN or infinity. Copy the model again, or use another."
+            )
+    encoder = [value for name, value in weights.items() if name.startswith("encoder/")]
+    if encoder and not any(value.any() for value in encoder):
+        raise ModelError(f"In {source}, every weight of the encoder is zero. Copy the model again.")
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -1,22 +1,20 @@
 """Finding a model: a model folder, a run folder or a published checkpoint."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from asrkit._files import surviving_folder
-from asrkit.errors import AsrkitError, ModelError
-from asrkit.models import SpeechModel
-from asrkit.store._folder import SETTINGS, StoredModel, assign_weights, read_folder
-from asrkit.store._hub import fetch_settings, is_hub_id
-from asrkit.store._published import CONFIG, Checkpoint
-from asrkit.store._spec import build_model
-from asrkit.store._wav2vec2 import read_wav2vec2
-from asrkit.store._whisper import read_whisper
-from asrkit.store._whisper_prompt import with_whisper_options
+from asrkit.errors import AsrkitError, ConfigError, ModelError
+from asrkit.layers import uninitialized
+from asrkit.models import CUSTOM, Spec, SpeechModel, build_model
+from asrkit.pretrained import CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
+from asrkit.store._folder import SETTINGS, assign_weights, check_values, read_folder
+from asrkit.store._hub import fetch_files, fetch_settings, is_hub_id
 from asrkit.text import Tokenizer
-
-_READERS = {"whisper": read_whisper, "wav2vec2": read_wav2vec2}
 
 
 def load_model(
@@ -29,10 +27,10 @@ def load_model(
 ) -> tuple[SpeechModel, Tokenizer]:
     """The model and the tokenizer of a model folder, a run folder, or a Hugging Face id or folder.
 
-    The last three options are Whisper's. Each is by default as the model was saved.
+    The last three options are for the families that have them. Each is by default as the model was saved.
 
     Args:
-        trust_code: Allow importing the user's encoder class that the folder names.
+        trust_code: Allow importing the user's classes that the folder names.
         short_context: Attend to each utterance's own length, not to 30 s. It needs fine-tuning that way.
         language: A code such as "en", or "auto" to detect each utterance's.
         task: "transcribe", or "translate" into English.
@@ -40,31 +38,39 @@ def load_model(
     stored = read_model(
         source, trust_code=trust_code, short_context=short_context, language=language, task=task
     )
-    model = build_model(stored.spec)
+    return build_stored(stored, source), stored.tokenizer
+
+
+def build_stored(stored: StoredModel, source: object, **options: Any) -> SpeechModel:
+    """The model with its weights. `options` are those of `build_model`."""
+    with uninitialized():
+        model = build_model(stored.spec, **options)
     model.longest_seconds = stored.longest_seconds
     assign_weights(model, stored.weights, source)
-    return model, stored.tokenizer
+    return model
 
 
-def read_model(
-    source: str | os.PathLike[str],
-    *,
-    trust_code: bool = False,
-    short_context: bool | None = None,
-    language: str | None = None,
-    task: str | None = None,
-) -> StoredModel:
+def read_model(source: str | os.PathLike[str], *, trust_code: bool = False, **options: Any) -> StoredModel:
+    """A model that is not built yet. `options` that are not `None` go to the families that own them."""
     stored = _find_and_read(os.fspath(source))
-    custom = [part.get("path") for part in stored.spec.values() if part["type"] == "custom"]
+    custom = [str(part.get("path")) for part in stored.spec.values() if part["type"] == CUSTOM]
     if custom and not trust_code:
         raise ModelError(
-            f"{source} names the class {custom[0]}, and importing it runs its code. If you trust it, pass "
-            "--trust-code (in Python, trust_code=True; in a config, trust_code: true)."
+            f"{source} names the class {' and '.join(custom)}, and importing it runs its code. If you trust "
+            "it, pass --trust-code (in Python, trust_code=True; in a config, trust_code: true)."
         )
-    spec = with_whisper_options(
-        stored.spec, source, short_context=short_context, language=language, task=task
-    )
-    return dataclasses.replace(stored, spec=spec)
+    check_values(stored.weights, source)
+    return dataclasses.replace(stored, spec=_with_options(stored.spec, source, options))
+
+
+def _with_options(spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
+    waiting = {name: value for name, value in options.items() if value is not None}
+    for family in FAMILIES.values():
+        if own := {name: waiting.pop(name) for name in family.options if name in waiting}:
+            spec = family.with_options(spec, source, own)
+    if waiting:
+        raise ConfigError(f"No model has the option {min(waiting)}. Leave it out.")
+    return spec
 
 
 def _find_and_read(source: str) -> StoredModel:
@@ -73,11 +79,13 @@ def _find_and_read(source: str) -> StoredModel:
         if (folder / SETTINGS).is_file():
             return read_folder(folder)
     if (path / CONFIG).is_file():
-        return _read_published(Checkpoint(path))
+        return _read_published(PublishedCheckpoint(path))
     if (path / "config.yaml").is_file():
         raise ModelError(f"The run in {path} has no model/ yet. It appears at the first evaluation.")
     if is_hub_id(source):
-        return _read_published(Checkpoint(fetch_settings(source), source))
+        folder = fetch_settings(source)
+        fetch = functools.partial(fetch_files, source, folder)
+        return _read_published(PublishedCheckpoint(folder, source, fetch))
     state = f"It holds neither {SETTINGS} nor {CONFIG}" if path.is_dir() else "There is no such folder"
     raise ModelError(
         f"{source} is not a model folder or a run folder. {state}. Check the path, or give a Hugging Face id "
@@ -85,15 +93,16 @@ def _find_and_read(source: str) -> StoredModel:
     )
 
 
-def _read_published(checkpoint: Checkpoint) -> StoredModel:
+def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
     kind = str(checkpoint.config.get("model_type"))
-    if kind not in _READERS:
+    if kind not in FAMILIES:
+        titles = sorted({family.title for family in FAMILIES.values()}, key=str.lower)
         raise ModelError(
             f"{checkpoint.name} has the model_type {kind!r}, an architecture that asrkit cannot import. "
-            "Use a Whisper or a wav2vec 2.0 CTC model."
+            f"It imports: {', '.join(titles)}."
         )
     try:
-        stored = _READERS[kind](checkpoint)
+        stored = FAMILIES[kind].read(checkpoint)
     except AsrkitError:
         raise
     except (KeyError, TypeError, ValueError) as error:

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from asrkit.config import Config, ConformerSettings, FrontendSettings, TransducerSettings
 from asrkit.data import Shards
 from asrkit.errors import ConfigError
-from asrkit.models import HEADS
-from asrkit.store import Spec, StoredModel
+from asrkit.models import HEADS, Spec
+from asrkit.pretrained import StoredModel
 from asrkit.text import Normalizer, Tokenizer, match_case, train_tokenizer
 
 

@@ -12,9 +12,10 @@ from asrkit.corpora import read_corpus
 from asrkit.data import Noise, Reverb, Shards, TrainingData, prepare
 from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
-from asrkit.models import SpeechModel
+from asrkit.models import SpeechModel, build_model
+from asrkit.pretrained import StoredModel
 from asrkit.runtime import Runtime
-from asrkit.store import StoredModel, assign_weights, build_model, read_folder, read_model
+from asrkit.store import assign_weights, read_folder, read_model
 from asrkit.text import Tokenizer
 from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint

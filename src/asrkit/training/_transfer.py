@@ -9,7 +9,8 @@ from asrkit._console import log
 from asrkit.config import Config
 from asrkit.errors import ModelError
 from asrkit.models import SpeechModel
-from asrkit.store import StoredModel, load_model
+from asrkit.pretrained import StoredModel
+from asrkit.store import load_model
 from asrkit.text import Tokenizer
 from asrkit.training._parameters import token_axes
 

@@ -15,7 +15,7 @@ from asrkit._tensorflow import collector_paused
 from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
 from asrkit.layers import fold, probing
-from asrkit.models import SpeechModel, target_count
+from asrkit.models import SpeechModel, label_counts
 from asrkit.runtime import Runtime, graph_options, repeat_function_names, without_grappler
 from asrkit.training import _checks
 from asrkit.training._optimizer import GroupOptimizer, flatten, learning_rate
@@ -166,7 +166,12 @@ class Updater:
             bad_rows = tf.reduce_sum(tf.cast(failures < len(of_input), tf.float32))
         self._terms = list(losses)
         return flatten(
-            [*gradients, target_count(batch), bad_rows, *map(tf.reduce_sum, losses.values())]
+            [
+                *gradients,
+                tf.reduce_sum(batch.weights * label_counts(batch)),
+                bad_rows,
+                *map(tf.reduce_sum, losses.values()),
+            ]
         ), failures
 
     @contextlib.contextmanager

@@ -36,7 +36,7 @@ class Wav2Vec2Encoder(Encoder):
     """
 
     stride = 1
-    _gains_from_batches = False
+    gains_from_batches = False
 
     def __init__(
         self,

@@ -1,7 +1,8 @@
 """Whisper (Radford et al. 2022)."""
 
-from asrkit.pretrained.whisper._decoder import AUTO, WhisperDecoder
+from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._encoder import WhisperEncoder
+from asrkit.pretrained.whisper._family import Whisper
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
 
 __all__ = ["WhisperDecoder", "WhisperEncoder", "WhisperFrontend"]

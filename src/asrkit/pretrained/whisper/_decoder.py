@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from asrkit.layers import Params, State, embed, layer_norm, one_of, register
 from asrkit.models import Exclusion, TransformerDecoder
+from asrkit.text import Tokenizer
 
 AUTO = "auto"
 _SUPPRESSED = -1e9  # Finite, so that a search's arithmetic gives no NaN.
@@ -77,6 +78,15 @@ class WhisperDecoder(TransformerDecoder):
         self.label_limit = max_positions - self.prompt_length - 1
         if self.prompt and self.prompt.no_timestamps >= self.vocab_size:
             raise ValueError(f"Whisper's prompt has ids beyond the vocabulary of {self.vocab_size}")
+
+    @classmethod
+    def vocabulary_arguments(cls, tokenizer: Tokenizer) -> dict[str, Any]:
+        return super().vocabulary_arguments(tokenizer) | {"prompt": None}  # Its ids are the old vocabulary's.
+
+    def prompt_options(self) -> dict[str, str]:
+        if self.prompt is None:
+            return {}
+        return {"language": self.prompt.language if self.prompt.languages else "en", "task": self.prompt.task}
 
     def vocabulary_axes(self) -> dict[str, int]:
         return {"embedding": 0}

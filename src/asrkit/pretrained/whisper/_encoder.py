@@ -35,7 +35,7 @@ class WhisperEncoder(Encoder):
     """
 
     stride = 2
-    _gains_from_batches = False
+    gains_from_batches = False
 
     def __init__(
         self,

@@ -1,15 +1,26 @@
 """Whisper's log-mel features."""
 
+from importlib import resources
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers import Frontend, dense, mel_triangles, register, valid_frames, zero_padding
+from asrkit.layers import Frontend, dense, register, valid_frames, zero_padding
 
 _WINDOW = 400
 _POWER_FLOOR = 1e-10
 _DECADES = 8.0  # The range that is kept, below each utterance's loudest value.
+
+
+def mel_filters(bands: int) -> np.ndarray:
+    """librosa's filters, `[bins, bands]`. The published sizes are stored, to spare its slow import."""
+    with (resources.files(__package__) / "mel_filters.npz").open("rb") as file, np.load(file) as stored:
+        if str(bands) in stored:
+            return stored[str(bands)]
+    import librosa.filters
+
+    return librosa.filters.mel(sr=WhisperFrontend.sample_rate, n_fft=_WINDOW, n_mels=bands).T
 
 
 @register
@@ -26,6 +37,7 @@ class WhisperFrontend(Frontend):
 
     sample_rate, hop = 16000, 160
     max_samples: int
+    has_constant_matrices = True
 
     def __init__(
         self, *, mels: int = 80, max_frames: int = 3000, short_context: bool = False, **kwargs: Any
@@ -35,8 +47,7 @@ class WhisperFrontend(Frontend):
         self.max_samples = max_frames * self.hop
 
     def build(self, input_shape: Any = None) -> None:
-        triangles, widths = mel_triangles(self.sample_rate, _WINDOW, self.feature_dim)
-        self._filters = (triangles * 2 / widths).astype(np.float32)
+        self._filters = mel_filters(self.feature_dim)
         # The transform is a matrix, since LiteRT's FFT takes only powers of two.
         waves = np.fft.rfft(np.diag(np.hanning(_WINDOW + 1)[:-1]))
         self._waves = np.concatenate([waves.real, waves.imag], 1).astype(np.float32)

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from asrkit.errors import ConfigError, ModelError
-from asrkit.pretrained.whisper import AUTO
-from asrkit.store._published import Checkpoint
-from asrkit.store._spec import Spec
+from asrkit.models import Spec
+from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained.whisper._decoder import AUTO
 from asrkit.text import Tokenizer
 
 _TASKS = "transcribe", "translate"
@@ -30,7 +30,7 @@ _LANGUAGE_NAMES = """
 _CODES = dict(entry.strip().split("=") for entry in _LANGUAGE_NAMES.split(","))
 
 
-def published_prompt(checkpoint: Checkpoint, tokenizer: Tokenizer) -> dict[str, Any]:
+def published_prompt(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> dict[str, Any]:
     """The fields of the decoder's `Prompt`. Older checkpoints keep generation settings in config.json."""
     settings = checkpoint.config | checkpoint.read_optional("generation_config.json")
     controls = {
@@ -62,8 +62,13 @@ def _code(language: str) -> str:
     return _CODES.get(name, name)
 
 
-def with_whisper_options(
-    spec: Spec, source: object, *, short_context: bool | None, language: str | None, task: str | None
+def with_options(
+    spec: Spec,
+    source: object,
+    *,
+    short_context: bool | None = None,
+    language: str | None = None,
+    task: str | None = None,
 ) -> Spec:
     """`spec` with the options that are not `None`."""
     if short_context is not None:

@@ -1,0 +1,61 @@
+"""What a family of published checkpoints provides, and the table of families."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from asrkit.layers import Module
+from asrkit.models import PARTS, Spec
+from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained._weight_names import Link
+from asrkit.text import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredModel:
+    """A model that has been read but not built."""
+
+    spec: Spec
+    weights: Mapping[str, np.ndarray]
+    tokenizer: Tokenizer
+    longest_seconds: float | None = None
+
+
+class Family(ABC):
+    """One architecture, as the transformers package publishes it.
+
+    Attributes:
+        name: Its `model_type` in config.json, and the `type` of its parts in a model folder.
+        title: What messages call it.
+        parts: Its own layers, by their place in a model.
+        options: The keyword options of `load_model` that are its own.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    parts: ClassVar[Mapping[str, type[Module]]]
+    options: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def read(self, checkpoint: PublishedCheckpoint) -> StoredModel: ...
+
+    @abstractmethod
+    def weight_names(self, spec: Spec) -> list[Link]:
+        """The table between the weights of the model that `spec` describes and the published tensors."""
+
+    def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
+        """`spec` with some of `self.options` set. Raises ConfigError if the model cannot take them."""
+        return spec
+
+
+FAMILIES: dict[str, Family] = {}
+
+
+def register_family(cls: type[Family]) -> type[Family]:
+    FAMILIES[cls.name] = cls()
+    for place, part in cls.parts.items():
+        PARTS[place][cls.name] = part
+    return cls

@@ -1,0 +1,136 @@
+"""A published wav2vec 2.0 CTC checkpoint as an asrkit model."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from asrkit.errors import ModelError
+from asrkit.models import Spec
+from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
+from asrkit.pretrained.wav2vec2._encoder import Wav2Vec2Encoder
+from asrkit.pretrained.wav2vec2._frontend import Wav2Vec2Frontend
+from asrkit.text import CharacterTokenizer
+
+_POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
+
+
+@register_family
+class Wav2Vec2(Family):
+    name, title = "wav2vec2", "wav2vec 2.0 CTC"
+    parts: ClassVar = {"frontend": Wav2Vec2Frontend, "encoder": Wav2Vec2Encoder}
+
+    def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
+        _check_supported(checkpoint)
+        tokenizer, spec = _tokenizer(checkpoint), _spec(checkpoint.config, checkpoint.feature_settings())
+        tensors = {_usual_name(name): tensor for name, tensor in checkpoint.tensors().items()}
+        unused = ["wav2vec2.masked_spec_embed"]  # SpecAugment masks with zeros.
+        return StoredModel(
+            spec, import_weights(self.weight_names(spec), tensors, checkpoint.name, unused), tokenizer
+        )
+
+    def weight_names(self, spec: Spec) -> list[Link]:
+        frontend, table = spec["frontend"], []
+        for index in range(len(frontend["channels"])):
+            ours, theirs = f"frontend/conv_{index}", f"wav2vec2.feature_extractor.conv_layers.{index}"
+            table += linear(ours, f"{theirs}.conv", bias=frontend["bias"])
+            if index == 0 or frontend["normalization"] == "layer":
+                table += norm(f"{ours}/norm", f"{theirs}.layer_norm")
+        table += [
+            *norm("frontend/norm", "wav2vec2.feature_projection.layer_norm"),
+            *linear("encoder/projection", "wav2vec2.feature_projection.projection"),
+            _WeightNorm("encoder/positions/kernel", [f"{_POSITIONS}.weight_g", f"{_POSITIONS}.weight_v"]),
+            Link("encoder/positions/bias", [f"{_POSITIONS}.bias"]),
+        ]
+        for index in range(spec["encoder"]["layers"]):
+            ours, theirs = f"encoder/block_{index}", f"wav2vec2.encoder.layers.{index}"
+            table += [
+                *norm(f"{ours}/attention/norm", f"{theirs}.layer_norm"),
+                *projections(f"{ours}/attention/input", f"{theirs}.attention", "qkv"),
+                *linear(f"{ours}/attention/output", f"{theirs}.attention.out_proj"),
+                *norm(f"{ours}/feed_forward/norm", f"{theirs}.final_layer_norm"),
+                *linear(f"{ours}/feed_forward/expand", f"{theirs}.feed_forward.intermediate_dense"),
+                *linear(f"{ours}/feed_forward/contract", f"{theirs}.feed_forward.output_dense"),
+            ]
+        return [
+            *table,
+            *norm("encoder/norm", "wav2vec2.encoder.layer_norm"),
+            *linear("ctc/output", "lm_head"),
+        ]
+
+
+class _WeightNorm(Link):
+    """A kernel that is published as a length and a direction."""
+
+    def join(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
+        length, direction = tensors
+        return (direction * (length / _length(direction))).T
+
+    def split(self, weight: np.ndarray) -> list[np.ndarray]:
+        return [_length(weight.T), weight.T]
+
+
+def _length(kernel: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(kernel).sum((0, 1), np.float64, keepdims=True)).astype(np.float32)
+
+
+def _usual_name(name: str) -> str:
+    """PyTorch has named the two tensors of a weight normalisation in two ways."""
+    name = name.replace("parametrizations.weight.original0", "weight_g")
+    return name.replace("parametrizations.weight.original1", "weight_v")
+
+
+def _check_supported(checkpoint: PublishedCheckpoint) -> None:
+    config = checkpoint.config
+    if "Wav2Vec2ForCTC" not in (kinds := config.get("architectures") or ["Wav2Vec2ForCTC"]):
+        raise ModelError(
+            f"{checkpoint.name} is a {kinds[0]}, which has no CTC head. Use a Wav2Vec2ForCTC model, such as "
+            "facebook/wav2vec2-base-960h."
+        )
+    checkpoint.require(config, hidden_act="gelu", feat_extract_activation="gelu", layer_norm_eps=1e-5)
+    checkpoint.require(config, add_adapter=False, adapter_attn_dim=None)
+
+
+def _tokenizer(checkpoint: PublishedCheckpoint) -> CharacterTokenizer:
+    config = checkpoint.config
+    space = checkpoint.read_optional("tokenizer_config.json").get("word_delimiter_token") or "|"
+    return CharacterTokenizer.from_wav2vec2(
+        checkpoint.path("vocab.json"),
+        blank=config["pad_token_id"],
+        space=space["content"] if isinstance(space, dict) else space,
+        vocab_size=config["vocab_size"],
+    )
+
+
+def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
+    return {
+        "frontend": {
+            "type": "wav2vec2",
+            "sample_rate": features.get("sampling_rate", 16000),
+            "channels": config["conv_dim"],
+            "kernel_sizes": config["conv_kernel"],
+            "strides": config["conv_stride"],
+            "bias": config["conv_bias"],
+            "normalization": config["feat_extract_norm"],
+            "standardize": features.get("do_normalize", True),
+        },
+        "encoder": {
+            "type": "wav2vec2",
+            "dim": config["hidden_size"],
+            "layers": config["num_hidden_layers"],
+            "heads": config["num_attention_heads"],
+            "feed_forward_dim": config["intermediate_size"],
+            "norm_first": config["do_stable_layer_norm"],
+            "position_kernel_size": config["num_conv_pos_embeddings"],
+            "position_groups": config["num_conv_pos_embedding_groups"],
+            "dropout": config.get("hidden_dropout", 0.1),
+        },
+        "ctc": {
+            "type": "ctc",
+            "vocab_size": config["vocab_size"],
+            "blank": config["pad_token_id"],
+            "dropout": config.get("final_dropout", 0.1),
+        },
+    }

@@ -1,0 +1,99 @@
+"""A published Whisper checkpoint as an asrkit model."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from asrkit.models import Spec
+from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
+from asrkit.pretrained.whisper._decoder import WhisperDecoder
+from asrkit.pretrained.whisper._encoder import WhisperEncoder
+from asrkit.pretrained.whisper._frontend import WhisperFrontend
+from asrkit.pretrained.whisper._options import published_prompt, with_options
+from asrkit.pretrained.whisper._tokenizer import read_tokenizer
+from asrkit.text import PretrainedTokenizer
+
+
+@register_family
+class Whisper(Family):
+    name, title = "whisper", "Whisper"
+    parts: ClassVar = {"frontend": WhisperFrontend, "encoder": WhisperEncoder, "attention": WhisperDecoder}
+    options = ("short_context", "language", "task")
+
+    def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
+        config = checkpoint.config
+        checkpoint.require(
+            config, activation_function="gelu", scale_embedding=False, tie_word_embeddings=True
+        )
+        checkpoint.require(checkpoint.feature_settings(), sampling_rate=16000, n_fft=400, hop_length=160)
+        tokenizer = read_tokenizer(checkpoint)
+        spec = _spec(checkpoint, tokenizer)
+        unused = ["proj_out.weight"]  # A copy of the embedding.
+        weights = import_weights(self.weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
+        return StoredModel(spec, weights, tokenizer)
+
+    def weight_names(self, spec: Spec) -> list[Link]:
+        table = [
+            *linear("encoder/conv_0", "model.encoder.conv1"),
+            *linear("encoder/conv_1", "model.encoder.conv2"),
+            Link("attention/embedding", ["model.decoder.embed_tokens.weight"]),
+        ]
+        for part, side in ("encoder", "model.encoder"), ("attention", "model.decoder"):
+            table.append(Link(f"{part}/positions", [f"{side}.embed_positions.weight"]))
+            for index in range(spec[part]["layers"]):
+                table += _block(
+                    f"{part}/block_{index}", f"{side}.layers.{index}", decoder=part == "attention"
+                )
+            table += norm(f"{part}/norm", f"{side}.layer_norm")
+        return table
+
+    def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
+        return with_options(spec, source, **options)
+
+
+def _spec(checkpoint: PublishedCheckpoint, tokenizer: PretrainedTokenizer) -> Spec:
+    config = checkpoint.config
+
+    def stack(side: str) -> dict[str, Any]:
+        return {
+            "type": "whisper",
+            "dim": config["d_model"],
+            "layers": config[f"{side}_layers"],
+            "heads": config[f"{side}_attention_heads"],
+            "feed_forward_dim": config[f"{side}_ffn_dim"],
+            "dropout": config.get("dropout", 0.0),
+        }
+
+    frames = config["max_source_positions"]
+    return {
+        "frontend": {"type": "whisper", "mels": config["num_mel_bins"], "max_frames": 2 * frames},
+        "encoder": stack("encoder") | {"max_positions": frames},
+        "attention": {
+            **stack("decoder"),
+            "max_positions": config["max_target_positions"],
+            "vocab_size": config["vocab_size"],
+            "start": tokenizer.start,
+            "end": tokenizer.end,
+            "prompt": published_prompt(checkpoint, tokenizer),
+        },
+    }
+
+
+def _block(ours: str, theirs: str, *, decoder: bool) -> list[Link]:
+    table = [
+        *norm(f"{ours}/attention/norm", f"{theirs}.self_attn_layer_norm"),
+        *projections(f"{ours}/attention/input", f"{theirs}.self_attn", "qkv"),
+        *linear(f"{ours}/attention/output", f"{theirs}.self_attn.out_proj"),
+        *norm(f"{ours}/feed_forward/norm", f"{theirs}.final_layer_norm"),
+        *linear(f"{ours}/feed_forward/expand", f"{theirs}.fc1"),
+        *linear(f"{ours}/feed_forward/contract", f"{theirs}.fc2"),
+    ]
+    if decoder:
+        table += [
+            *norm(f"{ours}/cross_attention/norm", f"{theirs}.encoder_attn_layer_norm"),
+            *projections(f"{ours}/cross_attention/query", f"{theirs}.encoder_attn", "q"),
+            *projections(f"{ours}/cross_attention/memory", f"{theirs}.encoder_attn", "kv"),
+            *linear(f"{ours}/cross_attention/output", f"{theirs}.encoder_attn.out_proj"),
+        ]
+    return table
