@@ -27,7 +27,8 @@ def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[
     from asrkit.models import build_model
     from asrkit.runtime._devices import start_runtime
     from asrkit.training._parameters import Parameters
-    from asrkit.training._update import Updater
+    from asrkit.training import Objective, TrainStep
+    from asrkit.training._update_rules import make_rule
 
     config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory})
     runtime = _open_runtimes.enter_context(start_runtime(devices, None, agreement={}, run_dir=Path()))
@@ -38,8 +39,8 @@ def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[
     }
     with runtime.strategy.scope():
         model = build_model(spec, augment=SpecAugment())
-        parameters = Parameters(model, config.finetune)
-    updater = Updater(model, parameters, runtime, config)
+        parameters = Parameters(model, Objective(), make_rule(config.optimizer), config.finetune)
+    updater = TrainStep(parameters, runtime, config, config.train.max_steps)
 
     rng = np.random.default_rng(0)
     steps = 2 if low_memory else 1

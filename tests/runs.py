@@ -69,7 +69,8 @@ def logged():
 
 
 def stored_weights(folder):
-    return safetensors.numpy.load_file(folder / "weights.safetensors")
+    files = [folder / "weights.safetensors", *folder.glob("frozen.safetensors")]
+    return {name: x for file in files for name, x in safetensors.numpy.load_file(file).items()}
 
 
 def newest_checkpoint(run_dir):

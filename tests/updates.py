@@ -3,13 +3,21 @@
 import contextlib
 from pathlib import Path
 
-from asrkit.cluster._channel import Channel
+from asrkit.cluster import Channel
 from asrkit.config import Config
 from asrkit.layers import SpecAugment
 from asrkit.runtime._devices import Runtime, mirror
+from asrkit.training import Objective, TrainStep
 from asrkit.training._parameters import Parameters
-from asrkit.training._update import Updater
+from asrkit.training._update_rules import make_rule
 from tests import tiny
+
+
+@contextlib.contextmanager
+def make_runtime(replicas=1, target="cpu", device="cpu"):
+    strategy = mirror(tuple(f"/{device.upper()}:{index}" for index in range(replicas)))
+    with contextlib.closing(Channel(None)) as channel:
+        yield Runtime(strategy, target, tuple(strategy.extended.worker_devices), 0, 1, channel)
 
 
 @contextlib.contextmanager
@@ -18,13 +26,10 @@ def make_updater(
 ):
     settings["train"] = {"xla": False} | settings.get("train", {})
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)
-    strategy = mirror(tuple(f"/{device.upper()}:{index}" for index in range(replicas)))
-    with contextlib.closing(Channel(None)) as channel:
-        runtime = Runtime(strategy, target, tuple(strategy.extended.worker_devices), 0, 1, channel)
-        with strategy.scope():
+    with make_runtime(replicas, target, device) as runtime:
+        with runtime.strategy.scope():
             options = {"precision": config.train.precision, "augment": SpecAugment() if augment else None}
             model = build() if build else tiny.model(*parts, dropout=dropout, **options)
-            parameters = Parameters(
-                model, config.finetune, model.named_weights(), muon=config.optimizer.name == "muon"
-            )
-        yield Updater(model, parameters, runtime, config)
+            rule = make_rule(config.optimizer)
+            parameters = Parameters(model, Objective(), rule, config.finetune, model.named_weights())
+        yield TrainStep(parameters, runtime, config, config.train.max_steps)

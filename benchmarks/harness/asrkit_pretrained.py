@@ -28,15 +28,16 @@ def update(short_context: bool) -> Callable[[], float]:
     from asrkit.runtime._devices import start_runtime
     from asrkit.store import load_model
     from asrkit.training._parameters import Parameters
-    from asrkit.training._update import Updater
+    from asrkit.training import Objective, TrainStep
+    from asrkit.training._update_rules import make_rule
 
     settings = {"optimizer": {"lr": LEARNING_RATE, "warmup_steps": 0}, "train": {"average_steps": 0}}
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)
     runtime = _open_runtimes.enter_context(start_runtime("auto", None, agreement={}, run_dir=Path()))
     with runtime.strategy.scope():
         model, tokenizer = load_model(WHISPER, short_context=short_context, language="en")
-        parameters = Parameters(model, config.finetune)
-    updater = Updater(model, parameters, runtime, config)
+        parameters = Parameters(model, Objective(), make_rule(config.optimizer), config.finetune)
+    updater = TrainStep(parameters, runtime, config, config.train.max_steps)
 
     audio, texts = read_speech("train-clean-5")
     padded = *_padded(audio, np.float32), *_padded(tokenizer.encode_batch(texts), np.int32)

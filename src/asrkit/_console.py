@@ -1,5 +1,8 @@
 """Progress and logs. They go to standard error, so that standard output holds only results."""
 
+import errno
+import re
+import threading
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -8,10 +11,20 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads on. The main thread is told, so that it can save its work; rich would just exit."""
+        self.quiet = True
+        if threading.current_thread() is threading.main_thread():
+            raise BrokenPipeError(errno.EPIPE, "Standard error was closed")
+
+
+console = _Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 log = logging.getLogger("asrkit")
 
 _PLAIN_LINE_SECONDS = 10.0
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 progress_listeners: list[Callable[[], None]] = []
 
@@ -22,12 +35,23 @@ def note_progress() -> None:
         listener()
 
 
+def escape_controls(text: str) -> str:
+    """Spell out what would drive a terminal, or reorder its line. Line ends, and joiners in words, stay."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            console.print(f"warning: {record.getMessage()}", style="bold yellow")
-        else:
-            console.print(record.getMessage())
+        text = escape_controls(record.getMessage())
+        try:
+            if record.levelno >= logging.WARNING:
+                console.print(f"warning: {text}", style="bold yellow")
+            else:
+                console.print(text)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            console.quiet = True  # The terminal has hung up. SIGHUP says what is to happen.
 
 
 def show_logs() -> None:

@@ -78,8 +78,8 @@ def test_loading_does_not_import_librosa(folder):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
-    (folder / "model.json").write_text(json.dumps({"version": 2}))
-    with pytest.raises(ModelError, match=r"format version 2.*Upgrade"):
+    (folder / "model.json").write_text(json.dumps({"version": 3}))
+    with pytest.raises(ModelError, match=r"format version 3.*Upgrade"):
         load_model(folder)
 
 

@@ -9,9 +9,9 @@ from asrkit.data import TrainingData
 from asrkit.errors import DataError, DeviceError, TrainingError
 from asrkit.scoring import Hypothesis
 from asrkit.training import Callback, _preflight
-from asrkit.training._health import collapsed_output, flat_loss
+from asrkit.training._warnings import collapsed_output, flat_loss
 from asrkit.training._progress import Progress
-from asrkit.training._update import Updater
+from asrkit.training import TrainStep
 from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, run, stored_weights, write_config
 
 
@@ -46,14 +46,14 @@ def test_a_bad_label_ends_the_run_at_once_and_names_the_utterance(stopped, monke
 
 
 def run_out_of_memory(monkeypatch, when):
-    accumulate = Updater.accumulate
+    accumulate = TrainStep.accumulate
 
     def limited(updater, micro_batches, step):
         if when(len(micro_batches[0][0].weights), step):
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
         return accumulate(updater, micro_batches, step)
 
-    monkeypatch.setattr(Updater, "accumulate", limited)
+    monkeypatch.setattr(TrainStep, "accumulate", limited)
 
 
 def test_running_out_of_memory_splits_finer_and_learns_the_same(tmp_path, monkeypatch):
@@ -132,13 +132,12 @@ def test_a_run_that_does_not_improve_stops_early_and_stays_stopped(tmp_path):
 
 
 def test_a_flat_loss_is_reported_with_its_values():
-    config = Config(run_dir="run", data={"train": "unused"}, train={"max_steps": 500})
     flat, falling = Progress(step=200), Progress(step=200)
     for step in range(200):
         flat.add({"loss": 3.0})
         falling.add({"loss": 3.0 - step / 200})
-    assert "began at 3.000, and is 3.000 after 200 updates" in flat_loss(config, flat)
-    assert flat_loss(config, falling) is None
+    assert "began at 3.000, and is 3.000 after 200 updates" in flat_loss(flat, 50)
+    assert flat_loss(falling, 50) is None
 
 
 def test_empty_and_identical_transcripts_are_reported_with_their_shares():

@@ -191,11 +191,11 @@ def test_other_workers_share_the_folder_with_a_status_of_their_own(tmp_path):
 
 
 def test_a_damaged_status_is_reported_and_a_newer_one_refused(tmp_path, caplog):
-    (tmp_path / "status.json").write_text('{"state": "run')
+    (tmp_path / "status.json").write_text('{"version": 1, "state": "run')
     with monitor(tmp_path):
         assert "how the last run ended is not known" in caplog.text
-    (tmp_path / "status.json").write_text('{"version": 2}')
-    with pytest.raises(RunError, match="written by a newer asrkit"), monitor(tmp_path):
+    (tmp_path / "status.json").write_text('{"version": 2, "state": "finished"}')
+    with pytest.raises(RunError, match=r"format version 2.*Upgrade"), monitor(tmp_path):
         pass
 
 

@@ -109,8 +109,8 @@ def test_checkpoints_that_are_all_damaged_or_too_new_are_refused(stopped):
         record.write_text("{")
     with pytest.raises(RunError, match=r"Every checkpoint .* is damaged"):
         stopped.resume()
-    (newest_checkpoint(stopped.run_dir) / "checkpoint.json").write_text('{"version": 2}')
-    with pytest.raises(RunError, match=r"format version 2.*Upgrade"):
+    (newest_checkpoint(stopped.run_dir) / "checkpoint.json").write_text('{"version": 3}')
+    with pytest.raises(RunError, match=r"format version 3.*Upgrade"):
         stopped.resume()
 
 

@@ -10,7 +10,7 @@ from asrkit.data import Split, TrainingData, prepare
 from asrkit.layers import LogMel, SpecAugment
 from asrkit.models import CTCHead, SpeechModel, build_model
 from asrkit.store._folder import weight_values
-from asrkit.training._optimizer import learning_rate
+from asrkit.training._schedules import LearningRate
 from tests import tiny
 from tests.runs import write_corpus
 from tests.updates import make_updater
@@ -176,11 +176,13 @@ def test_update_rules_match_keras(settings, reference):
         ("cosine", [0.1, 1, 0.505, 0.01]),
         ("inverse_root", [0.1, 1, 0.5, 7**-0.5]),
         ("constant", [0.1, 1, 1, 1]),
+        ("linear", [0.1, 1, 31 / 61, 1 / 61]),
+        ("wsd", [0.1, 1, 1, 1 / 15]),
     ],
 )
 def test_schedules(schedule, expected):
     settings = OptimizerSettings(lr=1.0, schedule=schedule, warmup_steps=10)
-    assert [learning_rate(settings, 70, step) for step in (1, 10, 40, 70)] == pytest.approx(expected)
+    assert [LearningRate(settings, 70)(step) for step in (1, 10, 40, 70)] == pytest.approx(expected)
 
 
 def test_float16_lowers_its_loss_scale_and_loses_no_update():

@@ -12,7 +12,7 @@ from asrkit.errors import ConfigError, RunError
 from asrkit.inference import Recognizer
 from asrkit.store import load_model
 from asrkit.text._restyle import restyle
-from asrkit.training import Callback, _setup, _style
+from asrkit.training import Callback, _task, _style
 from tests.runs import logged, read_lines, run, stored_weights, write_config
 from tests.store.checkpoints import whisper, write
 
@@ -43,8 +43,8 @@ def finished(tmp_path_factory):
         return learned
 
     with logged() as messages, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_setup, "restyled", noting)
-        patch.setattr("asrkit.training._keeper.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0))
+        patch.setattr(_task, "restyled", noting)
+        patch.setattr("asrkit.training._validation.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0))
         run(config, *settings)
     return SimpleNamespace(
         folder=folder,

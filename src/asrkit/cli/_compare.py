@@ -1,5 +1,9 @@
 """`asrkit compare`."""
 
+from asrkit._console import log
+from asrkit.cli._options import ColumnOption, parse_columns
+from asrkit.cli._recognition import TrustCode, load_recognizer
+from asrkit.errors import ConfigError
 import json
 from pathlib import Path
 from typing import Annotated
@@ -8,15 +12,36 @@ import typer
 
 
 def compare(
-    a: Annotated[Path, typer.Argument(help="A file written by `asrkit evaluate --hypotheses`.")],
+    a: Annotated[Path, typer.Argument(help="A file written by `asrkit evaluate --hypotheses`; or a run or model.")],
     b: Annotated[Path, typer.Argument(help="Another, for the same corpus.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     normalizer: Annotated[str, typer.Option(help="default, none or whisper_english.")] = "default",
+    corpus: Annotated[str | None, typer.Argument(help="What a run or a model is to transcribe.")] = None,
+    column: ColumnOption = None,
+    trust_code: TrustCode = False,
 ) -> None:
-    """Say whether two hypothesis files differ significantly in WER."""
+    """Say whether two runs, models or hypothesis files differ significantly in WER."""
     from asrkit import scoring
+    from asrkit.corpora import read_corpus
+    from asrkit.text import scoring_normalizer
 
-    result = scoring.compare(scoring.read_hypotheses(a), scoring.read_hypotheses(b), normalizer=normalizer)
+    scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.
+    source = None if corpus is None else read_corpus(corpus, columns=parse_columns(column))
+
+    def hypotheses(path: Path) -> list[scoring.Hypothesis]:
+        if source is None and path.is_dir():
+            raise ConfigError(f"{path} is a folder. To compare runs or models, name a corpus after the two.")
+        if source is None or (path.is_file() and path.suffix != ".tflite"):
+            return scoring.read_hypotheses(path)
+        recognizer = load_recognizer(str(path), trust_code=trust_code)
+        from asrkit.inference import evaluate
+
+        evaluation = evaluate(recognizer, source, normalizer=normalizer)
+        if evaluation.problems:
+            log.warning("%d entries of %s cannot be read, and are left out.", len(evaluation.problems), corpus)
+        return evaluation.hypotheses
+
+    result = scoring.compare(hypotheses(a), hypotheses(b), normalizer=normalizer)
     if as_json:
         print(json.dumps(result.as_dict()))
         return

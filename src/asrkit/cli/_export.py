@@ -43,18 +43,17 @@ def export(
     if apparent_format(Path(model).expanduser()):
         raise ModelError(f"{model} is already an export. Give the folder of the model that it was made from.")
     check_request(out, form.value, int8)
-    with hidden_noise():
-        network, tokenizer = load_model(model, trust_code=trust_code, language=language, task=task)
-        agreement = export_model(
-            network,
-            tokenizer,
-            out,
-            format=form.value,
-            head=head,
-            int8=int8,
-            chunk_ms=chunk_ms,
-            check=check or (),
-        )
+    network, tokenizer = load_model(model, trust_code=trust_code, language=language, task=task)
+    agreement = export_model(
+        network,
+        tokenizer,
+        out,
+        format=form.value,
+        head=head,
+        int8=int8,
+        chunk_ms=chunk_ms,
+        check=check or (),
+    )
     log.info(
         f"On {agreement.waveforms} waveforms, the encoder's output is within {agreement.encoder_error:.1e} "
         f"of the model's, and {agreement.edits} of {agreement.labels} labels differ."

@@ -24,7 +24,7 @@ Head = Annotated[
     str | None, typer.Option(help="transducer, attention or ctc, for a model with several heads.")
 ]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the encoder class that the model names.")
+    bool, typer.Option("--trust-code", help="Import the classes that the model names.")
 ]
 Language = Annotated[str | None, typer.Option(help="For Whisper: the language spoken, such as de.")]
 Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or translate.")]
@@ -58,8 +58,7 @@ def load_recognizer(model: str, **options: Any) -> "Recognizer":
     import_quietly()
     from asrkit.inference import load
 
-    with hidden_noise():  # The first op starts the devices.
-        return load(model, **options)
+    return load(model, **options)
 
 
 def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`asrkit train`."""
 
+from asrkit.errors import ConfigError
 import shlex
 import sys
 from pathlib import Path
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def train(
-    config: Annotated[str, typer.Option(metavar="FILE", help="A YAML file, or a recipe's name: quickstart.")],
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A YAML file, or a recipe's name. Without it, the settings say everything."),
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings that override the file's."),
@@ -23,9 +27,11 @@ def train(
     """Train a model. The same command again resumes the run."""
     from asrkit import training
 
-    settings = training.train(config, overrides or ()).config
-    if not settings.cluster.index:
-        _suggest_next(settings)
+    if config is None and not overrides:
+        raise ConfigError("Give --config with a file or a recipe, such as quickstart, or at least data.train=CORPUS.")
+    run = training.train(config, overrides or ())
+    if run.is_chief and any(head.decodes for head in run.model.heads.values()):
+        _suggest_next(run.config)
 
 
 def _suggest_next(config: "Config") -> None:

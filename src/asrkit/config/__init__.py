@@ -1,5 +1,8 @@
 """Typed settings, read from YAML."""
 
+from asrkit.config._leaves import leaves
+from asrkit.config._model import ClassSettings
+from asrkit.config._schema import CallbackSettings
 from asrkit.config._data import CorpusSettings
 from asrkit.config._devices import DeviceRequest, parse_devices
 from asrkit.config._dump import differences, dump_config

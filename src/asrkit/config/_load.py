@@ -1,5 +1,6 @@
 """A file, its bases and the overrides, merged into one tree."""
 
+from asrkit.config._relocation import follow_move
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,18 +15,25 @@ from asrkit.config._yaml import MAX_DEPTH, Node, Place, parse_yaml, read_yaml
 from asrkit.errors import ConfigError
 
 
-def load_config(path_or_recipe_name: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
+def load_config(
+    path_or_recipe_name: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()
+) -> Config:
     """Read a YAML file or a recipe, apply `key.path=value` overrides, and make local paths absolute.
+
+    With no file, the overrides say everything, and the run is `runs/default` unless they name another.
 
     Raises:
         ConfigError: with the file, line and key at fault.
     """
-    file = find_config(os.path.expanduser(path_or_recipe_name), Path())
-    tree = _read_with_bases(file, ())
+    file, tree = None, Node({}, Place())
+    if path_or_recipe_name is not None:
+        file = find_config(os.path.expanduser(path_or_recipe_name), Path())
+        tree = follow_move(_read_with_bases(file, ()), file)
     for override in [overrides] if isinstance(overrides, str) else overrides:
         tree = _merge(tree, _parse_override(override), Config)
     assert isinstance(tree.value, dict)
-    run_dir = Node(f"runs/{run_name(file)}".replace("$", "$$"), Place(file))
+    name = run_name(file) if file else "default"
+    run_dir = Node(f"runs/{name}".replace("$", "$$"), Place(file))
     return validate(Node({"run_dir": run_dir} | tree.value, Place(file)))
 
 

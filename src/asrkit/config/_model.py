@@ -1,5 +1,7 @@
 """Settings under `model`. Their names are the keyword arguments of the layers that they build."""
 
+from pydantic import field_validator
+from asrkit.config._section import ImportPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -10,6 +12,7 @@ from asrkit.config._section import Rate, Section, Share
 class FrontendSettings(Section):
     """The log-mel front end: 25 ms windows every 10 ms."""
 
+    type: Literal["log_mel"] = "log_mel"
     sample_rate: Annotated[int, Field(ge=8000, le=48000)] = 16000
     """Audio is resampled to this rate."""
     mels: Annotated[int, Field(ge=16, le=128)] = 80
@@ -114,14 +117,19 @@ class DeepSpeechSettings(_Part):
     """Also run backwards in time."""
 
 
-class CustomEncoderSettings(Section):
-    """Your own Keras layer, mapping `(features, lengths)` to `(encoded, lengths)`."""
+class ClassSettings(Section):
+    """A class of your own; see [Extending asrkit](architecture.md)."""
 
-    type: Literal["custom"]
-    path: Annotated[str, Field(pattern=r"^[\w.]+[.:]\w+$")]
-    """Its import path, such as `my_package.encoders:MyEncoder`."""
+    path: ImportPath
+    """Its import path, such as `my_package.parts:MyClass`."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for its constructor."""
+
+
+class CustomSettings(ClassSettings):
+    """Your own `Frontend` or `Encoder`. Any Keras layer from `(features, lengths)` to the same is an encoder."""
+
+    type: Literal["custom"]
 
 
 class _Head(_Part):
@@ -212,7 +220,7 @@ class TransformerDecoderSettings(_Attending, _Decoder):
 
 
 EncoderSettings = Annotated[
-    ConformerSettings | TransformerSettings | RNNSettings | DeepSpeechSettings | CustomEncoderSettings,
+    ConformerSettings | TransformerSettings | RNNSettings | DeepSpeechSettings | CustomSettings,
     Field(discriminator="type"),
 ]
 DecoderSettings = Annotated[LASSettings | TransformerDecoderSettings, Field(discriminator="type")]
@@ -222,18 +230,27 @@ class ModelSettings(Section):
     """An encoder and its heads. What is left out comes from `init_from`, or else a Conformer-S transducer."""
 
     dropout: Rate = 0.1
-    """One rate for the whole model, unless a part sets its own."""
-    frontend: FrontendSettings | None = None
+    """One rate for the whole model, unless a part sets its own. It replaces the rate of `init_from`."""
+    frontend: Annotated[FrontendSettings | CustomSettings, Field(discriminator="type")] | None = None
     encoder: EncoderSettings | None = None
     transducer: TransducerSettings | None = None
     attention: DecoderSettings | None = None
     ctc: CTCSettings | None = None
+    heads: dict[str, ClassSettings] = Field(default_factory=dict)
+    """Your own subclasses of `Head`, each under a name of your choice, with a `path` and `options`."""
 
     @model_validator(mode="before")
     @classmethod
     def _default_types(cls, values: Any) -> Any:
         if isinstance(values, dict):
-            for key, default in (("encoder", "conformer"), ("attention", "transformer")):
+            for key, default in ("frontend", "log_mel"), ("encoder", "conformer"), ("attention", "transformer"):
                 if isinstance(values.get(key), dict):
                     values = {**values, key: {"type": default, **values[key]}}
         return values
+
+    @field_validator("heads")
+    @classmethod
+    def _heads_have_names_of_their_own(cls, heads: dict[str, ClassSettings]) -> dict[str, ClassSettings]:
+        if taken := sorted(heads.keys() & {"frontend", "encoder", "transducer", "attention", "ctc"}):
+            raise ValueError(f"{taken[0]} is the name of a built-in part; choose another")
+        return heads

@@ -1,5 +1,8 @@
 """The settings of a run."""
 
+from asrkit.config._section import ImportPath
+from asrkit.config._model import ClassSettings
+from pydantic import BeforeValidator
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -78,14 +81,22 @@ class TokenizerSettings(Section):
 class OptimizerSettings(Section):
     """The update rule and its schedule. Schedules count updates."""
 
-    name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
-    """The update rule. `muon` orthogonalises the steps of hidden matrices, and uses AdamW for the rest."""
+    name: Literal["adamw", "adam", "sgd", "muon"] | ImportPath = "adamw"
+    """The update rule, or the import path of your own `UpdateRule`. `muon` orthogonalises the steps of hidden
+    matrices, and uses AdamW for the rest."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for your own update rule."""
     lr: PositiveFloat = 1e-3
     """Peak learning rate."""
-    schedule: Literal["cosine", "inverse_root", "constant"] = "cosine"
-    """What follows the warm-up. Cosine ends at 1% of the peak at `train.max_steps`."""
+    schedule: Literal["cosine", "inverse_root", "constant", "linear", "wsd"] | ImportPath = "cosine"
+    """What follows the warm-up, or the import path of your own `Schedule`. At the last update, cosine has
+    fallen to 1% of the peak, and linear and `wsd` (warm-up, stable, decay) to almost 0."""
+    schedule_options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for your own schedule."""
+    decay_share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """With `wsd`: the last share of the updates, over which the rate falls."""
     warmup_steps: NonNegativeInt | None = None
-    """Updates of linear warm-up; by default a tenth of `train.max_steps`, at most 10,000."""
+    """Updates of linear warm-up; by default a tenth of the run, at most 10,000."""
     weight_decay: NonNegativeFloat | None = None
     """For matrices: decoupled in AdamW and Muon (default 0.01), an L2 term in Adam and SGD (default 0)."""
     betas: tuple[Rate, Rate] = (0.9, 0.98)
@@ -101,14 +112,19 @@ class OptimizerSettings(Section):
 class TrainSettings(Section):
     """The training loop."""
 
-    max_steps: PositiveInt = 10000
-    """Updates."""
+    max_steps: PositiveInt | None = 10000
+    """Updates. If `max_epochs` is set and this is not, the epochs alone decide."""
+    max_epochs: PositiveInt | None = None
+    """Passes over the training data. The run, and its schedule, end at whichever limit comes first."""
     batch_seconds: PositiveFloat = 120.0
     """Audio per update, over all devices."""
     accumulation_steps: PositiveInt | Literal["auto"] = "auto"
     """Micro-batches per update. `auto` picks a number that fits in memory."""
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
-    """What the layers compute in. Weights and losses stay float32; float16 gets loss scaling."""
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    """What the layers compute in. Weights and losses stay float32; float16 gets loss scaling. `auto` is
+    bfloat16 on GPUs from Ampere on, and float32 elsewhere."""
+    tf32: bool = True
+    """On GPUs from Ampere on, let float32 matrix products round their inputs to 10 bits, which is faster."""
     xla: bool = True
     """Compile blocks and losses with XLA, once per batch shape."""
     recompute: bool = False
@@ -119,8 +135,8 @@ class TrainSettings(Section):
     """Updates between evaluations on dev."""
     checkpoint_every: PositiveInt = 1000
     """Updates between checkpoints."""
-    keep_checkpoints: Annotated[int, Field(ge=2)] = 3
-    """Checkpoints to keep."""
+    keep_checkpoints: PositiveInt = 3
+    """Checkpoints to keep. With 1, there is no earlier one to fall back on if the disk damages it."""
     metric: Literal["wer", "cer"] = "wer"
     """What picks `model/` and stops early. Use `cer` for languages without spaces."""
     patience: PositiveInt | None = None
@@ -138,6 +154,19 @@ class TrainSettings(Section):
     """Checkpoint and stop when the host or container has used this share of its memory."""
     profile: tuple[PositiveInt, PositiveInt] | None = None
     """First and last update of a TensorFlow profiler trace, written under `tensorboard/`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _epochs_replace_the_default_steps(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("max_epochs") is not None:
+            return {"max_steps": None} | values
+        return values
+
+    @model_validator(mode="after")
+    def _the_run_has_an_end(self) -> Self:
+        if self.max_steps is None and self.max_epochs is None:
+            raise ValueError("max_steps is null, so the run would never end: set max_steps or max_epochs")
+        return self
 
 
 class LoRASettings(Section):
@@ -171,6 +200,29 @@ class FinetuneSettings(Section):
     task: Literal["transcribe", "translate"] | None = None
     """Whisper: the task. By default, as in `init_from`."""
 
+    @property
+    def prompt_options(self) -> dict[str, Any]:
+        """The options of `load_model` that a model can follow with no training."""
+        return self.model_dump(include={"language", "task"})
+
+    @property
+    def learned_options(self) -> dict[str, Any]:
+        """Those that are set, of the options that it has to be trained for."""
+        return self.model_dump(include={"short_context"}, exclude_none=True)
+
+
+class CallbackSettings(Section):
+    """A logger or a `Callback` of your own. A plain name or import path stands for `{path: ...}`."""
+
+    path: Literal["wandb", "mlflow"] | ImportPath
+    """A built-in logger, or the import path of your class."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for its constructor."""
+
+
+def _with_path(entry: Any) -> Any:
+    return {"path": entry} if isinstance(entry, str) else entry
+
 
 class ClusterSettings(Section):
     """Several machines. Without `workers`, the standard `TF_CONFIG` variable is used if it is set."""
@@ -197,15 +249,19 @@ class Config(Section):
     init_from: str | None = None
     """A model folder, run folder or Hugging Face id to fine-tune: its weights and tokenizer, no optimizer."""
     trust_code: bool = False
-    """Let `init_from` import the class that its model folder names."""
+    """Let `init_from` import the classes that its model folder names."""
     data: DataSettings
     augment: AugmentSettings = AugmentSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     model: ModelSettings = ModelSettings()
+    objective: Annotated[ClassSettings | None, BeforeValidator(_with_path)] = None
+    """Your own `Objective`, in place of the sum of the heads' losses."""
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     cluster: ClusterSettings = ClusterSettings()
+    callbacks: tuple[Annotated[CallbackSettings, BeforeValidator(_with_path)], ...] = ()
+    """Loggers and callbacks, such as `[wandb, my_package.hooks:Notify]`."""
 
     @field_validator("devices")
     @classmethod

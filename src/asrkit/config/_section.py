@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+ImportPath = Annotated[str, Field(pattern=r"^[\w.]+[.:]\w+$")]
 
 
 class Section(BaseModel):

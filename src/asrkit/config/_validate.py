@@ -21,8 +21,8 @@ _THOUSANDS_WITH_POINT = re.compile(r"[1-9][0-9]{0,2}\.000")
 _SYNONYMS = {
     "learning_rate": "lr",
     "batch_size": "batch_seconds",
-    "epochs": "max_steps",
-    "num_epochs": "max_steps",
+    "epochs": "max_epochs",
+    "num_epochs": "max_epochs",
     "output_dir": "run_dir",
     "valid": "dev",
     "validation": "dev",
@@ -174,7 +174,7 @@ def _wanted(detail: Any) -> str:
     if detail["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return "a section of `key: value` lines"
     if detail["type"] == "string_pattern_mismatch":
-        return "an import path such as my_package.encoders:MyEncoder"
+        return "an import path such as my_package.parts:MyClass"
     plain = {"int": "a whole number", "float": "a number", "bool": "true or false", "path": "a path"}
     plain |= {"string": "text", "tuple": "a list"}
     return plain.get(detail["type"].split("_")[0], detail["msg"].removeprefix("Input should be "))

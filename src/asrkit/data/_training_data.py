@@ -33,6 +33,7 @@ class TrainingData:
         min_seconds, max_seconds, max_target_length: Utterances beyond these, as recorded, are left out.
         max_skipped_share: The share that may be left out, unreadable entries included.
         length_rule: The model's own limits; see docs/data.md.
+        labelled: False if the transcripts are not needed, and so may all be empty.
         buckets: The most length buckets, or "auto" for the fewest that keep padding under 10%.
         cache_dir: Where the folders of `noise` and `reverb` are prepared.
 
@@ -54,6 +55,7 @@ class TrainingData:
         max_target_length: int | None = None,
         max_skipped_share: float = 0.1,
         length_rule: LengthRule | None = None,
+        labelled: bool = True,
         buckets: int | Literal["auto"] = "auto",
         noise: Noise | None = None,
         reverb: Reverb | None = None,
@@ -62,7 +64,7 @@ class TrainingData:
         _check_arguments(shards, batch_seconds, corpus_weights, speed_factors, buckets)
         self._shards, self._tokenizer = list(shards), tokenizer
         self.sample_rate = shards[0].sample_rate
-        limits = Limits(min_seconds, max_seconds, max_target_length, max_skipped_share, length_rule)
+        limits = Limits(min_seconds, max_seconds, max_target_length, max_skipped_share, length_rule, labelled)
         self._kept = select(shards, tokenizer, limits, speed_factors)
         self.skipped: list[Problem] = self._kept.skipped
         self.seconds = int(self._kept.samples.sum()) / self.sample_rate

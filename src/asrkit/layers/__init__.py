@@ -1,5 +1,7 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
+from asrkit.layers._module import dense_kernels
+from asrkit.layers._learning import Dependence, learning
 from asrkit._moved import moved_layers
 from asrkit.layers._attention import (
     attend,

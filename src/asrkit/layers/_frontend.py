@@ -43,6 +43,11 @@ class Frontend(Module):
     def adapt(self, waveforms: Iterable[np.ndarray]) -> None:
         """Learn whatever statistics the front end needs from a sample of the training audio."""
 
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it has those statistics already, so that the trainer must leave them alone."""
+        return False
+
     def streaming_obstacle(self) -> str | None:
         """Why this layer cannot stream, or `None` if it can."""
         if type(self).step is Frontend.step:
@@ -128,6 +133,10 @@ class LogMel(Frontend):
         features = np.concatenate(frames, dtype=np.float64)
         self._own_weights["mean"].assign(features.mean(0))
         self._own_weights["variance"].assign(features.var(0))
+
+    @property
+    def is_adapted(self) -> bool:
+        return "mean" in self._own_weights and bool(self._own_weights["mean"].numpy().any())
 
     def streaming_obstacle(self) -> str | None:
         if self.normalization == "utterance":

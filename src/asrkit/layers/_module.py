@@ -1,5 +1,6 @@
 """The thin Keras layer that holds named weights for pure functions."""
 
+from asrkit.layers._learning import current_learning
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -66,8 +67,12 @@ class Module(keras.layers.Layer):
                 return x * tf.sigmoid(dense(self.params()["gate"], x))
     """
 
+    # Whether `dense` is all that reads the kernels of `add_dense`, so that LoRA need never form them whole.
+    _multiplies_by_dense = False
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self._dense_paths: tuple[str, ...] = ()
         self._own_weights: dict[str, keras.Variable] = {}
         self._given_name: str | None = kwargs.get("name")
 
@@ -110,6 +115,8 @@ class Module(keras.layers.Layer):
         self._own_weights[path] = weight
 
     def add_dense(self, path: str, inputs: int, outputs: int) -> None:
+        """`path/kernel` and `path/bias`, for `dense`."""
+        self._dense_paths += (f"{path}/kernel",)
         self.add_param(f"{path}/kernel", (inputs, outputs), "glorot_uniform")
         self.add_param(f"{path}/bias", (outputs,), "zeros")
 
@@ -122,25 +129,29 @@ class Module(keras.layers.Layer):
         self.add_param(path, (count, dim), keras.initializers.RandomNormal(stddev=scale))
 
     def add_norm(self, path: str, dim: int) -> None:
+        """`path/scale` and `path/bias`, for `layer_norm`."""
         self.add_param(f"{path}/scale", (dim,), "ones")
         self.add_param(f"{path}/bias", (dim,), "zeros")
 
-    def _nested(self, read: Callable[[keras.Variable], Any]) -> Params:
+    def _nested(self, read: Callable[[keras.Variable], Any], read_adapter: Callable[[Any], Any]) -> Params:
         tree: Params = {}
+        update = current_learning()
         for path, weight in self._own_weights.items():
             *scopes, name = path.split("/")
             branch = tree
             for scope in scopes:
                 branch = branch.setdefault(scope, {})
             branch[name] = read(weight)
+            if update and id(weight) in update.adapters:
+                branch["lora_down"], branch["lora_up"] = map(read_adapter, update.adapters[id(weight)])
         return tree
 
     def params(self) -> Params:
         """This layer's own weights, as float32 tensors. Functions cast them to their input's dtype."""
-        return self._nested(lambda weight: tf.convert_to_tensor(weight.value))
+        return self._nested(lambda weight: tf.convert_to_tensor(weight.value), lambda matrix: matrix)
 
     def trainable_flags(self) -> Params:
-        return self._nested(lambda weight: weight.trainable)
+        return self._nested(lambda weight: weight.trainable, lambda _: True)
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Every weight here and below, under the name that files store it by."""
@@ -163,8 +174,19 @@ class Module(keras.layers.Layer):
         self, block: Callable[..., tf.Tensor], x: Any, context: Any, *, training: bool, **constants: Any
     ) -> tf.Tensor:
         """Apply `block(params, x, context, **constants)`, sharing its compiled code with like layers."""
-        trainable = self.trainable_flags()
+        trainable, update = self.trainable_flags(), current_learning()
+        if update and not any(tf.nest.flatten(trainable)):
+            # In a frozen front part no gradient passes, so nothing is kept for one.
+            training = training and any(leaf in update.needs_gradient for leaf in tf.nest.flatten(x))
         with tf.name_scope(self.name):
             return run_block(
                 block, self.params(), x, context, trainable=trainable, training=training, **constants
             )
+
+
+def dense_kernels(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """The kernels in and below `layer` to which `dense` can add LoRA as two thin products."""
+    if not isinstance(layer, Module):
+        return []
+    own = [layer._own_weights[path] for path in layer._dense_paths] if layer._multiplies_by_dense else []
+    return own + [kernel for sublayer in layer.layers for kernel in dense_kernels(sublayer)]

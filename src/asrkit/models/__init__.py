@@ -1,5 +1,8 @@
 """A model is a front end, an encoder, and one or more heads."""
 
+from asrkit.models._parts import build_part
+from asrkit.models._head import Losses
+from asrkit.models._terms import one_per_row
 from asrkit._moved import moved_layers
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead

@@ -65,7 +65,7 @@ def part_class(name: str, part: Mapping[str, Any]) -> type[keras.layers.Layer]:
 def build_model(spec: Spec, *, precision: str = "float32", augment: SpecAugment | None = None) -> SpeechModel:
     """A model with fresh weights. Custom parts are imported, so the caller must trust them."""
     try:
-        parts = {name: _build_part(name, part, _POLICIES[precision]) for name, part in spec.items()}
+        parts = {name: build_part(name, part, precision) for name, part in spec.items()}
         own_heads = {name: parts.pop(name) for name in spec if name not in PARTS}
         return SpeechModel(augment=augment, heads=own_heads, **parts)
     except ValueError as error:
@@ -78,8 +78,9 @@ def _role(name: str) -> str:
     return name if name in _BASES else "head"
 
 
-def _build_part(name: str, part: Mapping[str, Any], policy: str) -> keras.layers.Layer:
-    cls = part_class(name, part)
+def build_part(name: str, part: Mapping[str, Any], precision: str = "float32") -> keras.layers.Layer:
+    """One layer of a spec, which has no weights yet."""
+    cls, policy = part_class(name, part), _POLICIES[precision]
     if part["type"] != CUSTOM:
         return cls(**{key: value for key, value in part.items() if key != "type"}, dtype=policy)
     # Without `native`, even an Encoder is wrapped: its weights are then stored by their positions.

@@ -1,5 +1,6 @@
 """Model folders and the hub."""
 
+from asrkit.store._folder import FROZEN, save_stored
 from asrkit.store._folder import (
     assign_weights,
     read_folder,

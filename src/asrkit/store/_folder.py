@@ -18,36 +18,45 @@ from asrkit.pretrained import StoredModel
 from asrkit.shards import file_checksum
 from asrkit.text import Tokenizer, load_tokenizer
 
-FORMAT, VERSION = "asrkit-model", 1
-SETTINGS, WEIGHTS = "model.json", "weights.safetensors"
+# Version 2 keeps some weights in FROZEN. A folder with no such file is still written as version 1.
+FORMAT, VERSION = "asrkit-model", 2
+SETTINGS, WEIGHTS, FROZEN = "model.json", "weights.safetensors", "frozen.safetensors"
 
 
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
     """Write a model folder, whole or not at all. It replaces an earlier model's files, and no others."""
+    save_stored(StoredModel(describe_model(model), weight_values(model), tokenizer, model.longest_seconds), folder)
+
+
+def save_stored(stored: StoredModel, folder: str | os.PathLike[str]) -> None:
     folder = Path(folder).absolute()
     if folder.exists() and not (folder / SETTINGS).is_file() and (folder.is_file() or any(folder.iterdir())):
         raise ModelError(f"{folder} exists and is not a model folder. Choose a new or empty one.")
     try:
         with atomic_folder(folder, keep_others=True) as partial:
-            write_model_files(model, tokenizer, partial)
+            write_model_files(stored, partial)
     except OSError as error:
         raise ModelError(f"The model cannot be written to {folder}: {error.strerror or error}.") from error
 
 
-def write_model_files(model: SpeechModel, tokenizer: Tokenizer, folder: Path) -> None:
-    settings = {"format": FORMAT, "version": VERSION, "asrkit": __version__, "model": describe_model(model)}
-    write_arrays(folder / WEIGHTS, weight_values(model))
-    tokenizer.save(folder)
-    checksums = _checksums(folder, tokenizer)
-    write_json(
-        folder / SETTINGS, settings | {"longest_seconds": model.longest_seconds, "checksums": checksums}
-    )
+def write_model_files(stored: StoredModel, folder: Path) -> None:
+    """If `folder` already holds FROZEN, the weights in that file complete those of `stored`."""
+    write_arrays(folder / WEIGHTS, stored.weights)
+    stored.tokenizer.save(folder)
+    version = 2 if (folder / FROZEN).exists() else 1
+    settings = {"format": FORMAT, "version": version, "asrkit": __version__, "model": stored.spec}
+    checksums = _checksums(folder, version, stored.tokenizer)
+    write_json(folder / SETTINGS, settings | {"longest_seconds": stored.longest_seconds, "checksums": checksums})
 
 
-def _checksums(folder: Path, tokenizer: Tokenizer) -> dict[str, object]:
+def _weight_files(version: int) -> list[str]:
+    return [WEIGHTS] if version == 1 else [WEIGHTS, FROZEN]
+
+
+def _checksums(folder: Path, version: int, tokenizer: Tokenizer) -> dict[str, object]:
     """Of the weights and the tokens. The settings and the normaliser are the user's to edit."""
     tokens = hashlib.sha256(json.dumps(list(tokenizer.pieces)).encode()).hexdigest()[:16]
-    return {WEIGHTS: file_checksum(folder / WEIGHTS), "tokens": tokens}
+    return {"tokens": tokens, **{name: file_checksum(folder / name) for name in _weight_files(version)}}
 
 
 def read_folder(folder: Path) -> StoredModel:
@@ -55,16 +64,19 @@ def read_folder(folder: Path) -> StoredModel:
         settings = json.loads((folder / SETTINGS).read_bytes())
         check_version(folder, settings["version"], VERSION, ModelError)
         spec = {name: {"type": part["type"], **part} for name, part in settings["model"].items()}
-        weights = safetensors.numpy.load_file(folder / WEIGHTS)
+        weights = {}
+        for name in _weight_files(settings["version"]):
+            weights |= safetensors.numpy.load_file(folder / name)
         expected = dict(settings.get("checksums", {}))  # The first release wrote none.
     except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ModelError(
             f"The model in {folder} cannot be read ({type(error).__name__}: {error}). Copy the folder again."
         ) from error
     tokenizer = load_tokenizer(folder)
-    found = _checksums(folder, tokenizer) if expected else {}
-    for name, subject in (WEIGHTS, WEIGHTS), ("tokens", "the tokenizer"):
-        if name in expected and expected[name] != found[name]:
+    found = _checksums(folder, settings["version"], tokenizer) if expected else {}
+    for name in reversed(found):
+        if expected.get(name) != found[name]:
+            subject = "the tokenizer" if name == "tokens" else name
             raise ModelError(
                 f"In {folder}, {subject} is not the one that was saved: it fails its checksum. Copy the "
                 f'folder again or, if you changed it on purpose, delete "checksums" from {SETTINGS}.'

@@ -1,6 +1,10 @@
-from ._health import early_warnings as early_warnings
+from ._callbacks import Callback as Callback, Run as Run
+from ._objective import Objective as Objective
 from ._preflight import first_split as first_split, preflight as preflight
 from ._progress import Progress as Progress
-from ._run import Callback as Callback, Run as Run, train as train
-from ._setup import Setup as Setup, set_up as set_up
-from ._update import Updater as Updater
+from ._schedules import Schedule as Schedule
+from ._step import TrainStep as TrainStep
+from ._task import Task as Task
+from ._train import train as train
+from ._update_rules import UpdateRule as UpdateRule
+from ._warnings import early_warnings as early_warnings

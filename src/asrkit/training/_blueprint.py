@@ -1,5 +1,13 @@
 """From the settings, and the model that a run starts from, to a tokenizer and a model's spec."""
 
+import copy
+import inspect
+from typing import Any
+from asrkit._console import log
+from asrkit.encoders import Encoder
+from asrkit.layers import Frontend
+from asrkit.models import CUSTOM, PARTS, Head, build_part, head_names, part_class
+from asrkit.text import CharacterTokenizer
 import dataclasses
 from collections.abc import Sequence
 from itertools import chain
@@ -15,16 +23,20 @@ from asrkit.text import Normalizer, Tokenizer, match_case, train_tokenizer
 
 
 def sample_rate(config: Config, start: StoredModel | None) -> int:
-    default = FrontendSettings().sample_rate
-    if config.model.frontend is not None:
-        return config.model.frontend.sample_rate
-    return default if start is None else start.spec["frontend"].get("sample_rate", default)
+    """That of the front end which the run will have."""
+    part = _configured_parts(config).get("frontend") or (start.spec["frontend"] if start else {"type": "log_mel"})
+    return build_part("frontend", part).sample_rate
+
+
+def empty_tokenizer() -> Tokenizer:
+    """For a model that has no head yet."""
+    return CharacterTokenizer(["<blank>", "<unk>"])
 
 
 def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[Shards]) -> Tokenizer:
     settings, texts = config.tokenizer, chain.from_iterable(shards.texts for shards in corpora)
     rules = settings.model_dump(include={"case", "punctuation", "replace"}, exclude_defaults=True)
-    if start is None or settings.kind:
+    if start is None or settings.kind or not head_names(start.spec):
         kind = settings.kind or "bpe"
         return train_tokenizer(
             texts, kind=kind, vocab_size=settings.vocab_size, normalizer=Normalizer(**rules)
@@ -38,36 +50,46 @@ def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[
     return match_case(start.tokenizer.with_normalizer(normalizer), texts)
 
 
-def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -> Spec:
+def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer, *, labelled: bool = True) -> Spec:
     """The config's parts; for those that it leaves out, the parts of `start`, or else the defaults."""
-    settings = config.model
-    given: dict[str, BaseModel] = {
-        n: p for n in ("frontend", "encoder", *HEADS) if (p := getattr(settings, n))
-    }
-    has_head = any(name in given for name in HEADS)
-    spec: Spec = {}
-    if start is None:
-        defaults = {"frontend": FrontendSettings(), "encoder": ConformerSettings()}
-        given = defaults | ({} if has_head else {"transducer": TransducerSettings()}) | given
-    else:
-        spec = {name: dict(part) for name, part in start.spec.items() if not (has_head and name in HEADS)}
-        for part in spec.values():
-            if "dropout" in part:
-                part["dropout"] = settings.dropout
-    for name, section in given.items():
-        part = {"type": "log_mel" if name == "frontend" else name} | section.model_dump(mode="json")
-        if part.get("dropout", 0) is None:
-            part["dropout"] = settings.dropout
-        spec[name] = part
+    parts, dropout = _configured_parts(config), config.model.dropout
+    inherited = copy.deepcopy(start.spec) if start else {}
+    if head_names(parts):
+        inherited = {name: part for name, part in inherited.items() if name not in head_names(inherited)}
+    if rates := {part["dropout"] for part in inherited.values() if part.get("dropout", dropout) != dropout}:
+        log.info("Dropout is %g (model.dropout), where init_from had %g.", dropout, max(rates))
+    for part in inherited.values():
+        if "dropout" in part:
+            part["dropout"] = dropout
 
-    for name in spec.keys() & HEADS:
-        if name in given or start is None or tokenizer.pieces != start.tokenizer.pieces:
-            ids = (
-                {"start": tokenizer.start, "end": tokenizer.end}
-                if name == "attention"
-                else {"blank": tokenizer.blank}
-            )
-            spec[name] |= {"vocab_size": tokenizer.vocab_size, **ids}
-            if "prompt" in spec[name]:  # Whisper's, in ids of the old vocabulary.
-                spec[name]["prompt"] = None
+    defaults: dict[str, BaseModel] = {"frontend": FrontendSettings(), "encoder": ConformerSettings()}
+    if labelled and not head_names(inherited | parts):
+        defaults["transducer"] = TransducerSettings()
+    missing = {name: _part(name, each, dropout) for name, each in defaults.items()}
+    spec = missing | inherited | parts
+
+    same_tokens = start is not None and tokenizer.pieces == start.tokenizer.pieces
+    for name in head_names(spec):
+        if name not in inherited or not same_tokens:
+            part, cls = spec[name], part_class(name, spec[name])
+            arguments = part["options"] if part["type"] == CUSTOM else part
+            arguments |= cls.vocabulary_arguments(tokenizer)
     return spec
+
+
+def _configured_parts(config: Config) -> Spec:
+    settings = config.model
+    sections = {name: getattr(settings, name) for name in PARTS} | settings.heads
+    return {name: _part(name, section, settings.dropout) for name, section in sections.items() if section}
+
+
+def _part(name: str, section: BaseModel, dropout: float) -> dict[str, Any]:
+    part = {"type": name if name in PARTS else CUSTOM} | section.model_dump(mode="json")
+    if part["type"] != CUSTOM:
+        return part | {"dropout": dropout} if part.get("dropout", 0) is None else part
+    cls = part_class(name, part)
+    if not issubclass(cls, Encoder | Frontend | Head):
+        return part
+    if "dropout" in inspect.signature(cls).parameters:
+        part["options"].setdefault("dropout", dropout)
+    return part | {"native": True}

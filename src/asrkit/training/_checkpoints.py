@@ -1,5 +1,10 @@
 """Checkpoints. Each is a model folder, plus training.safetensors and checkpoint.json."""
 
+import itertools
+from collections.abc import Collection
+from asrkit._files import check_version
+from asrkit.pretrained import StoredModel
+from asrkit.store import write_model_files
 import dataclasses
 import json
 import re
@@ -18,7 +23,9 @@ from asrkit.shards import file_checksum
 from asrkit.store import write_arrays
 from asrkit.training._progress import Progress
 
-VERSION = 1
+# Version 2 has files that never change in a run. A checkpoint with none is still written as version 1.
+VERSION = 2
+UNMERGED = "unmerged.safetensors"
 _RECORD, _ARRAYS = "checkpoint.json", "training.safetensors"
 _NAME = re.compile(r"\.?(step-\d+)(\.previous)?")
 
@@ -38,12 +45,32 @@ class Checkpoint:
     loaded: list[str]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return safetensors.numpy.load_file(self.folder / _ARRAYS)
+        arrays = safetensors.numpy.load_file(self.folder / _ARRAYS)
+        if (self.folder / UNMERGED).exists():
+            arrays |= safetensors.numpy.load_file(self.folder / UNMERGED)
+        return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A copy of what a checkpoint holds, so that training can go on while it is written.
+
+    Attributes:
+        constants: Files of arrays that never change in the run. One that is `None` is the last checkpoint's.
+    """
+
+    model: StoredModel
+    arrays: Mapping[str, np.ndarray]
+    constants: Mapping[str, Mapping[str, np.ndarray] | None]
+    progress: Progress
+    identity: Mapping[str, Any]
+    loaded: list[str]
 
 
 class Checkpoints:
     def __init__(self, run_dir: Path, keep: int) -> None:
         self.folder, self._keep = run_dir / "checkpoints", keep
+        self._last: Path | None = None  # The one that was resumed or written.
 
     def _all(self) -> list[Path]:
         """Newest first."""
@@ -60,10 +87,8 @@ class Checkpoints:
                 continue
             for path, fault in damaged:
                 log.warning("The checkpoint %s is damaged: %s. Using %s instead.", path, fault, folder.name)
-                aside = path.with_name(f"damaged-{path.name}")
-                if aside.exists():
-                    shutil.rmtree(aside)
-                path.rename(aside)
+                path.rename(_free_name(path.with_name(f"damaged-{path.name}")))
+            self._last = folder
             return folder
         if damaged:
             raise RunError(
@@ -72,48 +97,92 @@ class Checkpoints:
             )
         return None
 
-    def save(
-        self,
-        write_model: Callable[[Path], None],
-        arrays: Mapping[str, np.ndarray],
-        progress: Progress,
-        identity: Mapping[str, Any],
-        loaded: list[str],
-    ) -> None:
+    def last_holds(self, file: str, names: Collection[str]) -> bool:
+        """Whether the last checkpoint has a file with just these arrays, which the next can share."""
+        if self._last is None or not (self._last / file).is_file():
+            return False
+        with safetensors.safe_open(self._last / file, "numpy") as arrays:
+            return set(arrays.keys()) == set(names)
+
+    def save(self, snapshot: Snapshot) -> None:
         """Write a checkpoint, whole or not at all, and only then delete the oldest."""
-        target = self.folder / f"step-{progress.step:08d}"
+        target = self.folder / f"step-{snapshot.progress.step:08d}"
         try:
             for leftover in self.folder.glob(".step-*.partial"):
                 shutil.rmtree(leftover)
-            with atomic_folder(target) as partial:
-                write_model(partial)
-                write_arrays(partial / _ARRAYS, arrays)
-                record = {"progress": dataclasses.asdict(progress), "identity": identity, "loaded": loaded}
-                checksums = {file.name: file_checksum(file) for file in sorted(partial.iterdir())}
-                write_json(partial / _RECORD, {"version": VERSION, **record, "checksums": checksums})
+            with atomic_folder(target, keep_others=True) as partial:
+                self._write(snapshot, partial)
+            self._last = target
             for old in self._all()[self._keep :]:
-                # Renamed first, so that a kill cannot leave half a checkpoint under a checkpoint's name.
-                shutil.rmtree(old.rename(self.folder / f".{old.name.lstrip('.')}.partial"))
+                _delete(old)
         except OSError as error:
             raise RunError(
                 f"The checkpoint {target} cannot be written: {error.strerror or error}. Earlier checkpoints "
-                "are intact. Mend that, and run the same command again."
+                "are intact. Fix that, and run the same command again."
             ) from error
+
+    def _write(self, snapshot: Snapshot, folder: Path) -> None:
+        checksums = {}
+        for name, arrays in snapshot.constants.items():
+            if arrays is not None:
+                write_arrays(folder / name, arrays)
+                continue
+            assert self._last is not None
+            # Its first checksum stays, so that damage since then is still found.
+            checksums[name] = _read_record(self._last)["checksums"][name]
+            try:
+                (folder / name).hardlink_to(self._last / name)
+            except OSError:  # Some file systems have no links.
+                shutil.copyfile(self._last / name, folder / name)
+        write_model_files(snapshot.model, folder)
+        write_arrays(folder / _ARRAYS, snapshot.arrays)
+        checksums |= {file.name: file_checksum(file) for file in folder.iterdir() if file.name not in checksums}
+        record = {
+            "version": 2 if snapshot.constants else 1,
+            "progress": dataclasses.asdict(snapshot.progress),
+            "identity": snapshot.identity,
+            "loaded": snapshot.loaded,
+            "checksums": dict(sorted(checksums.items())),
+        }
+        write_json(folder / _RECORD, record)
+
+
+def _delete(folder: Path) -> None:
+    """Delete a checkpoint. What a user has put in it is moved to a folder beside it."""
+    name = folder.name.lstrip(".")
+    try:
+        ours = {_RECORD, *_read_record(folder)["checksums"]}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):  # There is no telling whose files these are.
+        folder.rename(_free_name(folder.with_name(f"damaged-{name}")))
+        return
+    if others := [entry for entry in folder.iterdir() if entry.name not in ours]:
+        kept = _free_name(folder.with_name(f"kept-from-{name}"))
+        kept.mkdir()
+        for entry in others:
+            entry.rename(kept / entry.name)
+        log.info("%s is deleted. The files in it that asrkit did not write are now in %s.", folder, kept)
+    # Renamed first, so that a kill cannot leave half a checkpoint under a checkpoint's name.
+    shutil.rmtree(folder.rename(folder.with_name(f".{name}.partial")))
+
+
+def _free_name(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not each.exists())
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / _RECORD).read_bytes())
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    record = json.loads((folder / _RECORD).read_bytes())
+    record = _read_record(folder)
     return Checkpoint(folder, Progress(**record["progress"]), record["identity"], record["loaded"])
 
 
 def _damage(folder: Path) -> str | None:
     try:
-        record = json.loads((folder / _RECORD).read_bytes())
-        if record["version"] > VERSION:
-            raise RunError(
-                f"{folder} has format version {record['version']}, and this asrkit reads up to {VERSION}. "
-                "Upgrade asrkit."
-            )
+        record = _read_record(folder)
+        check_version(folder, record["version"], VERSION, RunError)
         read_checkpoint(folder)
         for name, checksum in record["checksums"].items():
             if file_checksum(folder / name) != checksum:

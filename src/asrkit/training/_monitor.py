@@ -1,5 +1,8 @@
 """A thread beside the run that records where it is, and notices stalls, signals and scarce memory."""
 
+import errno
+from asrkit._console import console
+from asrkit.training._watchdog import watched
 import contextlib
 import dataclasses
 import faulthandler
@@ -27,12 +30,13 @@ _NOTICE_SECONDS = 30.0
 _BACKSTOP_SECONDS = 10.0
 # `timeout`, `make` and Slurm can deliver one signal twice, directly and through the process group.
 _ECHO_SECONDS = 0.25
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _STANDARD_ERROR = 2
+_REPLACED_FILES = "metrics.jsonl", "skipped.jsonl", "heard.jsonl", "trackers.json", "config.resolved.yaml", "status.json"
 
 
 @dataclasses.dataclass
-class _Phase:
+class _NamedPhase:
     name: str
     started: float
     noticed: float
@@ -62,7 +66,7 @@ class Monitor:
         self._max_memory_share = max_memory_share
         self._worker_index = worker_index
         self._status = StatusFile(self._run_dir, worker_index)
-        self._phases: tuple[_Phase, ...] = ()
+        self._phases: tuple[_NamedPhase, ...] = ()
         self._failed_in: tuple[BaseException, str] | None = None
         self._step: int | None = None
         self._last_beat = self._last_step = time.monotonic()
@@ -83,6 +87,8 @@ class Monitor:
             stack.callback(exit_listeners.remove, self._record_failure)
             stack.callback(setattr, threading, "excepthook", threading.excepthook)
             threading.excepthook = _end_for_thread
+            backstop = self._limit_seconds + min(self._limit_seconds, _BACKSTOP_SECONDS)
+            self._feed_watchdog = stack.enter_context(watched(backstop, self._end_for_stall))
             self.beat()
             self._thread = threading.Thread(target=self._watch, name="monitor", daemon=True)
             self._thread.start()
@@ -117,7 +123,7 @@ class Monitor:
         """Name what the run is doing. Entering and leaving count as progress."""
         self.beat()
         outer = self._phases
-        self._phases = (*outer, _Phase(name, self._last_beat, self._last_beat))
+        self._phases = (*outer, _NamedPhase(name, self._last_beat, self._last_beat))
         with contextlib.suppress(BlockingIOError):  # It has been rung already.
             self._bell.send(b"\0")
         try:
@@ -134,10 +140,12 @@ class Monitor:
 
     @contextlib.contextmanager
     def deferring_signals(self) -> Iterator[None]:
-        """Let SIGTERM and Ctrl-C set `stop_reason`, and a second one end the process. Main thread only."""
+        """Let SIGTERM, SIGHUP and Ctrl-C set `stop_reason`, and a second one end the process."""
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in _STOP_SIGNALS:
+                    if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+                        continue  # As under nohup.
                     previous = signal.signal(number, lambda number, _: self._ask_to_stop(number))
                     stack.callback(signal.signal, number, signal.SIG_DFL if previous is None else previous)
                 # Handlers wait while the main thread is in native code. This reaches the watcher at once.
@@ -149,6 +157,7 @@ class Monitor:
         try:
             self._run_dir.mkdir(parents=True, exist_ok=True)
             if self._worker_index == 0:
+                self._refuse_foreign_files()
                 stack.enter_context(filelock.FileLock(self._run_dir / ".lock", timeout=0))
         except filelock.Timeout:
             raise RunError(
@@ -160,6 +169,17 @@ class Monitor:
             raise RunError(
                 f"run_dir {self._run_dir} cannot be written and locked: {cause}. Choose another."
             ) from error
+
+    def _refuse_foreign_files(self) -> None:
+        """In a folder where no run has been, files with the names of a run's own belong to someone else."""
+        if (self._run_dir / ".lock").exists() or (self._run_dir / "checkpoints").exists():
+            return
+        taken = [name for name in _REPLACED_FILES if (self._run_dir / name).exists()]
+        if taken and not self._status.is_ours():
+            raise RunError(
+                f"run_dir {self._run_dir} holds no run, but has a {taken[0]}, which a run would replace. "
+                "Move that file, or choose another run_dir."
+            )
 
     @property
     def _phase_name(self) -> str:
@@ -186,19 +206,19 @@ class Monitor:
 
     def _watch(self) -> None:
         tick = min(_TICK_SECONDS, self._warning_seconds / 4, self._limit_seconds / 4)
-        try:
-            while not self._leaving:
-                # This timer needs no interpreter lock, so it fires even if this thread can never run again.
-                backstop = min(self._limit_seconds + min(self._limit_seconds, _BACKSTOP_SECONDS), 1e8)
-                faulthandler.dump_traceback_later(backstop, exit=True, file=_STANDARD_ERROR)
-                self._check_progress()
-                self._record("running")
-                if select.select([self._ear], [], [], tick)[0]:
-                    for number in self._ear.recv(4096):
-                        if number in _STOP_SIGNALS:
-                            self._hear_signal(number)
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+        last_tick = time.monotonic()
+        while not self._leaving:
+            self._feed_watchdog()
+            now = time.monotonic()
+            if (suspended := now - last_tick - 2 * tick) > 0:  # Nothing could progress meanwhile.
+                self._last_beat = min(self._last_beat + suspended, now)
+            last_tick = now
+            self._check_progress(now)
+            self._record("running")
+            if select.select([self._ear], [], [], tick)[0]:
+                for number in self._ear.recv(4096):
+                    if number in _STOP_SIGNALS:
+                        self._hear_signal(number)
 
     def _hear_signal(self, number: int) -> None:
         if self._first_signal is None:
@@ -208,21 +228,25 @@ class Monitor:
                 "%s: stopping at the next update, with a checkpoint. Send it again to end at once.",
                 signal.Signals(number).name,
             )
-        elif time.monotonic() - self._first_signal > _ECHO_SECONDS:
+        elif number != signal.SIGHUP and time.monotonic() - self._first_signal > _ECHO_SECONDS:
             end_process(f"ended at once by a second signal ({signal.Signals(number).name}).", 128 + number)
 
-    def _check_progress(self) -> None:
-        last_beat, phases, now = self._last_beat, self._phases, time.monotonic()
-        quiet = now - last_beat
+    def _describe_stall(self, quiet: float) -> str:
         at_step = "" if self._step is None else f" at step {self._step}"
-        stall = f'The phase "{self._phase_name}"{at_step} has stalled: no progress for {quiet:.0f} s.'
+        return f'The phase "{self._phase_name}"{at_step} has stalled: no progress for {quiet:.0f} s.'
+
+    def _end_for_stall(self) -> None:
+        stall = self._describe_stall(time.monotonic() - self._last_beat)
+        end_process(f"{stall} The stacks are above. If it is only slow, raise train.stall_limit_seconds.", 1)
+
+    def _check_progress(self, now: float) -> None:
+        last_beat, phases = self._last_beat, self._phases
+        quiet = now - last_beat
         if quiet >= self._limit_seconds:
             faulthandler.dump_traceback(_STANDARD_ERROR)
-            end_process(
-                f"{stall} The stacks are above. If it is only slow, raise train.stall_limit_seconds.", 1
-            )
+            self._end_for_stall()
         elif quiet >= self._warning_seconds and self._warned_of != last_beat:
-            self._warned_of = last_beat
+            self._warned_of, stall = last_beat, self._describe_stall(quiet)
             log.warning("%s The run ends at %g s. Every thread's stack follows.", stall, self._limit_seconds)
             faulthandler.dump_traceback(_STANDARD_ERROR)
         elif phases and now - max(phases[-1].noticed, self._last_step) >= _NOTICE_SECONDS:
@@ -233,6 +257,9 @@ class Monitor:
 def _end_for_thread(failure: threading.ExceptHookArgs) -> None:
     error = failure.exc_value
     if isinstance(error, SystemExit):
+        return
+    if isinstance(error, OSError) and error.errno == errno.EIO and type(failure.thread).__module__ == "rich.live":
+        console.quiet = True  # The progress bar's terminal has hung up.
         return
     if isinstance(error, AsrkitError):
         end_process(str(error), error.exit_code)

@@ -1,147 +1,165 @@
-"""The update rules, on flat vectors, so that an update is a few fused kernels for any model.
+"""The second half of an update: one sum over all replicas, and a step of every copy of the weights."""
 
-Keras's optimizers cannot serve: they clip and check each replica's share, and sum across replicas again.
-"""
-
-import math
+import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit.config import OptimizerSettings
-from asrkit.training._parameters import Group
+from asrkit._tensorflow import collector_paused
+from asrkit.config import Config
+from asrkit.runtime import Runtime, repeat_function_names
+from asrkit.training._parameters import Group, Parameters, flatten, unflatten
+from asrkit.training._sums import Tally
+from asrkit.training._update_rules import Slots
 
-_COSINE_FLOOR = 0.01
-
-
-def warmup_steps(settings: OptimizerSettings, max_steps: int) -> int:
-    return min(max_steps // 10, 10_000) if settings.warmup_steps is None else settings.warmup_steps
-
-
-def learning_rate(settings: OptimizerSettings, max_steps: int, step: int) -> float:
-    """The rate of the `step`th update, counted from 1."""
-    warmup = warmup_steps(settings, max_steps)
-    if step <= warmup:
-        return settings.lr * step / warmup
-    if settings.schedule == "inverse_root":
-        return settings.lr * math.sqrt(max(warmup, 1) / step)
-    if settings.schedule == "cosine":
-        done = min((step - warmup) / max(max_steps - warmup, 1), 1.0)
-        return settings.lr * (_COSINE_FLOOR + (1 - _COSINE_FLOOR) * (1 + math.cos(math.pi * done)) / 2)
-    return settings.lr
+Variables = dict[str, tf.Variable]  # A group's slots, its running `average` and its `count` of updates.
 
 
-def _reshaped(x: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
-    """Most weights are vectors already, and each op takes a millisecond to trace."""
-    return x if x.shape.rank == len(shape) == 1 else tf.reshape(x, shape)
+class Optimizer:
+    """The update rule's state, and the running average of the weights, on each device that holds weights."""
 
+    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
+        self._parameters, self._runtime = parameters, runtime
+        self._settings, self._average_steps = config.optimizer, config.train.average_steps
+        self._state: list[list[Variables]] = []
+        for device in runtime.devices[: parameters.copies]:
+            with tf.device(device):
+                self._state.append([self._new_variables(group) for group in parameters.groups])
+        self._fused_steps = [
+            tf.function(functools.partial(self._step_group, group), jit_compile=config.train.xla, autograph=False)
+            for group in parameters.groups
+        ]
+        self.graph = functools.cache(self._trace)
 
-def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([_reshaped(tensor, [-1]) for tensor in tensors], 0)
+    def _new_variables(self, group: Group) -> Variables:
+        names = [*group.rule.slots, "average"] if self._average_steps else group.rule.slots
+        variables = {name: tf.Variable(tf.zeros([sum(group.sizes)]), trainable=False) for name in names}
+        return variables | {"count": tf.Variable(0.0, trainable=False)}
 
+    @collector_paused()
+    def _trace(self, thawed: bool, size: int) -> Any:
+        """`(sums, scalars)` to `[applied, gradient norm, *tally]`. Each of `sums` has `size` entries."""
+        repeat_function_names()
+        runtime, groups = self._runtime, self._parameters.active(thawed)
+        vector, scalars = tf.TensorSpec([size]), tf.TensorSpec([3])
 
-def orthogonalise(matrices: tf.Tensor) -> tf.Tensor:
-    """Bring the singular values of `[N, I, O]` near 1, by Newton-Schulz steps (Muon; Jordan et al. 2024)."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = tf.linalg.matrix_transpose(matrices) if tall else matrices
-    x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [1, 2], keepdims=True) + 1e-20)
-    for _ in range(5):
-        gram = tf.matmul(x, x, transpose_b=True)
-        x = 3.4445 * x + tf.matmul(-4.775 * gram + 2.0315 * tf.matmul(gram, gram), x)
-    return tf.linalg.matrix_transpose(x) if tall else x
+        def variables(local: int) -> tuple[list[list[tf.Variable]], list[Variables]]:
+            weights = [[self._parameters.copy(w, local) for w in group.weights.values()] for group in groups]
+            return weights, self._state[local][: len(groups)]  # Groups that wait come last.
 
+        # Traced once, with the variables as arguments, for all devices.
+        step_copy = tf.function(self._step_copy, autograph=False).get_concrete_function(
+            *variables(0), vector, scalars
+        )
 
-class GroupOptimizer:
-    """One group's optimizer state and running average, on one device."""
+        def all_reduce(own: tf.Tensor) -> tf.Tensor:
+            # An argument has no device, and the all-reduce needs one: `identity` gives it the replica's.
+            return tf.distribute.get_replica_context().all_reduce("sum", tf.identity(own))
 
-    def __init__(self, group: Group, settings: OptimizerSettings, average_steps: int, xla: bool) -> None:
-        self._group, self._settings, self._average_steps = group, settings, average_steps
-        names = ["momentum"] * bool(settings.momentum) if settings.name == "sgd" else ["mean", "variance"]
-        names = ["mean"] if group.matrix else names
-        names += ["average"] * bool(average_steps)
-        self._slots = {name: tf.Variable(tf.zeros([sum(group.sizes)]), trainable=False) for name in names}
-        self._count = tf.Variable(0.0, trainable=False)
-        self._fused_rule = tf.function(self._rule, jit_compile=xla, autograph=False)
+        def apply(sums: list[tf.Tensor], scalars: tf.Tensor) -> tf.Tensor:
+            if runtime.replicas > 1:
+                per_replica = runtime.strategy.experimental_distribute_values_from_function(
+                    lambda context: sums[context.replica_id_in_sync_group % len(sums)]
+                )
+                sums = runtime.strategy.experimental_local_results(runtime.strategy.run(all_reduce, (per_replica,)))
+            reports = []
+            for local in range(self._parameters.copies):
+                with tf.device(runtime.devices[local]):
+                    reports.append(step_copy(*variables(local), sums[local], scalars))
+            return reports[0]
 
-    def step(
+        return tf.function(apply, autograph=False).get_concrete_function([vector] * len(runtime.devices), scalars)
+
+    def _step_copy(
+        self, weights: list[list[tf.Variable]], state: list[Variables], sums: tf.Tensor, scalars: tf.Tensor
+    ) -> tf.Tensor:
+        groups = self._parameters.groups[: len(weights)]
+        lr, loss_scale, in_earnest = tf.unstack(scalars)
+        *gradients, rest = tf.split(sums, [sum(group.sizes) for group in groups] + [-1])
+        tally = Tally.of(rest)
+        scale = 1 / (tf.maximum(tally.targets, 1.0) * loss_scale)
+        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients])) * scale
+        sound = tf.math.is_finite(norm) & tf.math.is_finite(tally.loss) & (tally.bad_rows <= 0)
+        if limit := self._settings.clip_norm:
+            scale *= limit / tf.maximum(norm, limit)
+        go = sound & (in_earnest > 0)
+        for index, (own, gradient) in enumerate(zip(weights, gradients, strict=True)):
+            updated = self._fused_steps[index](flatten(own), state[index], gradient, scale, lr, go)
+            for weight, value in zip(own, unflatten(updated, groups[index].shapes), strict=True):
+                weight.assign(value, read_value=False)
+        return tf.concat([[tf.cast(sound, tf.float32), norm], rest], 0)
+
+    def _step_group(
         self,
-        weights: Sequence[tf.Variable],
+        group: Group,
+        weights: tf.Tensor,
+        state: Variables,
         gradient: tf.Tensor,
         scale: tf.Tensor,
         lr: tf.Tensor,
         go: tf.Tensor,
-    ) -> None:
-        """Update this device's copies of the group's weights by `gradient * scale`, if `go`."""
-        updated = self._fused_rule(flatten(weights), gradient, scale, lr, go)
-        for weight, value in zip(weights, tf.split(updated, self._group.sizes), strict=True):
-            weight.assign(_reshaped(value, weight.shape), read_value=False)
-
-    def _rule(
-        self, weights: tf.Tensor, gradient: tf.Tensor, scale: tf.Tensor, lr: tf.Tensor, go: tf.Tensor
     ) -> tf.Tensor:
-        settings, slots, count = self._settings, self._slots, self._count + 1
-        decoupled = settings.name in ("adamw", "muon")
-        default_decay = 0.01 if decoupled else 0.0
-        decay = (
-            default_decay if settings.weight_decay is None else settings.weight_decay
-        ) * self._group.decays
+        """The group's weights after a step along `gradient * scale`. Unless `go`, nothing changes."""
+        rule, count = group.rule, state["count"] + 1
+        decay = rule.default_decay if self._settings.weight_decay is None else self._settings.weight_decay
+        decay = decay if group.decays else 0.0
         gradient *= scale
-        if decay and not decoupled:
+        if decay and not rule.decoupled_decay:
             gradient += decay * weights
-
-        new = {}
-        if settings.name == "sgd":
-            direction = gradient
-            if settings.momentum:
-                direction = new["momentum"] = settings.momentum * slots["momentum"] + gradient
-        elif shape := self._group.matrix:
-            first = settings.betas[0]
-            new["mean"] = first * slots["mean"] + (1 - first) * gradient
-            ahead = tf.reshape(first * new["mean"] + (1 - first) * gradient, [-1, *shape])
-            # Scaled to the usual size of AdamW's step, so that one rate serves both (Liu et al. 2025).
-            direction = 0.2 * math.sqrt(max(shape)) * tf.reshape(orthogonalise(ahead), [-1])
-        else:
-            first, second = settings.betas
-            new["mean"] = first * slots["mean"] + (1 - first) * gradient
-            new["variance"] = second * slots["variance"] + (1 - second) * tf.square(gradient)
-            spread = tf.sqrt(new["variance"] / (1 - tf.pow(second, count))) + settings.epsilon
-            direction = new["mean"] / (1 - tf.pow(first, count)) / spread
-        if decay and decoupled:
+        slots: Slots = {name: state[name].read_value() for name in rule.slots}
+        direction, slots = rule.direction(gradient, slots, weights=weights, count=count, shapes=group.shapes)
+        if decay and rule.decoupled_decay:
             direction += decay * weights
-        updated = weights - lr * self._group.lr_multiplier * direction
+        updated = weights - lr * group.lr_multiplier * direction
 
+        after = {**slots, "count": count}
         if self._average_steps:
             # Early on, the window is the last fifth or so of the run, so the random start soon leaves it.
             share = tf.clip_by_value(5 / count, 1 / self._average_steps, 1.0)
-            new["average"] = (1 - share) * slots["average"] + share * updated
-        for name, value in new.items():
-            slots[name].assign(tf.where(go, value, slots[name]))
-        self._count.assign(tf.where(go, count, self._count))
+            after["average"] = (1 - share) * state["average"] + share * updated
+        for name, value in after.items():
+            state[name].assign(tf.where(go, value, state[name]))
         return tf.where(go, updated, weights)
 
-    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        pieces = np.split(flat, np.cumsum(self._group.sizes)[:-1])
-        named = zip(self._group.weights.items(), pieces, strict=True)
-        return {name: piece.reshape(weight.shape) for (name, weight), piece in named}
-
     def averages(self) -> dict[str, np.ndarray]:
-        """The running average of each weight, once there is one."""
-        return self._by_name(self._slots["average"].numpy()) if self._count.numpy() else {}
+        """The running average of each weight that has one yet."""
+        averages: dict[str, np.ndarray] = {}
+        for group, state in zip(self._parameters.groups, self._state[0], strict=True):
+            if state["count"].numpy():
+                averages |= _by_name(group, state["average"].numpy())
+        return averages
 
     def state(self) -> dict[str, np.ndarray]:
         """Arrays named `slot/weight`, so that they do not depend on how weights are grouped."""
-        state = {f"count/{name}": np.asarray(self._count.numpy()) for name in self._group.weights}
-        for slot, flat in self._slots.items():
-            state |= {f"{slot}/{name}": value for name, value in self._by_name(flat.numpy()).items()}
-        return state
+        arrays = {}
+        for group, state in zip(self._parameters.groups, self._state[0], strict=True):
+            for slot, variable in state.items():
+                flat = np.asarray(variable.numpy())
+                pieces = dict.fromkeys(group.weights, flat) if slot == "count" else _by_name(group, flat)
+                arrays |= {f"{slot}/{name}": piece for name, piece in pieces.items()}
+        return arrays
 
-    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take up `state`. Averaging or momentum that was off starts from the weights, or from rest."""
-        names = list(self._group.weights)
-        self._count.assign(state[f"count/{names[0]}"])
-        for slot, flat in self._slots.items():
-            if f"{slot}/{names[0]}" in state:
-                flat.assign(np.concatenate([state[f"{slot}/{name}"].ravel() for name in names]))
-            elif slot == "average":
-                flat.assign(np.concatenate([w.numpy().ravel() for w in self._group.weights.values()]))
+        for states in self._state:
+            for group, state in zip(self._parameters.groups, states, strict=True):
+                first = next(iter(group.weights))
+                for slot, variable in state.items():
+                    if slot == "count":
+                        variable.assign(arrays[f"count/{first}"])
+                    elif f"{slot}/{first}" in arrays:
+                        variable.assign(_joined([arrays[f"{slot}/{name}"] for name in group.weights]))
+                    elif slot == "average":
+                        variable.assign(_joined([weight.numpy() for weight in group.weights.values()]))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.ravel(array) for array in arrays])
+
+
+def _by_name(group: Group, flat: np.ndarray) -> dict[str, np.ndarray]:
+    pieces = np.split(flat, np.cumsum(group.sizes)[:-1])
+    named = zip(group.weights, pieces, group.shapes, strict=True)
+    return {name: piece.reshape(shape) for name, piece, shape in named}

@@ -1,5 +1,11 @@
 """Which weights learn, how fast, and LoRA's low-rank additions to the others."""
 
+from collections.abc import Sequence
+import numpy as np
+from asrkit.layers import dense_kernels
+from asrkit.training._objective import Objective
+from asrkit.training._update_rules import UpdateRule
+from typing import NamedTuple
 import dataclasses
 import difflib
 import fnmatch
@@ -23,11 +29,34 @@ class Group:
     lr_multiplier: float
     decays: bool
     waits: bool  # Frozen for the first `finetune.freeze_steps` updates.
-    matrix: tuple[int, int] | None  # The shape that they share, if Muon is to orthogonalise their steps.
+    rule: UpdateRule
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(weight.shape) for weight in self.weights.values()]
 
     @property
     def sizes(self) -> list[int]:
-        return [math.prod(weight.shape) for weight in self.weights.values()]
+        return [math.prod(shape) for shape in self.shapes]
+
+
+class _Treatment(NamedTuple):
+    """What the weights of a group have in common."""
+
+    waits: bool
+    lr_multiplier: float
+    decays: bool
+    matrix: tuple[int, int] | None  # Their shape, if they are hidden matrices with a rule of their own.
+
+
+def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    # Most weights are vectors already, and each op takes a millisecond to trace.
+    return tf.concat([x if x.shape.rank == 1 else tf.reshape(x, [-1]) for x in tensors], 0)
+
+
+def unflatten(vector: tf.Tensor, shapes: Sequence[tuple[int, ...]]) -> list[tf.Tensor]:
+    pieces = zip(tf.split(vector, [math.prod(shape) for shape in shapes]), shapes, strict=True)
+    return [piece if len(shape) == 1 else tf.reshape(piece, shape) for piece, shape in pieces]
 
 
 def matching(key: str, pattern: str, names: Collection[str]) -> list[str]:
@@ -63,73 +92,88 @@ def _hidden_matrices(model: SpeechModel) -> dict[str, tuple[int, int]]:
 
 
 class Parameters:
-    """A model's weights as the trainer sees them. Make it in the strategy's scope.
+    """The weights of a model and its objective, as the trainer sees them. Make it in the model's scope.
 
     Args:
         loaded: The weights that came from `init_from`. With LoRA, only the others learn directly.
-        muon: Group the hidden matrices by shape.
+
+    Attributes:
+        everything: The model's weights, the objective's and LoRA's, by name.
+        adapted: The matrices that have a low-rank addition.
+        copies: How many of this worker's devices hold the weights.
     """
 
     def __init__(
         self,
         model: SpeechModel,
+        objective: Objective,
+        rule: UpdateRule,
         settings: FinetuneSettings,
         loaded: Collection[str] = (),
-        *,
-        muon: bool = False,
     ) -> None:
-        self._model_weights = model.named_weights()
-        learnable = {name: weight for name, weight in self._model_weights.items() if weight.trainable}
-        frozen = self._matches("finetune.freeze", settings.freeze, learnable)
-        self.adapters: dict[str, keras.Variable] = {}
-        self._adapted: list[str] = []
-        if settings.lora:
-            self._add_adapters(
-                settings.lora, {n: w for n, w in learnable.items() if n in loaded}, frozen, settings
-            )
-        direct = {name: w for name, w in learnable.items() if not (settings.lora and name in loaded)}
+        self.model, self.objective, self._thaw_step = model, objective, settings.freeze_steps or 0
+        self._shipped = model.named_weights()
+        own = {f"objective/{name}": weight for name, weight in objective.named_weights().items()}
+        self.everything = self._shipped | own
+        self._learnable = {name: weight for name, weight in self.everything.items() if weight.trainable}
+        frozen = _all_matching("finetune.freeze", settings.freeze, self._learnable)
 
-        multipliers: dict[str, float] = {}
-        for pattern, factor in settings.lr_multipliers.items():
-            multipliers |= dict.fromkeys(matching("finetune.lr_multipliers", pattern, learnable), factor)
-        hidden = _hidden_matrices(model) if muon else {}
-        grouped: dict[tuple[bool, float, bool, tuple[int, int] | None], dict[str, keras.Variable]] = {}
-        for name, weight in (direct | self.adapters).items():
-            owner = self._owner(name)
-            if owner not in frozen or settings.freeze_steps:
-                key = owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name)
-                grouped.setdefault(key, {})[name] = weight
-        self.groups = [
-            Group(grouped[key], key[1], key[2], key[0], key[3])
-            for key in sorted(grouped, key=lambda key: key[0])
-        ]
-        self._thaw_step = settings.freeze_steps or 0
-        self._learnable = learnable
+        self.adapted: list[str] = []
+        self._adapters: dict[str, keras.Variable] = {}
+        direct = self._learnable
+        if settings.lora:
+            self._add_adapters(settings.lora, loaded, () if settings.freeze_steps else frozen)
+            direct = {name: weight for name, weight in direct.items() if name not in loaded}
+        self.everything |= self._adapters
+        self.groups = self._group(direct | self._adapters, frozen, rule, settings)
         if not self.active(self.is_thawed(0)):
             raise ConfigError("finetune.freeze leaves no weight to train. Remove a pattern.")
+        self.copies = min(len(_copies(weight)) for weight in self.everything.values())
 
-    @staticmethod
-    def _matches(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
-        return {name for pattern in patterns for name in matching(key, pattern, names)}
-
-    def _add_adapters(
-        self, lora: LoRASettings, loaded: Mapping[str, Any], frozen: set[str], settings: FinetuneSettings
-    ) -> None:
-        matrices = [name for name, weight in loaded.items() if len(weight.shape) == 2]
+    def _add_adapters(self, lora: LoRASettings, loaded: Collection[str], never: Collection[str]) -> None:
+        matrices = [name for name, w in self._learnable.items() if name in loaded and len(w.shape) == 2]
         if not matrices:
             raise ConfigError("finetune.lora adapts the matrices of a trained model. Set init_from.")
-        targets = self._matches("finetune.lora.targets", lora.targets, matrices)
-        self._adapted = [n for n in matrices if n in targets and (settings.freeze_steps or n not in frozen)]
+        targets = _all_matching("finetune.lora.targets", lora.targets, matrices)
+        self.adapted = [name for name in matrices if name in targets and name not in never]
         self._lora_scale = lora.alpha / lora.rank
-        for name in self._adapted:
-            inputs, outputs = loaded[name].shape
+        self._thin = {id(kernel) for part in self.model.parts.values() for kernel in dense_kernels(part)}
+        for name in self.adapted:
+            inputs, outputs = self._learnable[name].shape
             down = keras.initializers.LecunUniform()
-            self.adapters[f"{name}/lora_down"] = keras.Variable(down, (inputs, lora.rank), "float32")
-            self.adapters[f"{name}/lora_up"] = keras.Variable("zeros", (lora.rank, outputs), "float32")
+            self._adapters[f"{name}/lora_down"] = keras.Variable(down, (inputs, lora.rank), "float32")
+            self._adapters[f"{name}/lora_up"] = keras.Variable("zeros", (lora.rank, outputs), "float32")
+
+    def _group(
+        self, weights: Mapping[str, keras.Variable], frozen: set[str], rule: UpdateRule, settings: FinetuneSettings
+    ) -> list[Group]:
+        multipliers: dict[str, float] = {}
+        for pattern, factor in settings.lr_multipliers.items():
+            multipliers |= dict.fromkeys(matching("finetune.lr_multipliers", pattern, self._learnable), factor)
+        hidden = _hidden_matrices(self.model) if rule.matrix_rule else {}
+        grouped: dict[_Treatment, dict[str, keras.Variable]] = {}
+        for name, weight in weights.items():
+            owner = self._owner(name)
+            if owner not in frozen or settings.freeze_steps:
+                key = _Treatment(owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name))
+                grouped.setdefault(key, {})[name] = weight
+        matrix_rule = rule.matrix_rule or rule
+        return [
+            Group(grouped[key], key.lr_multiplier, key.decays, key.waits, matrix_rule if key.matrix else rule)
+            for key in sorted(grouped, key=lambda key: key.waits)
+        ]
 
     def _owner(self, name: str) -> str:
-        """The model's weight that `name` is, or adapts."""
-        return name.rpartition("/")[0] if name in self.adapters else name
+        """The weight that `name` is, or adapts."""
+        return name.rpartition("/")[0] if name in self._adapters else name
+
+    def copy(self, weight: keras.Variable, local: int) -> tf.Variable:
+        """The variable that a local replica reads. A model from outside the strategy's scope has only one."""
+        return _copies(weight)[min(local, self.copies - 1)]
+
+    def assign(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self.everything[name].assign(value)
 
     def is_thawed(self, step: int) -> bool:
         return step >= self._thaw_step
@@ -138,24 +182,67 @@ class Parameters:
         return [group for group in self.groups if thawed or not group.waits]
 
     def learning_names(self, thawed: bool) -> set[str]:
-        """The model's weights that change, directly or through an adapter."""
+        """The weights that change, directly or through an adapter."""
         return {self._owner(name) for group in self.active(thawed) for name in group.weights}
+
+    def not_learnable(self) -> dict[str, keras.Variable]:
+        """Statistics, counters and tables."""
+        learnable = self._learnable | self._adapters
+        return {name: weight for name, weight in self.everything.items() if name not in learnable}
+
+    def frozen_names(self) -> list[str]:
+        """The model's weights that could learn, but never do in this run."""
+        learning = self.learning_names(True)
+        return [name for name in self._learnable if name in self._shipped and name not in learning]
 
     def mark_trainable(self, thawed: bool) -> None:
         """Blocks read these flags when traced, and leave frozen weights out of their backward pass."""
         learning = self.learning_names(thawed)
         for name, weight in self._learnable.items():
-            weight.trainable = name in learning
+            beside = name in self.adapted and id(weight) in self._thin  # Only its adapter gets a gradient.
+            weight.trainable = name in learning and not beside
 
-    def effective(self, learned: Mapping[str, tf.Tensor]) -> list[tuple[keras.Variable, tf.Tensor]]:
-        """The model's weights and the values that they stand for, given the values of what learns."""
-        values = {name: value for name, value in learned.items() if name not in self.adapters}
-        for name in self._adapted:
+    def unmark_trainable(self) -> None:
+        """Give the flags back as they were."""
+        for weight in self._learnable.values():
+            weight.trainable = True
+
+    def in_training(
+        self, values: Mapping[str, tf.Tensor], learned: Collection[str]
+    ) -> tuple[dict[str, tf.Tensor], dict[int, tuple[tf.Tensor, tf.Tensor]]]:
+        """What each weight stands for in an update, and by a kernel's `id`, the adapters that stay apart."""
+        standing = {name: value for name, value in values.items() if name not in self._adapters}
+        thin = {}
+        for name in self.adapted:
             if f"{name}/lora_up" in learned:
-                addition = tf.matmul(learned[f"{name}/lora_down"], learned[f"{name}/lora_up"])
-                values[name] = self._model_weights[name].value + self._lora_scale * addition
-        return [(self._model_weights[name], value) for name, value in values.items()]
+                down, up = values[f"{name}/lora_down"], self._lora_scale * values[f"{name}/lora_up"]
+                if id(self.everything[name]) in self._thin:
+                    thin[id(self.everything[name])] = down, up
+                else:
+                    standing[name] += tf.matmul(down, up)
+        return standing, thin
 
-    def unmerged(self) -> dict[str, keras.Variable]:
-        """What a checkpoint needs beside the merged model: the adapters, and the matrices under them."""
-        return self.adapters | {name: self._model_weights[name] for name in self._adapted}
+    def merged(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The model's weights that change when `values` stand in for some weights, and LoRA is merged."""
+
+        def read(name: str) -> np.ndarray:
+            return values[name] if name in values else self.everything[name].numpy()
+
+        merged = {name: value for name, value in values.items() if name in self._shipped}
+        for name in self.adapted:
+            addition = read(f"{name}/lora_down") @ read(f"{name}/lora_up")
+            merged[name] = read(name) + np.float32(self._lora_scale) * addition
+        return merged
+
+    def unshipped(self) -> dict[str, keras.Variable]:
+        """The weights that are no part of the model: the objective's, and the adapters."""
+        return {name: weight for name, weight in self.everything.items() if name not in self._shipped}
+
+
+def _all_matching(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
+    return {name for pattern in patterns for name in matching(key, pattern, names)}
+
+
+def _copies(weight: keras.Variable) -> Sequence[tf.Variable]:
+    value = weight.value
+    return value.values if isinstance(value, tf.distribute.DistributedValues) else (value,)

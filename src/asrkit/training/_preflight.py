@@ -1,5 +1,10 @@
 """Meeting the worst batches before the first update, and splitting updates until they fit in memory."""
 
+import hashlib
+import socket
+from asrkit import __version__
+from asrkit.training._step import TrainStep, is_out_of_memory
+from asrkit.training._task import Task
 import dataclasses
 import math
 
@@ -13,47 +18,57 @@ from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
 from asrkit.runtime import Runtime, available_host_bytes
 from asrkit.training._progress import Progress
-from asrkit.training._setup import Setup
-from asrkit.training._update import Updater
 
 # Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
 _ACTIVATION_BYTES = 32
 
 
-def first_split(config: Config, runtime: Runtime, setup: Setup, progress: Progress) -> Split:
-    steps = config.train.accumulation_steps
-    if steps == "auto" and progress.replicas == runtime.replicas:
+def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progress) -> Split:
+    """The split to try first."""
+    steps = task.config.train.accumulation_steps
+    if step.traced(task.parameters.is_thawed(step.rate.total_steps - 1)).has_batch_scalar:
+        log.warning(
+            "A layer adds a loss that is one number for a whole batch (add_loss or activity_regularizer). So "
+            "that batch mates and devices cannot change it, each utterance is run alone, which is slow. "
+            "Pass add_loss one value for each utterance, [B], instead."
+        )
+        steps = max(shape.rows for shape in task.data.shapes(Split(runtime.replicas)))
+    elif steps == "auto" and progress.replicas == runtime.replicas:
         steps = progress.accumulation_steps  # The same split gives the same dropout masks.
     elif steps == "auto":
-        steps = _steps_for_host(setup.model, setup.data, runtime) if runtime.target == "cpu" else 1
+        steps = _steps_for_host(task.model, task.data, runtime) if runtime.target == "cpu" else 1
     return Split(runtime.replicas, steps, runtime.local_replicas)
 
 
-def preflight(config: Config, runtime: Runtime, updater: Updater, data: TrainingData, split: Split) -> Split:
+def conditions(task: Task, runtime: Runtime, split: Split) -> str:
+    """A digest of all that decides whether the worst batches pass, over all workers."""
+    config = task.config
+    settings = config.train.model_dump(include={"xla", "recompute", "average_steps"})
+    machines = runtime.gather([socket.gethostname(), runtime.describe(), __version__, tf.__version__])
+    facts = machines, settings, config.asserts, config.finetune, task.precision, task.data.shapes(split)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def preflight(data: TrainingData, runtime: Runtime, step: TrainStep, split: Split) -> Split:
     """`split`, or a finer one, that the worst batches survive beside the optimizer. It leaves no trace."""
-    statistics = [(w, w.numpy()) for w in updater.model.encoder.non_trainable_weights]
-    last_step = max(config.train.max_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
+    parameters = step.parameters
+    statistics = {name: weight.numpy() for name, weight in parameters.not_learnable().items()}
+    last_step = max(step.rate.total_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
     while True:
         try:
             for batch in data.worst_batches(split):
                 # Twice if there is accumulation, since the sums so far take memory too.
                 micro_batches = [[batch] * len(runtime.devices)] * min(split.accumulation_steps, 2)
-                totals = updater.accumulate(micro_batches, last_step)
+                totals = step.accumulate(micro_batches, last_step)
                 note_progress()
             break
-        except tf.errors.ResourceExhaustedError as error:
+        except tf.errors.OpError as error:
+            if not is_out_of_memory(error):
+                raise
             split = finer(split, data, error)
-    split = dataclasses.replace(split, accumulation_steps=max(runtime.gather(split.accumulation_steps)))
-    try:
-        updater.apply(totals, last_step, rehearse=True)
-    except tf.errors.ResourceExhaustedError as error:
-        raise DeviceError(
-            "Out of memory in the optimizer's step, which no split of the batch can help. Freeze part of the "
-            "model, use finetune.lora, or set train.average_steps=0."
-        ) from error
-    for weight, value in statistics:
-        weight.assign(value)
-    return split
+    step.apply(totals, last_step, rehearse=True)
+    parameters.assign(statistics)
+    return dataclasses.replace(split, accumulation_steps=max(runtime.gather(split.accumulation_steps)))
 
 
 def finer(split: Split, data: TrainingData, error: Exception) -> Split:

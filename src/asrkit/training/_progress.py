@@ -1,5 +1,7 @@
 """How far a run has come. With the weights and the optimizer's state, this is all that a resume needs."""
 
+import math
+from asrkit.data import Position
 import dataclasses
 from collections.abc import Mapping
 
@@ -25,6 +27,7 @@ class Progress:
     opening_losses: list[float] = dataclasses.field(default_factory=list)
     recent_loss: float | None = None
     unlogged: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # A sum and a count.
+    tried_on: str | None = None  # Stands for the machine and settings that the worst batches have passed.
 
     def add(self, metrics: Mapping[str, float]) -> None:
         """Take in an update that was applied."""
@@ -35,6 +38,23 @@ class Progress:
         if len(self.opening_losses) < _OPENING_UPDATES:
             self.opening_losses.append(loss)
         self.recent_loss = loss if self.recent_loss is None else 0.95 * self.recent_loss + 0.05 * loss
+
+    def add_evaluation(self, scores: Scores, metric: str, *, averaged: bool) -> None:
+        """Take in this step's dev scores. Of equal ones, the later is the best."""
+        best = math.inf if self.best_scores is None else self.best_scores[metric]
+        self.evaluated_step = self.step
+        self.stale_evaluations = 0 if scores[metric] < best else self.stale_evaluations + 1
+        if scores[metric] <= best:
+            self.best_scores, self.best_step, self.best_is_averaged = scores, self.step, averaged
+        if not self.step:
+            self.initial_scores = scores
+
+    def forget_best(self) -> None:
+        self.best_scores = self.best_step = self.evaluated_step = None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.epoch, self.update_in_epoch)
 
     def take_means(self) -> dict[str, float]:
         """Each metric's mean since the last call."""

@@ -1,5 +1,7 @@
 """status.json: where a run is, or how it ended."""
 
+import re
+from asrkit._files import check_version
 import datetime
 import json
 import os
@@ -51,6 +53,10 @@ class StatusFile:
                     log.warning("%s cannot be written: %s.", self.path, error.strerror)
                 self._failing = True
 
+    def is_ours(self) -> bool:
+        """Whether a run wrote the file, to judge by its beginning."""
+        return self.path.is_file() and re.match(rb'{\s*"version": \d+,\s*"state"', self.path.read_bytes()) is not None
+
     def holder(self) -> str:
         """Who wrote the file, in brackets, if that can be told."""
         last = self._read()
@@ -79,12 +85,10 @@ class StatusFile:
     def _read(self) -> dict[str, Any]:
         try:
             last = json.loads(self.path.read_bytes())
-            newer = last.get("version", _VERSION) > _VERSION
+            check_version(self.path, last.get("version", _VERSION), _VERSION, RunError)
         except FileNotFoundError:
             return {}
         except (OSError, ValueError, AttributeError, TypeError) as error:
             log.warning("%s cannot be read (%s), so how the last run ended is not known.", self.path, error)
             return {}
-        if newer:
-            raise RunError(f"{self.path} was written by a newer asrkit. Upgrade, or choose a new run_dir.")
         return last

@@ -3,6 +3,7 @@
 With these transcripts, the model keeps its style, and is corrected only where its words are wrong.
 """
 
+from asrkit._files import check_version
 import copy
 import json
 from collections.abc import Sequence
@@ -17,8 +18,8 @@ from asrkit.errors import RunError
 from asrkit.inference import Recognizer
 from asrkit.runtime import Runtime
 from asrkit.text import restyle
-from asrkit.training._evaluation import longest_first, transcribe_together
-from asrkit.training._records import writing
+from asrkit.training._validation import longest_first, transcribe_together
+from asrkit.training._logs import writing
 from asrkit.training._transfer import load_start
 
 VERSION, FILE = 1, "heard.jsonl"
@@ -29,27 +30,30 @@ def restyled(corpora: Sequence[Shards], heard: Sequence[str]) -> list[Shards]:
     texts = {shards: list(shards.texts) for shards in corpora}
     for (shards, row), text in zip(longest_first(corpora), chain(heard, repeat("")), strict=False):
         texts[shards][row] = restyle(shards.texts[row], text)
-    copies = [copy.copy(shards) for shards in corpora]
-    for each, shards in zip(copies, corpora, strict=True):
-        each.texts = texts[shards]
-    return copies
+    return [with_texts(shards, texts[shards]) for shards in corpora]
 
 
-def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime) -> list[str]:
+def with_texts(shards: Shards, texts: Sequence[str]) -> Shards:
+    changed = copy.copy(shards)
+    changed.texts = texts
+    return changed
+
+
+def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime, resumed: bool) -> list[str]:
     """What `init_from` writes for each utterance. The run folder keeps it, so that it is decoded once."""
     path, places = config.run_dir / FILE, longest_first(corpora)
     header = {
         "version": VERSION,
         "init_from": config.init_from,
-        **config.finetune.model_dump(include={"language", "task"}),
+        **config.finetune.prompt_options,
         "corpora": [shards.content_hash for shards in corpora],
     }
-    heard: list[str] = runtime.gather(_take_up(path, header) if runtime.is_chief else [])[0]
+    heard: list[str] = runtime.gather(_take_up(path, header, resumed) if runtime.is_chief else [])[0]
     if waiting := places[len(heard) :]:
         log.info("Transcribing %d training utterances with %s, for its style", len(waiting), config.init_from)
-        recognizer = Recognizer(*load_start(config))
+        recognizers = {runtime.devices[0]: Recognizer(*load_start(config))}
         with progress("Transcribing", len(waiting)) as advance:
-            for texts in transcribe_together(recognizer, waiting, runtime):
+            for texts in transcribe_together(recognizers, waiting, runtime):
                 if runtime.is_chief:
                     ids = (shards.ids[row] for shards, row in places[len(heard) : len(heard) + len(texts)])
                     _append(path, [{"id": name, "text": text} for name, text in zip(ids, texts, strict=True)])
@@ -58,18 +62,17 @@ def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime) -> list[st
     return heard
 
 
-def _take_up(path: Path, header: dict) -> list[str]:
+def _take_up(path: Path, header: dict, resumed: bool) -> list[str]:
     """The texts that the file holds for `header`. Afterwards it holds just those."""
     # A kill may have cut the last line short.
     lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
         records = list(map(json.loads, lines))
-        if records and records[0]["version"] > VERSION:
-            raise RunError(
-                f"{path} has format version {records[0]['version']}, and this asrkit reads up to {VERSION}. "
-                "Upgrade asrkit."
-            )
-        kept = records[1:] if records[:1] == [header] else []
+        if records:
+            check_version(path, records[0]["version"], VERSION, RunError)
+        # A resume has made sure that `init_from` is the same model, though it may have moved.
+        same = bool(records) and records[0] | ({"init_from": header["init_from"]} if resumed else {}) == header
+        kept = records[1:] if same else []
         texts = [record["text"] for record in kept]
     except (ValueError, KeyError, TypeError) as error:
         raise RunError(f"{path} cannot be parsed ({error!r}). Delete it, and it is made again.") from error

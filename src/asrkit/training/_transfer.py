@@ -16,9 +16,8 @@ from asrkit.training._parameters import token_axes
 
 
 def load_start(config: Config) -> tuple[SpeechModel, Tokenizer]:
-    """`init_from` as it is, in the run's language and task, but with the context that it was trained on."""
-    prompt = config.finetune.model_dump(include={"language", "task"})
-    return load_model(str(config.init_from), trust_code=config.trust_code, **prompt)
+    """`init_from` as it is, in the run's language and task, but with no option that it has yet to learn."""
+    return load_model(str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options)
 
 
 def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, source: str) -> list[str]:

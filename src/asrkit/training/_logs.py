@@ -1,5 +1,9 @@
-"""What a run writes down as it goes: metrics.jsonl, TensorBoard, profiles and failing batches."""
+"""What a run writes down as it goes: its settings, metrics.jsonl, TensorBoard and profiles."""
 
+import re
+import string
+from asrkit._console import escape_controls
+from asrkit.config import Config, dump_config
 import contextlib
 import html
 import json
@@ -18,7 +22,6 @@ from asrkit.data import Batch
 from asrkit.errors import RunError
 from asrkit.scoring import Hypothesis
 
-_MOST_SAVED_BATCHES = 20
 
 
 @contextlib.contextmanager
@@ -28,8 +31,29 @@ def writing(path: Path) -> Iterator[None]:
     except (OSError, tf.errors.OpError) as error:
         raise RunError(
             f"{path} cannot be written: {getattr(error, 'strerror', None) or error}. Checkpoints are intact. "
-            "Mend that, and run the same command again."
+            "Fix that, and run the same command again."
         ) from error
+
+
+def _literal(text: str) -> str:
+    """TensorBoard renders Markdown and HTML, so ASCII punctuation goes in as character references."""
+    return "".join(f"&#{ord(x)};" if x in string.punctuation else x for x in escape_controls(text))
+
+
+def write_config(config: Config) -> None:
+    """Write config.yaml or, if the user has a file of that name in the run folder, config.resolved.yaml."""
+    path = config.run_dir / "config.yaml"
+    with writing(path):
+        if path.exists() and not _is_dumped_config(path.read_bytes()):
+            path = path.with_name("config.resolved.yaml")
+        write_text(path, dump_config(config))
+
+
+def _is_dumped_config(content: bytes) -> bool:
+    """Whether it is what a run writes: every setting, beginning with run_dir, and no comment."""
+    sections = b"\nasserts: ", b"\nfinetune:\n", b"\ncluster:\n", b"\n  stall_limit_seconds: "
+    is_complete = content.startswith(b"run_dir: ") and all(section in content for section in sections)
+    return is_complete and not re.search(rb"^[^'\"\n]*(^|\s)#", content, re.MULTILINE)
 
 
 def write_skipped(run_dir: Path, skipped: Iterable[Problem]) -> None:
@@ -38,18 +62,7 @@ def write_skipped(run_dir: Path, skipped: Iterable[Problem]) -> None:
         write_text(run_dir / "skipped.jsonl", "".join(lines))
 
 
-def save_batches(folder: Path, name: str, batches: Sequence[Batch]) -> Path | None:
-    """Keep the batches of a failed update, unless many are there already."""
-    if len(list(folder.glob("*.npz"))) >= _MOST_SAVED_BATCHES:
-        return None
-    fields = {key: np.concatenate([getattr(batch, key) for batch in batches]) for key in Batch._fields}
-    with writing(folder):
-        folder.mkdir(exist_ok=True)
-        np.savez(folder / f"{name}.npz", allow_pickle=False, **fields)
-    return folder / f"{name}.npz"
-
-
-class Records:
+class Logs:
     """The chief's logs. It drops the lines that came after the checkpoint, since they will come again."""
 
     def __init__(self, run_dir: Path, resumed_step: int | None) -> None:
@@ -79,7 +92,7 @@ class Records:
                 if value is not None:
                     tf.summary.scalar(name, value)
             if samples:
-                rows = [[html.escape(text) for text in (s.id, s.reference, s.text)] for s in samples]
+                rows = [[_literal(text) for text in (s.id, s.reference, s.text)] for s in samples]
                 tf.summary.text("dev_samples", [["id", "reference", "transcript"], *rows])
             self._writer.flush()
 
@@ -87,12 +100,11 @@ class Records:
         if on == self._profiling:
             return
         self._profiling = on
-        with hidden_noise():
-            if on:
-                tf.profiler.experimental.start(str(self._board))
-            else:
-                tf.profiler.experimental.stop()
-                log.info("Wrote a profile under %s", self._board / "plugins" / "profile")
+        if on:
+            tf.profiler.experimental.start(str(self._board))
+        else:
+            tf.profiler.experimental.stop()
+            log.info("Wrote a profile under %s", self._board / "plugins" / "profile")
 
     def close(self) -> None:
         self.profile(False)

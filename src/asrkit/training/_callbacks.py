@@ -1,0 +1,56 @@
+"""Callbacks, and what they see of a run."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from asrkit.config import Config
+from asrkit.text import Tokenizer
+
+if TYPE_CHECKING:
+    from asrkit.models import SpeechModel
+
+
+@dataclasses.dataclass
+class Run:
+    """What callbacks see, and what `train` returns.
+
+    Attributes:
+        model: The model in training, with its latest weights. The best is in `config.run_dir / "model"`.
+        step: Updates done.
+        best_score: The lowest dev error rate so far, by `train.metric`.
+        should_stop: A callback sets this to end the run, with a last evaluation and checkpoint.
+        is_chief: Whether this is the worker that writes the run folder.
+    """
+
+    config: Config
+    model: "SpeechModel"
+    tokenizer: Tokenizer
+    step: int = 0
+    best_score: float | None = None
+    should_stop: bool = False
+    is_chief: bool = True
+
+
+class Callback:
+    """Override what you need. Every worker calls its own callbacks, between updates."""
+
+    def on_start(self, run: Run) -> None:
+        """Before the first update, of a new run or a resumed one."""
+
+    def on_update(self, run: Run, metrics: Mapping[str, float]) -> None:
+        """After each update, with its `loss`, the loss's terms, `gradient_norm` and `lr`."""
+
+    def on_evaluation(self, run: Run, metrics: Mapping[str, float]) -> None:
+        """After each evaluation, with `dev_wer`, `dev_cer` and the same for the averaged weights."""
+
+    def on_log(self, run: Run, metrics: Mapping[str, float]) -> None:
+        """With the values of each line of metrics.jsonl: means since the last line, or an evaluation's."""
+
+    def on_error(self, run: Run, error: BaseException) -> None:
+        """In place of `on_end`, if the run is stopped or fails after `on_start`."""
+
+    def on_end(self, run: Run) -> None:
+        """After the last checkpoint of a run that ended without an error."""
+
+

@@ -1,0 +1,172 @@
+"""The first half of an update: each replica sums the losses and gradients of its micro-batches.
+
+It holds no collective and changes no trained weight, so it can be run again.
+"""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from asrkit._tensorflow import collector_paused
+from asrkit.config import Config
+from asrkit.data import Batch, batch_spec
+from asrkit.layers import Dependence, fold, learning, probing
+from asrkit.runtime import Runtime, graph_options, repeat_function_names
+from asrkit.training import _asserts
+from asrkit.training._parameters import Parameters, flatten
+from asrkit.training._sums import Totals
+
+
+@dataclasses.dataclass
+class Traced:
+    """One replica's computation, and what tracing it showed.
+
+    Attributes:
+        graph: From the variables, a batch, a seed and the loss scale to the sums. All devices share it.
+        terms, checks: The names of the loss's terms, and of what can be wrong with a row.
+        has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
+    """
+
+    graph: Any = None
+    terms: list[str] = dataclasses.field(default_factory=list)
+    checks: list[str] = dataclasses.field(default_factory=list)
+    has_batch_scalar: bool = False
+
+
+class Accumulator:
+    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
+        self._parameters, self._runtime, self._config = parameters, runtime, config
+        self._weights = list(parameters.everything.values())
+        self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
+        self._shapes_seen: set[tuple] = set()
+        self.trace = functools.cache(self._trace)
+        self._bound = functools.cache(self._bind)
+
+    def __call__(self, micro_batches: Sequence[Sequence[Batch]], step: int, loss_scale: float) -> Totals:
+        """Run a batch for each micro-batch and local replica. `step` updates came before this one."""
+        thawed, devices = self._parameters.is_thawed(step), self._runtime.devices
+        # CPU replicas share memory and cores anyway, so they share one device's compiled programs too.
+        hosts = [0 if self._runtime.target == "cpu" else local for local in range(len(devices))]
+        graphs = [self._bound(thawed, host) for host in hosts]
+
+        def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
+            total, verdicts = None, []
+            with tf.device(devices[hosts[local]]):
+                for number, batches in enumerate(micro_batches):
+                    key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
+                    seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
+                    sums, failures, moved = graphs[local](batches[local], seed, tf.constant(loss_scale))
+                    total = sums if total is None else sums + total
+                    verdicts += [] if failures is None else [(batches[local], failures)]
+                    statistics[local] = moved
+            return total, verdicts
+
+        statistics: list[dict[str, tf.Tensor]] = [{} for _ in devices]
+        shape = thawed, *micro_batches[0][0].audio.shape, micro_batches[0][0].labels.shape[1]
+        # A new shape is compiled by the first device alone, so that the others find it in the cache.
+        results = [run_replica(0)] if len(devices) == 1 or shape not in self._shapes_seen else []
+        running = [self._threads.submit(run_replica, local) for local in range(len(results), len(devices))]
+        concurrent.futures.wait(running)  # If one has failed, a retry must not meet the others.
+        results += [future.result() for future in running]
+        self._shapes_seen.add(shape)
+        self._keep_statistics(statistics)
+        return Totals([total for total, _ in results], [each for _, verdicts in results for each in verdicts])
+
+    def _keep_statistics(self, statistics: list[dict[str, tf.Tensor]]) -> None:
+        """Store what a user's layer has assigned to its own weights, such as a moving mean."""
+        for name in statistics[0]:
+            weight, value = self._parameters.everything[name], statistics[0][name]
+            if value.dtype.is_floating:
+                mean = tf.add_n([moved[name] for moved in statistics]) / len(statistics)
+                value = tf.where(tf.math.is_finite(mean), mean, weight.value)
+            weight.assign(value)
+
+    def _variables(self, local: int) -> list[tf.Variable]:
+        return [self._parameters.copy(weight, local) for weight in self._weights]
+
+    def _bind(self, thawed: bool, local: int) -> Any:
+        """The shared graph with one device's variables."""
+        graph = self.trace(thawed).graph
+
+        def accumulate(batch: Batch, seed: tf.Tensor, loss_scale: tf.Tensor) -> Any:
+            with tf.device(self._runtime.devices[local]):
+                return graph(self._variables(local), batch, seed, loss_scale)
+
+        return tf.function(accumulate, autograph=False).get_concrete_function(*_input_specs())
+
+    @collector_paused()
+    def _trace(self, thawed: bool) -> Traced:
+        self._parameters.mark_trainable(thawed)
+        repeat_function_names()
+        traced = Traced()
+
+        def replica_sums(variables: list[tf.Variable], batch: Batch, seed: tf.Tensor, scale: tf.Tensor) -> Any:
+            train = self._config.train
+            with graph_options(xla=train.xla, target=self._runtime.target, recompute=train.recompute):
+                values = dict(zip(self._parameters.everything, map(tf.convert_to_tensor, variables), strict=True))
+                return self._replica_sums(traced, thawed, values, batch, seed, scale)
+
+        function = tf.function(replica_sums, autograph=False)
+        traced.graph = function.get_concrete_function(self._variables(0), *_input_specs())
+        return traced
+
+    def _replica_sums(
+        self,
+        traced: Traced,
+        thawed: bool,
+        values: dict[str, tf.Tensor],
+        batch: Batch,
+        seed: tf.Tensor,
+        loss_scale: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor | None, dict[str, tf.Tensor]]:
+        """The sums, each row's first failed check, and the weights that layers have assigned to."""
+        parameters, asserts = self._parameters, self._config.asserts
+        model, objective = parameters.model, parameters.objective
+        learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(learned)
+            standing, adapters = parameters.in_training(values, learned)
+            mapping = [(parameters.everything[name], value) for name, value in standing.items()]
+            with (
+                probing() if asserts == "full" else contextlib.nullcontext([]) as probes,
+                keras.StatelessScope(mapping + self._generator_states(fold(seed, 0)), collect_losses=True) as scope,
+                learning(adapters, learned.values()),
+            ):
+                losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
+                from_audio = Dependence([batch.audio])
+                added = [*model.losses, *objective.losses]
+                traced.has_batch_scalar = any(not loss.shape.rank and loss in from_audio for loss in added)
+            total = tf.reduce_sum(losses["loss"]) * loss_scale
+        gradients = tape.gradient(total, list(learned.values()), unconnected_gradients="zero")
+
+        traced.terms = sorted(losses, key=lambda name: name != "loss")
+        failures, bad_rows = None, tf.zeros([])
+        if asserts != "off":
+            of_input = _asserts.input_checks(model, batch)
+            checks = of_input + _asserts.finiteness_checks(losses, probes)
+            traced.checks = [name for name, _ in checks]
+            failures = _asserts.first_failures(checks, batch)
+            bad_rows = tf.reduce_sum(tf.cast(failures < len(of_input), tf.float32))
+        tally = [tf.reduce_sum(counts), bad_rows, *(tf.reduce_sum(losses[name]) for name in traced.terms)]
+        after = {name: scope.get_current_value(parameters.everything[name]) for name in standing}
+        moved = {name: value for name, value in after.items() if value is not standing[name]}
+        return flatten([*gradients, *tally]), failures, moved
+
+    def _generator_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """Have a Keras `Dropout` draw from `seed`, so that it differs by replica and resumes exactly."""
+        model, weights = self._parameters.model, set(map(id, self._weights))
+        owners = model.encoder, model.frontend, *model.heads.values(), model.augment, self._parameters.objective
+        variables = [variable for owner in owners if owner is not None for variable in owner.variables]
+        states = [each for each in variables if id(each) not in weights and tuple(each.shape) == (2,)]
+        return [(each, tf.cast(tf.stack([fold(seed, i), 0]), each.dtype)) for i, each in enumerate(states)]
+
+
+def _input_specs() -> tuple[Batch, tf.TensorSpec, tf.TensorSpec]:
+    return batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])

@@ -1,0 +1,148 @@
+"""One update: `accumulate`, which can be run again, and then `apply`, which runs exactly once."""
+
+import re
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.config import Config
+from asrkit.data import Batch
+from asrkit.errors import DeviceError
+from asrkit.runtime import Runtime, without_grappler
+from asrkit.training import _asserts
+from asrkit.training._gradients import Accumulator, Traced
+from asrkit.training._optimizer import Optimizer
+from asrkit.training._parameters import Parameters
+from asrkit.training._schedules import LearningRate
+from asrkit.training._sums import Tally, Totals
+
+_FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**10, 2.0**16, 1000
+# A cuDNN RNN whose reserve space or workspace is refused says only that its call failed.
+_FAILED_ALLOCATION = re.compile(
+    r"out of memory|OOM when|ALLOC(ATION)?_FAILED|(fail\w*|unable) to allocate"
+    r"|Failed to call \w*Rnn(For|Back)ward",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: tf.errors.OpError) -> bool:
+    """cuDNN and cuBLAS report a workspace that cannot be allocated as an internal or unknown error."""
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return True
+    return _FAILED_ALLOCATION.search(error.message) is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What came of an update. It is the same on every worker, but for `faults`."""
+
+    applied: bool
+    metrics: dict[str, float]
+    bad_input: bool
+    faults: dict[int, str]  # This worker's utterances that failed a check.
+
+
+class TrainStep:
+    """Updates a model's weights.
+
+    Attributes:
+        is_whole: False while a step is being taken, and for good if it failed part-way.
+    """
+
+    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config, total_steps: int) -> None:
+        self.parameters, self.model = parameters, parameters.model
+        self.rate = LearningRate(config.optimizer, total_steps)
+        self.scales_loss = self.model.encoder.compute_dtype == "float16"
+        self.loss_scale, self._updates_at_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0, 0
+        self.is_whole = True
+        self._accumulator = Accumulator(parameters, runtime, config)
+        self._optimizer = Optimizer(parameters, runtime, config)
+        # Grappler takes seconds to rewrite these graphs. On a CPU, XLA leaves it nothing to gain.
+        skips_grappler = config.train.xla and runtime.target == "cpu"
+        self._running = without_grappler if skips_grappler else contextlib.nullcontext
+
+    def update(self, micro_batches: Sequence[Sequence[Batch]], step: int) -> Outcome:
+        """Learn from a batch per micro-batch and local replica. `step` updates came before this one."""
+        while True:
+            outcome = self.apply(self.accumulate(micro_batches, step), step)
+            loss_is_sound = math.isfinite(outcome.metrics["loss"]) and not outcome.bad_input
+            if outcome.applied or not loss_is_sound or self.loss_scale <= 1:
+                break
+            self.loss_scale, self._updates_at_scale = self.loss_scale / 2, 0  # Only the gradient overflowed.
+        if outcome.applied:
+            self.model.count_update()
+        if outcome.applied and self.scales_loss:
+            self._updates_at_scale += 1
+            if self._updates_at_scale >= _LOSS_SCALE_PATIENCE:
+                self.loss_scale, self._updates_at_scale = min(2 * self.loss_scale, _LARGEST_LOSS_SCALE), 0
+        return outcome
+
+    def accumulate(self, micro_batches: Sequence[Sequence[Batch]], step: int) -> Totals:
+        """Sum losses and gradients. No other worker or trained weight is touched, so it can be retried."""
+        with self._running():
+            return self._accumulator(micro_batches, step, self.loss_scale)
+
+    def apply(self, totals: Totals, step: int, *, rehearse: bool = False) -> Outcome:
+        """Sum over all replicas, and step unless something is not finite. A rehearsal changes nothing."""
+        lr, thawed = self.rate(step + 1), self.parameters.is_thawed(step)
+        graph, scalars = self.apply_graph(thawed), [lr, self.loss_scale, float(not rehearse)]
+        self.is_whole = rehearse
+        try:
+            with self._running():
+                applied, norm, *rest = graph(totals.sums, tf.constant(scalars, tf.float32)).numpy().tolist()
+        except tf.errors.OpError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise DeviceError(  # Not an error that the trainer retries, which could step some weights twice.
+                "Out of memory in the optimizer's step, which no split of the batch can help. Checkpoints "
+                "are intact. Freeze part of the model, use finetune.lora, or set train.average_steps=0."
+            ) from error
+        self.is_whole = True
+
+        tally, traced = Tally.of(rest), self.traced(thawed)
+        metrics = {name: x / max(tally.targets, 1) for name, x in zip(traced.terms, tally.terms, strict=True)}
+        faults = {} if applied else _asserts.faults(totals.verdicts, traced.checks, len(traced.terms))
+        return Outcome(bool(applied), metrics | {"gradient_norm": norm, "lr": lr}, tally.bad_rows > 0, faults)
+
+    def traced(self, thawed: bool) -> Traced:
+        return self._accumulator.trace(thawed)
+
+    def accumulate_graph(self, thawed: bool) -> Any:
+        return self.traced(thawed).graph
+
+    def apply_graph(self, thawed: bool) -> Any:
+        gradients = sum(sum(group.sizes) for group in self.parameters.active(thawed))
+        return self._optimizer.graph(thawed, gradients + Tally.size(len(self.traced(thawed).terms)))
+
+    @contextlib.contextmanager
+    def finished_weights(self, *, averaged: bool = False) -> Iterator[None]:
+        """Let the model hold what would be shipped: LoRA merged in and, if asked, the running average."""
+        finished, weights = self.finished_values(averaged=averaged), self.parameters.everything
+        replaced = {name: weights[name].numpy() for name in finished}
+        try:
+            self.parameters.assign(finished)
+            yield
+        finally:
+            self.parameters.assign(replaced)
+
+    def finished_values(self, *, averaged: bool = False) -> dict[str, np.ndarray]:
+        """Those of the finished model's weights that differ from the ones in training."""
+        return self.parameters.merged(self._optimizer.averages() if averaged else {})
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that training changes beside the model's weights."""
+        state = {f"unmerged/{name}": weight.numpy() for name, weight in self.parameters.unshipped().items()}
+        return state | self._optimizer.state() | {"loss_scale": np.array([self.loss_scale, self._updates_at_scale])}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        names = [*self.parameters.unshipped(), *self.parameters.adapted]
+        self.parameters.assign({name: state[f"unmerged/{name}"] for name in names})
+        self._optimizer.restore(state)
+        if self.scales_loss:
+            scale, updates = state["loss_scale"]
+            self.loss_scale, self._updates_at_scale = float(scale), int(updates)
