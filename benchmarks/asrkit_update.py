@@ -26,8 +26,8 @@ def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[
     from asrkit.layers import SpecAugment
     from asrkit.models import build_model
     from asrkit.runtime._devices import start_runtime
-    from asrkit.training._parameters import Parameters
     from asrkit.training import Objective, TrainStep
+    from asrkit.training._parameters import Parameters
     from asrkit.training._update_rules import make_rule
 
     config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory})

@@ -25,15 +25,14 @@ def measure(config: Config, rounds: int) -> np.ndarray:
     import_quietly()
     from asrkit.data import Split
     from asrkit.runtime._devices import start_runtime
-    from asrkit.training._setup import set_up
-    from asrkit.training._update import Updater
+    from asrkit.training import Task, TrainStep
 
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
-        setup = set_up(config, runtime, lambda _: contextlib.nullcontext())
-        with contextlib.closing(setup.data.updates(Split(runtime.replicas))) as updates:
+        task = Task(config, runtime)
+        with contextlib.closing(task.data.updates(Split(runtime.replicas))) as updates:
             batches = [update.micro_batches for update in itertools.islice(updates, _BATCHES)]
         configs = [config.model_copy(update={"asserts": level}) for level in LEVELS]
-        updaters = [Updater(setup.model, setup.parameters, runtime, each) for each in configs]
+        updaters = [TrainStep(task.parameters, runtime, each, task.total_steps()) for each in configs]
         generator = np.random.default_rng(0)
         seconds = np.zeros((_BATCHES + rounds, len(LEVELS)))
         for step, row in enumerate(seconds):

@@ -27,8 +27,8 @@ def update(short_context: bool) -> Callable[[], float]:
     from asrkit.data._pipeline import as_tensors
     from asrkit.runtime._devices import start_runtime
     from asrkit.store import load_model
-    from asrkit.training._parameters import Parameters
     from asrkit.training import Objective, TrainStep
+    from asrkit.training._parameters import Parameters
     from asrkit.training._update_rules import make_rule
 
     settings = {"optimizer": {"lr": LEARNING_RATE, "warmup_steps": 0}, "train": {"average_steps": 0}}

@@ -1,9 +1,9 @@
 """Progress and logs. They go to standard error, so that standard output holds only results."""
 
 import errno
+import logging
 import re
 import threading
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import keras
 import pytest
@@ -109,7 +110,18 @@ def test_a_sound_config_learns_one_batch_and_leaves_no_run(diagnose, tmp_path):
     code, output, _ = diagnose("--overfit", "optimizer.lr=0.02")
     assert code == 0, output
     assert "ok       config    the model learns one batch: its loss went from" in output
-    assert not (tmp_path / "runs").exists()
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_forecast_comes_last_and_a_warning_is_not_called_ok(diagnose, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(_machine, "_NO_DISK", 0)
+    code, output, _ = diagnose("train.max_steps=null", "train.max_epochs=3", "data.dev=[]")
+    epochs, time, memory, disk = output.splitlines()[-4:]
+    assert re.fullmatch(r"ok +forecast +\d+ updates are [23]\.\d epochs of \d+", epochs)
+    assert re.search(r"about 0:\d\d:\d\d at \d+\.\d\d s an update", time) and "GiB on the host" in memory
+    assert code == 2 and re.match("failed +forecast +disk: .* lower train.keep_checkpoints", disk)
+    assert "warning  config    data.dev is not set" in output
 
 
 def test_a_rate_too_low_to_learn_one_batch(diagnose):

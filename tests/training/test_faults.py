@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from asrkit.config import Config
 from asrkit.data import TrainingData
 from asrkit.errors import DataError, DeviceError, TrainingError
 from asrkit.scoring import Hypothesis
-from asrkit.training import Callback, _preflight
-from asrkit.training._warnings import collapsed_output, flat_loss
+from asrkit.training import Callback, TrainStep, _preflight
 from asrkit.training._progress import Progress
-from asrkit.training import TrainStep
+from asrkit.training._warnings import collapsed_output, flat_loss
 from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, run, stored_weights, write_config
 
 

@@ -1,8 +1,11 @@
+import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import asrkit
 from asrkit.errors import ConfigError, ModelError
 from asrkit.store import load_model
 from asrkit.store._folder import weight_values
@@ -23,8 +26,25 @@ def test_the_saved_model_is_never_worse_than_the_start(unbroken, tmp_path):
     scores = read_lines(tmp_path / "run" / "metrics.jsonl", "dev_wer")
     assert [row["step"] for row in scores] == [0, 2, 4]
     assert result.best_score <= scores[0]["dev_wer"] == unbroken.run.best_score
+    shipped = asrkit.inference.evaluate(asrkit.load(tmp_path / "run"), tmp_path / "dev.jsonl")
+    assert shipped.score.wer == result.best_score
     assert "before fine-tuning" in said and "loaded    frontend, encoder, ctc" in said
     assert "transcripts are put in lower case" in said and "do not survive the tokenizer: 'é' (1×)" in said
+
+
+def test_a_run_that_only_gets_worse_ships_the_weights_of_its_start(unbroken, tmp_path, monkeypatch):
+    rates = itertools.count(1.0)
+    monkeypatch.setattr(
+        "asrkit.training._validation.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0)
+    )
+    result, said = finetune(unbroken, tmp_path, "model.dropout=0.2")
+    start = stored_weights(unbroken.run_dir / "model")
+    np.testing.assert_equal(weight_values(load_model(tmp_path / "run")[0]), start)
+    assert not np.array_equal(weight_values(result.model)["ctc/output/bias"], start["ctc/output/bias"])
+    assert (
+        "No evaluation beat the start" in said
+        and "Dropout is 0.2 (model.dropout), where init_from had 0.1" in said
+    )
 
 
 def test_a_new_vocabulary_keeps_the_rows_that_stay_and_a_new_head_joins_a_frozen_encoder(unbroken, tmp_path):

@@ -12,7 +12,7 @@ from asrkit.errors import ConfigError, RunError
 from asrkit.inference import Recognizer
 from asrkit.store import load_model
 from asrkit.text._restyle import restyle
-from asrkit.training import Callback, _task, _style
+from asrkit.training import Callback, _style, _task
 from tests.runs import logged, read_lines, run, stored_weights, write_config
 from tests.store.checkpoints import whisper, write
 
@@ -44,7 +44,9 @@ def finished(tmp_path_factory):
 
     with logged() as messages, pytest.MonkeyPatch.context() as patch:
         patch.setattr(_task, "restyled", noting)
-        patch.setattr("asrkit.training._validation.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0))
+        patch.setattr(
+            "asrkit.training._validation.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0)
+        )
         run(config, *settings)
     return SimpleNamespace(
         folder=folder,

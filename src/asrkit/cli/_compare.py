@@ -1,18 +1,21 @@
 """`asrkit compare`."""
 
-from asrkit._console import log
-from asrkit.cli._options import ColumnOption, parse_columns
-from asrkit.cli._recognition import TrustCode, load_recognizer
-from asrkit.errors import ConfigError
 import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from asrkit._console import log
+from asrkit.cli._options import ColumnOption, parse_columns
+from asrkit.cli._recognition import TrustCode, load_recognizer
+from asrkit.errors import ConfigError
+
 
 def compare(
-    a: Annotated[Path, typer.Argument(help="A file written by `asrkit evaluate --hypotheses`; or a run or model.")],
+    a: Annotated[
+        Path, typer.Argument(help="A file written by `asrkit evaluate --hypotheses`; or a run or model.")
+    ],
     b: Annotated[Path, typer.Argument(help="Another, for the same corpus.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     normalizer: Annotated[str, typer.Option(help="default, none or whisper_english.")] = "default",
@@ -38,7 +41,9 @@ def compare(
 
         evaluation = evaluate(recognizer, source, normalizer=normalizer)
         if evaluation.problems:
-            log.warning("%d entries of %s cannot be read, and are left out.", len(evaluation.problems), corpus)
+            log.warning(
+                "%d entries of %s cannot be read, and are left out.", len(evaluation.problems), corpus
+            )
         return evaluation.hypotheses
 
     result = scoring.compare(hypotheses(a), hypotheses(b), normalizer=normalizer)

@@ -19,11 +19,11 @@ _MARGIN = " " * 19
 def doctor(
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings. Without --config, only devices=..."),
+        typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings, as for `asrkit train`."),
     ] = None,
     config: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Also prepare this config's data, build its model and audit it."),
+        typer.Option(metavar="FILE", help="Also try this config's data and model, and forecast its run."),
     ] = None,
     overfit: Annotated[
         bool, typer.Option("--overfit", help="With --config: check that the model can learn one batch.")
@@ -33,7 +33,7 @@ def doctor(
     """Check the versions, driver, CUDA libraries, memory, disk and devices, and say how to fix them."""
     from asrkit.config import load_config
 
-    if config is not None:
+    if config is not None or any(each.startswith("data.") for each in overrides or ()):
         checks = _check_config(load_config(config, overrides or ()), overfit, timeout)
     elif overfit:
         raise ConfigError("--overfit needs a model and data. Add --config FILE.")
@@ -45,7 +45,7 @@ def doctor(
         text = f"\n{_MARGIN}".join(map(printable, check.text.split("\n")))
         print(f"{check.verdict:9}{check.topic:10}{text}", flush=True)
     if failed:
-        raise DeviceError(f"{failed} check{'s' * (failed > 1)} failed.")
+        raise DeviceError(f"{failed} checks failed." if failed > 1 else "1 check failed.")
 
 
 def _devices_alone(overrides: list[str]) -> str:
@@ -55,7 +55,9 @@ def _devices_alone(overrides: list[str]) -> str:
     for override in overrides:
         key, _, value = override.partition("=")
         if key != "devices":
-            raise ConfigError(f"command line: {override} needs --config FILE; only devices=... works alone.")
+            raise ConfigError(
+                f"command line: {override} needs --config FILE or data.train=...; only devices=... works alone."
+            )
         devices = value.strip("[]")
     try:
         parse_devices(devices)
@@ -82,6 +84,7 @@ def _check_config(config: "Config", overfit: bool, timeout: float) -> Iterator["
     from asrkit._tensorflow import import_quietly
     from asrkit.cluster import find_cluster
     from asrkit.doctor import Check
+    from asrkit.runtime import use_compile_cache
 
     usable = True
     for check in _check_machine(config.devices, config, timeout):
@@ -97,10 +100,10 @@ def _check_config(config: "Config", overfit: bool, timeout: float) -> Iterator["
             yield Check(
                 "ok", "cluster", f"{cluster.name(cluster.index)} of {len(cluster.workers)}; none was called"
             )
+        use_compile_cache()
         import_quietly()
         from asrkit.doctor import diagnose
 
-        for ok, text in diagnose(config, overfit=overfit):
-            yield Check("ok" if ok else "failed", "config", text)
+        yield from diagnose(config, overfit=overfit)
     except AsrkitError as error:
         yield Check("failed", "config", str(error))

@@ -32,7 +32,7 @@ def export(
     trust_code: shared.TrustCode = False,
 ) -> None:
     """Write a model for TensorFlow alone or for LiteRT, and check that it gives the same results."""
-    from asrkit._tensorflow import hidden_noise, import_quietly
+    from asrkit._tensorflow import import_quietly
 
     import_quietly()
     from asrkit.errors import ModelError

@@ -23,9 +23,7 @@ FormatOption = Annotated[Format, typer.Option("--format", help="json, srt and vt
 Head = Annotated[
     str | None, typer.Option(help="transducer, attention or ctc, for a model with several heads.")
 ]
-TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the classes that the model names.")
-]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the classes that the model names.")]
 Language = Annotated[str | None, typer.Option(help="For Whisper: the language spoken, such as de.")]
 Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or translate.")]
 PieceSeconds = Annotated[
@@ -53,7 +51,7 @@ ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this ma
 
 
 def load_recognizer(model: str, **options: Any) -> "Recognizer":
-    from asrkit._tensorflow import hidden_noise, import_quietly
+    from asrkit._tensorflow import import_quietly
 
     import_quietly()
     from asrkit.inference import load

@@ -1,6 +1,5 @@
 """`asrkit train`."""
 
-from asrkit.errors import ConfigError
 import shlex
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from asrkit._console import log
+from asrkit.errors import ConfigError
 
 if TYPE_CHECKING:
     from asrkit.config import Config
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def train(
     config: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A YAML file, or a recipe's name. Without it, the settings say everything."),
+        typer.Option(
+            metavar="FILE", help="A YAML file, or a recipe's name. Without it, the settings say everything."
+        ),
     ] = None,
     overrides: Annotated[
         list[str] | None,
@@ -28,7 +30,9 @@ def train(
     from asrkit import training
 
     if config is None and not overrides:
-        raise ConfigError("Give --config with a file or a recipe, such as quickstart, or at least data.train=CORPUS.")
+        raise ConfigError(
+            "Give --config with a file or a recipe, such as quickstart, or at least data.train=CORPUS."
+        )
     run = training.train(config, overrides or ())
     if run.is_chief and any(head.decodes for head in run.model.heads.values()):
         _suggest_next(run.config)

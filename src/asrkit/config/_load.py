@@ -1,6 +1,5 @@
 """A file, its bases and the overrides, merged into one tree."""
 
-from asrkit.config._relocation import follow_move
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from asrkit.config import _fields
 from asrkit.config._paths import expand
 from asrkit.config._recipes import find_config, run_name
+from asrkit.config._relocation import follow_move
 from asrkit.config._schema import Config
 from asrkit.config._validate import validate
 from asrkit.config._yaml import MAX_DEPTH, Node, Place, parse_yaml, read_yaml

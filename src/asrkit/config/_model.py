@@ -1,12 +1,18 @@
 """Settings under `model`. Their names are the keyword arguments of the layers that they build."""
 
-from pydantic import field_validator
-from asrkit.config._section import ImportPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from asrkit.config._section import Rate, Section, Share
+from asrkit.config._section import ImportPath, Rate, Section, Share
 
 
 class FrontendSettings(Section):
@@ -243,7 +249,11 @@ class ModelSettings(Section):
     @classmethod
     def _default_types(cls, values: Any) -> Any:
         if isinstance(values, dict):
-            for key, default in ("frontend", "log_mel"), ("encoder", "conformer"), ("attention", "transformer"):
+            for key, default in (
+                ("frontend", "log_mel"),
+                ("encoder", "conformer"),
+                ("attention", "transformer"),
+            ):
                 if isinstance(values.get(key), dict):
                     values = {**values, key: {"type": default, **values[key]}}
         return values

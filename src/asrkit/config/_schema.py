@@ -1,12 +1,10 @@
 """The settings of a run."""
 
-from asrkit.config._section import ImportPath
-from asrkit.config._model import ClassSettings
-from pydantic import BeforeValidator
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -18,8 +16,8 @@ from pydantic import (
 
 from asrkit.config._data import DataSettings
 from asrkit.config._devices import parse_devices
-from asrkit.config._model import ModelSettings
-from asrkit.config._section import Rate, Section, Share
+from asrkit.config._model import ClassSettings, ModelSettings
+from asrkit.config._section import ImportPath, Rate, Section, Share
 
 
 class ReverbSettings(Section):

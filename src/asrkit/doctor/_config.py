@@ -7,71 +7,71 @@ from collections.abc import Iterator
 from asrkit._console import progress
 from asrkit.config import Config
 from asrkit.data import Split
+from asrkit.doctor._forecast import forecast
+from asrkit.doctor._machine import Check
 from asrkit.runtime import Runtime, audit, can_audit, start_runtime
-from asrkit.training import Progress, Setup, Updater, early_warnings, first_split, preflight, set_up
-
-Finding = tuple[bool, str]
+from asrkit.training import Progress, Task, TrainStep, early_warnings, first_split, preflight
 
 _OVERFIT_UPDATES, _OVERFIT_UTTERANCES, _OVERFIT_SHARE = 300, 2, 0.3
 
 
-def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Finding]:
-    """Whether each check passed, and what it found. A cluster's worker is checked alone."""
+def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Check]:
+    """Set the run up, try it, and forecast it. A cluster's worker is checked alone."""
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
-        setup = set_up(config, runtime, lambda _: contextlib.nullcontext(), trial=True)
-        data = setup.data
-        yield (
-            True,
-            f"{len(data):,} utterances ({data.seconds / 3600:.2f} hours), {len(data.skipped):,} left out",
+        task = Task(config, runtime, trial=True)
+        data, hours = task.data, task.data.seconds / 3600
+        yield Check(
+            "ok", "config", f"{len(data):,} utterances ({hours:.2f} hours), {len(data.skipped):,} left out"
         )
-        for warning in early_warnings(config, setup):
-            yield True, f"warning: {warning}"
-        yield from _audit(config, runtime, setup)
-        updater = Updater(setup.model, setup.parameters, runtime, config)
-        split = preflight(config, runtime, updater, data, first_split(config, runtime, setup, Progress()))
-        yield (
-            True,
-            f"the worst batches fit on {runtime.describe()} in {split.accumulation_steps} micro-batch(es)",
-        )
+        yield from _audit(task, runtime)
+
+        step = TrainStep(task.parameters, runtime, config, task.total_steps())
+        for warning in early_warnings(task, runtime, step.rate):
+            yield Check("warning", "config", warning)
+        split = preflight(data, runtime, step, first_split(task, runtime, step, Progress()))
+        fit = f"the worst batches fit on {runtime.describe()} in {split.accumulation_steps} micro-batch(es)"
+        yield Check("ok", "config", fit)
+        outlook = list(forecast(task, runtime, step, split))  # Before anything else takes memory.
         if overfit:
-            yield _overfit(config, runtime, setup)
+            yield _overfit(task, runtime)
+        yield from outlook
 
 
-def _audit(config: Config, runtime: Runtime, setup: Setup) -> Iterator[Finding]:
+def _audit(task: Task, runtime: Runtime) -> Iterator[Check]:
     if not can_audit():
-        yield True, "warning: this build of TensorFlow lists no GPU kernels, so placement was not audited"
+        yield Check("warning", "config", "this TensorFlow lists no GPU kernels, so placement was not audited")
         return
-    updater = Updater(setup.model, setup.parameters, dataclasses.replace(runtime, target="gpu"), config)
-    findings = audit(updater.accumulate_graph(True)) + audit(updater.apply_graph(True))
+    for_gpu = dataclasses.replace(runtime, target="gpu")
+    step = TrainStep(task.parameters, for_gpu, task.config, task.total_steps())
+    findings = audit(step.accumulate_graph(True)) + audit(step.apply_graph(True))
     for text in dict.fromkeys(map(str, findings)):
-        yield False, text
+        yield Check("failed", "config", text)
     if not findings:
-        yield True, "every op of the update has a GPU kernel"
+        yield Check("ok", "config", "every op of the update has a GPU kernel")
 
 
-def _overfit(config: Config, runtime: Runtime, setup: Setup) -> Finding:
+def _overfit(task: Task, runtime: Runtime) -> Check:
     """Train on a few utterances, with the config's peak rate, until most of their loss is gone."""
-    schedule = {"schedule": "constant", "warmup_steps": 10}
-    optimizer = config.optimizer.model_copy(update=schedule)
-    updater = Updater(
-        setup.model, setup.parameters, runtime, config.model_copy(update={"optimizer": optimizer})
+    schedule = {"schedule": "constant", "schedule_options": {}, "warmup_steps": 10}
+    optimizer = task.config.optimizer.model_copy(update=schedule)
+    config, rate = (
+        task.config.model_copy(update={"optimizer": optimizer}),
+        f"at optimizer.lr={optimizer.lr:g}",
     )
-    rows = max(shape.rows for shape in setup.data.shapes())
+    step = TrainStep(task.parameters, runtime, config, _OVERFIT_UPDATES)
+    rows = max(shape.rows for shape in task.data.shapes())
     split = Split(runtime.replicas, max(rows // _OVERFIT_UTTERANCES, 1))
-    with contextlib.closing(setup.data.updates(split)) as updates:
+    with contextlib.closing(task.data.updates(split)) as updates:
         batches = next(updates).micro_batches[:1]
     losses = []
     with progress("Learning one batch", _OVERFIT_UPDATES) as advance:
-        for step in range(_OVERFIT_UPDATES):
-            outcome = updater.update(batches, step)
+        for done in range(_OVERFIT_UPDATES):
+            outcome = step.update(batches, done)
             if not outcome.applied:
-                return (
-                    False,
-                    f"update {step + 1} on one batch, at optimizer.lr={optimizer.lr:g}, is not finite",
-                )
+                return Check("failed", "config", f"update {done + 1} on one batch, {rate}, is not finite")
             losses.append(outcome.metrics["loss"])
-            evidence = f"its loss went from {losses[0]:.3f} to {losses[-1]:.3f} in {step + 1} updates"
+            evidence = f"its loss went from {losses[0]:.3f} to {losses[-1]:.3f} in {done + 1} updates"
             if losses[-1] <= _OVERFIT_SHARE * losses[0]:
-                return True, f"the model learns one batch: {evidence}"
+                return Check("ok", "config", f"the model learns one batch: {evidence}")
             advance(1)
-    return False, f"the model does not learn one batch: {evidence}, at optimizer.lr={optimizer.lr:g}"
+    return Check("failed", "config", f"the model does not learn one batch: {evidence}, {rate}")

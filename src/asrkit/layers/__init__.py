@@ -1,7 +1,5 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
-from asrkit.layers._module import dense_kernels
-from asrkit.layers._learning import Dependence, learning
 from asrkit._moved import moved_layers
 from asrkit.layers._attention import (
     attend,
@@ -32,10 +30,12 @@ from asrkit.layers._functional import (
     without_lora,
     zero_padding,
 )
+from asrkit.layers._learning import Dependence, current_learning, learning
 from asrkit.layers._module import (
     Module,
     Params,
     State,
+    dense_kernels,
     one_of,
     positional_names,
     register,

@@ -108,6 +108,8 @@ class ConformerBlock(Module):
         TensorShape([2, 50, 144])
     """
 
+    _multiplies_by_dense = True
+
     def __init__(
         self,
         *,

@@ -53,7 +53,9 @@ def current_learning() -> Learning | None:
 
 
 @contextmanager
-def learning(adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]], learned: Iterable[tf.Tensor]) -> Iterator[None]:
+def learning(
+    adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]], learned: Iterable[tf.Tensor]
+) -> Iterator[None]:
     token = _learning.set(Learning(adapters, Dependence(learned)))
     try:
         yield

@@ -1,6 +1,5 @@
 """The thin Keras layer that holds named weights for pure functions."""
 
-from asrkit.layers._learning import current_learning
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -9,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from asrkit.layers._learning import current_learning
 from asrkit.runtime import run_block
 
 Params = dict[str, Any]

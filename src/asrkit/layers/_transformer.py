@@ -83,6 +83,8 @@ class TransformerBlock(Module):
         TensorShape([2, 50, 144])
     """
 
+    _multiplies_by_dense = True
+
     def __init__(
         self,
         *,

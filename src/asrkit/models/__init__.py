@@ -1,16 +1,22 @@
 """A model is a front end, an encoder, and one or more heads."""
 
-from asrkit.models._parts import build_part
-from asrkit.models._head import Losses
-from asrkit.models._terms import one_per_row
 from asrkit._moved import moved_layers
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
-from asrkit.models._head import Encoding, Exclusion, Head
+from asrkit.models._head import Encoding, Exclusion, Head, Losses
 from asrkit.models._las import LASDecoder
 from asrkit.models._model import HEADS, SpeechModel
-from asrkit.models._parts import CUSTOM, PARTS, Spec, build_model, describe_model, head_names, part_class
-from asrkit.models._terms import label_counts, per_utterance
+from asrkit.models._parts import (
+    CUSTOM,
+    PARTS,
+    Spec,
+    build_model,
+    build_part,
+    describe_model,
+    head_names,
+    part_class,
+)
+from asrkit.models._terms import label_counts, one_per_row, per_utterance
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._transformer import TransformerDecoder
 from asrkit.models._trial import trial_batch

@@ -9,6 +9,7 @@ from asrkit.layers import (
     Params,
     RNNStack,
     State,
+    current_learning,
     dense,
     dropout,
     embed,
@@ -192,7 +193,9 @@ class TransducerHead(Head):
         if not self.pruned:
             return {"transducer": joint_rnnt_loss(*joint, *targets, **lattice)}
         simple = dense(p["simple"]["encoder"], encoded), dense(p["simple"]["predictor"], predicted)
-        terms = pruned_rnnt_loss(*joint, *simple, *targets, band_width=self.band_width, **lattice)
+        # The trainer has left out the rows that the band cannot cover, so it need not wait to ask.
+        lattice |= {"band_width": self.band_width, "fallback": current_learning() is None}
+        terms = pruned_rnnt_loss(*joint, *simple, *targets, **lattice)
         # Until the simple joiner has learned where the band lies, the pruned term is mostly noise.
         warm = tf.minimum(p["updates"] / self.pruned_warmup_steps, 1.0) if self.pruned_warmup_steps else 1.0
         total = (1 + warm * (self.simple_weight - 1)) * terms.simple + (0.1 + 0.9 * warm) * terms.pruned

@@ -1,10 +1,11 @@
 """Model folders and the hub."""
 
-from asrkit.store._folder import FROZEN, save_stored
 from asrkit.store._folder import (
+    FROZEN,
     assign_weights,
     read_folder,
     save_model,
+    save_stored,
     weight_values,
     write_arrays,
     write_model_files,

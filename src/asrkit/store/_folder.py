@@ -25,7 +25,9 @@ SETTINGS, WEIGHTS, FROZEN = "model.json", "weights.safetensors", "frozen.safeten
 
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
     """Write a model folder, whole or not at all. It replaces an earlier model's files, and no others."""
-    save_stored(StoredModel(describe_model(model), weight_values(model), tokenizer, model.longest_seconds), folder)
+    save_stored(
+        StoredModel(describe_model(model), weight_values(model), tokenizer, model.longest_seconds), folder
+    )
 
 
 def save_stored(stored: StoredModel, folder: str | os.PathLike[str]) -> None:
@@ -46,7 +48,9 @@ def write_model_files(stored: StoredModel, folder: Path) -> None:
     version = 2 if (folder / FROZEN).exists() else 1
     settings = {"format": FORMAT, "version": version, "asrkit": __version__, "model": stored.spec}
     checksums = _checksums(folder, version, stored.tokenizer)
-    write_json(folder / SETTINGS, settings | {"longest_seconds": stored.longest_seconds, "checksums": checksums})
+    write_json(
+        folder / SETTINGS, settings | {"longest_seconds": stored.longest_seconds, "checksums": checksums}
+    )
 
 
 def _weight_files(version: int) -> list[str]:

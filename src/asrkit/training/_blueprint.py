@@ -1,30 +1,30 @@
 """From the settings, and the model that a run starts from, to a tokenizer and a model's spec."""
 
 import copy
-import inspect
-from typing import Any
-from asrkit._console import log
-from asrkit.encoders import Encoder
-from asrkit.layers import Frontend
-from asrkit.models import CUSTOM, PARTS, Head, build_part, head_names, part_class
-from asrkit.text import CharacterTokenizer
 import dataclasses
+import inspect
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 from pydantic import BaseModel
 
+from asrkit._console import log
 from asrkit.config import Config, ConformerSettings, FrontendSettings, TransducerSettings
 from asrkit.data import Shards
+from asrkit.encoders import Encoder
 from asrkit.errors import ConfigError
-from asrkit.models import HEADS, Spec
+from asrkit.layers import Frontend
+from asrkit.models import CUSTOM, PARTS, Head, Spec, build_part, head_names, part_class
 from asrkit.pretrained import StoredModel
-from asrkit.text import Normalizer, Tokenizer, match_case, train_tokenizer
+from asrkit.text import CharacterTokenizer, Normalizer, Tokenizer, match_case, train_tokenizer
 
 
 def sample_rate(config: Config, start: StoredModel | None) -> int:
     """That of the front end which the run will have."""
-    part = _configured_parts(config).get("frontend") or (start.spec["frontend"] if start else {"type": "log_mel"})
+    part = _configured_parts(config).get("frontend") or (
+        start.spec["frontend"] if start else {"type": "log_mel"}
+    )
     return build_part("frontend", part).sample_rate
 
 
@@ -50,7 +50,9 @@ def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[
     return match_case(start.tokenizer.with_normalizer(normalizer), texts)
 
 
-def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer, *, labelled: bool = True) -> Spec:
+def make_spec(
+    config: Config, start: StoredModel | None, tokenizer: Tokenizer, *, labelled: bool = True
+) -> Spec:
     """The config's parts; for those that it leaves out, the parts of `start`, or else the defaults."""
     parts, dropout = _configured_parts(config), config.model.dropout
     inherited = copy.deepcopy(start.spec) if start else {}

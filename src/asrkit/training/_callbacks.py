@@ -52,5 +52,3 @@ class Callback:
 
     def on_end(self, run: Run) -> None:
         """After the last checkpoint of a run that ended without an error."""
-
-

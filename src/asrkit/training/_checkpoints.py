@@ -1,15 +1,11 @@
 """Checkpoints. Each is a model folder, plus training.safetensors and checkpoint.json."""
 
-import itertools
-from collections.abc import Collection
-from asrkit._files import check_version
-from asrkit.pretrained import StoredModel
-from asrkit.store import write_model_files
 import dataclasses
+import itertools
 import json
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +13,11 @@ import numpy as np
 import safetensors.numpy
 
 from asrkit._console import log
-from asrkit._files import atomic_folder, surviving_folder, write_json
+from asrkit._files import atomic_folder, check_version, surviving_folder, write_json
 from asrkit.errors import RunError
+from asrkit.pretrained import StoredModel
 from asrkit.shards import file_checksum
-from asrkit.store import write_arrays
+from asrkit.store import write_arrays, write_model_files
 from asrkit.training._progress import Progress
 
 # Version 2 has files that never change in a run. A checkpoint with none is still written as version 1.
@@ -136,7 +133,9 @@ class Checkpoints:
                 shutil.copyfile(self._last / name, folder / name)
         write_model_files(snapshot.model, folder)
         write_arrays(folder / _ARRAYS, snapshot.arrays)
-        checksums |= {file.name: file_checksum(file) for file in folder.iterdir() if file.name not in checksums}
+        checksums |= {
+            file.name: file_checksum(file) for file in folder.iterdir() if file.name not in checksums
+        }
         record = {
             "version": 2 if snapshot.constants else 1,
             "progress": dataclasses.asdict(snapshot.progress),

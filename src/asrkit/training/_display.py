@@ -1,25 +1,22 @@
 """What a run shows: its opening summary, a progress bar or plain lines, and its scores."""
 
-from asrkit.encoders import CustomEncoder
 import datetime
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from rich.progress import BarColumn, TextColumn
+from rich.progress import BarColumn, Progress as Bar, TextColumn
 
 from asrkit._console import console, log
 from asrkit.config import Config
 from asrkit.data import Split
+from asrkit.encoders import CustomEncoder
 from asrkit.runtime import Runtime
-from asrkit.training._task import Task
-from asrkit.training._progress import Progress
-from asrkit.training._validation import DevResult
 from asrkit.scoring import Hypothesis
-from collections.abc import Sequence
-from rich.progress import Progress as Bar
+from asrkit.training._progress import Progress
+from asrkit.training._task import Task
 from asrkit.training._transfer import describe
 
 _RECENT_UPDATES, _SAMPLES_SHOWN = 100, 2
@@ -55,7 +52,9 @@ def show_evaluation(
 ) -> None:
     notes = [f"dev WER {metrics['dev_wer']:.2%}, CER {metrics['dev_cer']:.2%}"]
     prefix = f"dev_{metric}/"
-    if each := [f"{key.removeprefix(prefix)} {x:.2%}" for key, x in metrics.items() if key.startswith(prefix)]:
+    if each := [
+        f"{key.removeprefix(prefix)} {x:.2%}" for key, x in metrics.items() if key.startswith(prefix)
+    ]:
         notes.append(f"{metric.upper()} on {', '.join(each)}")
     if (average := metrics.get(f"dev_{metric}_averaged")) is not None:
         notes.append(f"with averaged weights, {metric.upper()} {average:.2%}")
@@ -123,7 +122,5 @@ def showing_pace(max_steps: int) -> Iterator[Pace]:
     if not console.is_terminal:
         yield Pace(max_steps, None)
         return
-    with Bar(
-        BarColumn(), TextColumn("{task.fields[status]}"), console=console, redirect_stdout=False
-    ) as bar:
+    with Bar(BarColumn(), TextColumn("{task.fields[status]}"), console=console, redirect_stdout=False) as bar:
         yield Pace(max_steps, bar)

@@ -107,10 +107,14 @@ class Accumulator:
         repeat_function_names()
         traced = Traced()
 
-        def replica_sums(variables: list[tf.Variable], batch: Batch, seed: tf.Tensor, scale: tf.Tensor) -> Any:
+        def replica_sums(
+            variables: list[tf.Variable], batch: Batch, seed: tf.Tensor, scale: tf.Tensor
+        ) -> Any:
             train = self._config.train
             with graph_options(xla=train.xla, target=self._runtime.target, recompute=train.recompute):
-                values = dict(zip(self._parameters.everything, map(tf.convert_to_tensor, variables), strict=True))
+                values = dict(
+                    zip(self._parameters.everything, map(tf.convert_to_tensor, variables), strict=True)
+                )
                 return self._replica_sums(traced, thawed, values, batch, seed, scale)
 
         function = tf.function(replica_sums, autograph=False)
@@ -136,7 +140,9 @@ class Accumulator:
             mapping = [(parameters.everything[name], value) for name, value in standing.items()]
             with (
                 probing() if asserts == "full" else contextlib.nullcontext([]) as probes,
-                keras.StatelessScope(mapping + self._generator_states(fold(seed, 0)), collect_losses=True) as scope,
+                keras.StatelessScope(
+                    mapping + self._generator_states(fold(seed, 0)), collect_losses=True
+                ) as scope,
                 learning(adapters, learned.values()),
             ):
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
@@ -162,7 +168,13 @@ class Accumulator:
     def _generator_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         """Have a Keras `Dropout` draw from `seed`, so that it differs by replica and resumes exactly."""
         model, weights = self._parameters.model, set(map(id, self._weights))
-        owners = model.encoder, model.frontend, *model.heads.values(), model.augment, self._parameters.objective
+        owners = (
+            model.encoder,
+            model.frontend,
+            *model.heads.values(),
+            model.augment,
+            self._parameters.objective,
+        )
         variables = [variable for owner in owners if owner is not None for variable in owner.variables]
         states = [each for each in variables if id(each) not in weights and tuple(each.shape) == (2,)]
         return [(each, tf.cast(tf.stack([fold(seed, i), 0]), each.dtype)) for i, each in enumerate(states)]

@@ -1,19 +1,20 @@
 """What makes a run the same run: for a resume, and among workers."""
 
 import os
-from asrkit.config import leaves
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from asrkit._console import log
-from asrkit.config import Config, differences
+from asrkit.config import Config, differences, leaves
 from asrkit.data import Shards
 from asrkit.errors import RunError
 
 _DEFINING = (
     *("model", "tokenizer", "init_from", "seed", "optimizer.name", "data.train", "data.dev"),
     *("finetune.lora", "finetune.freeze", "finetune.short_context", "finetune.language", "finetune.task"),
-    "finetune.keep_style", "objective", "python",
+    "finetune.keep_style",
+    "objective",
+    "python",
 )
 _PLANNING = (
     *("train.batch_seconds", "augment.speeds", "data.buckets"),
@@ -22,7 +23,9 @@ _PLANNING = (
 _LOCAL = ("run_dir", "cluster", "devices", "data.cache_dir", "callbacks")
 
 
-def identify(config: Config, train: Sequence[Shards], dev: Sequence[Shards], given: Mapping[str, str]) -> dict[str, Any]:
+def identify(
+    config: Config, train: Sequence[Shards], dev: Sequence[Shards], given: Mapping[str, str]
+) -> dict[str, Any]:
     """The settings, and the corpora by their content, so that moving them changes nothing."""
     contents = {
         name: [f"{len(each)} utterances, content {each.content_hash[:12]}" for each in corpora]
@@ -43,7 +46,9 @@ def _comparable(identity: Mapping[str, Any]) -> dict[str, Any]:
         settings["data"][name] = [
             c if w is None else f"{c}, weight {w}" for c, w in zip(contents, weights, strict=True)
         ]
-    return settings | {"python": {name: identity.get("python", {}).get(name) for name in ("model", "objective")}}
+    return settings | {
+        "python": {name: identity.get("python", {}).get(name) for name in ("model", "objective")}
+    }
 
 
 def _start_has_moved(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:

@@ -1,27 +1,21 @@
 """What a run writes down as it goes: its settings, metrics.jsonl, TensorBoard and profiles."""
 
+import contextlib
+import json
 import re
 import string
-from asrkit._console import escape_controls
-from asrkit.config import Config, dump_config
-import contextlib
-import html
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from asrkit._console import log
+from asrkit._console import escape_controls, log
 from asrkit._files import write_text
-from asrkit._tensorflow import hidden_noise
+from asrkit.config import Config, dump_config
 from asrkit.corpora import Problem
-from asrkit.data import Batch
 from asrkit.errors import RunError
 from asrkit.scoring import Hypothesis
-
 
 
 @contextlib.contextmanager

@@ -1,10 +1,8 @@
 """A thread beside the run that records where it is, and notices stalls, signals and scarce memory."""
 
-import errno
-from asrkit._console import console
-from asrkit.training._watchdog import watched
 import contextlib
 import dataclasses
+import errno
 import faulthandler
 import select
 import signal
@@ -19,11 +17,12 @@ from typing import Self
 
 import filelock
 
-from asrkit._console import log, progress_listeners
+from asrkit._console import console, log, progress_listeners
 from asrkit._exit import end_process, exit_listeners
 from asrkit.errors import AsrkitError, RunError
 from asrkit.runtime import gigabytes, memory_limits
 from asrkit.training._status import StatusFile
+from asrkit.training._watchdog import watched
 
 _TICK_SECONDS = 1.0
 _NOTICE_SECONDS = 30.0
@@ -32,7 +31,14 @@ _BACKSTOP_SECONDS = 10.0
 _ECHO_SECONDS = 0.25
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _STANDARD_ERROR = 2
-_REPLACED_FILES = "metrics.jsonl", "skipped.jsonl", "heard.jsonl", "trackers.json", "config.resolved.yaml", "status.json"
+_REPLACED_FILES = (
+    "metrics.jsonl",
+    "skipped.jsonl",
+    "heard.jsonl",
+    "trackers.json",
+    "config.resolved.yaml",
+    "status.json",
+)
 
 
 @dataclasses.dataclass
@@ -258,7 +264,11 @@ def _end_for_thread(failure: threading.ExceptHookArgs) -> None:
     error = failure.exc_value
     if isinstance(error, SystemExit):
         return
-    if isinstance(error, OSError) and error.errno == errno.EIO and type(failure.thread).__module__ == "rich.live":
+    if (
+        isinstance(error, OSError)
+        and error.errno == errno.EIO
+        and type(failure.thread).__module__ == "rich.live"
+    ):
         console.quiet = True  # The progress bar's terminal has hung up.
         return
     if isinstance(error, AsrkitError):

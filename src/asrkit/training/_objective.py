@@ -1,14 +1,13 @@
 """What a run minimises."""
 
-from asrkit.errors import ModelError
-from asrkit.models import one_per_row
 from typing import Any
 
 import tensorflow as tf
 
 from asrkit.data import Batch
+from asrkit.errors import ModelError
 from asrkit.layers import Module
-from asrkit.models import Encoding, Losses, SpeechModel, label_counts, per_utterance
+from asrkit.models import Encoding, Losses, SpeechModel, label_counts, one_per_row, per_utterance
 
 
 class Objective(Module):
@@ -38,7 +37,9 @@ class Objective(Module):
         terms = model.head_losses(encoding, seed)
         for name, term in self.extra_terms(model, encoding).items():
             if name in terms:
-                raise ModelError(f"{type(self).__name__} adds the term {name!r}, which there is already. Rename it.")
+                raise ModelError(
+                    f"{type(self).__name__} adds the term {name!r}, which there is already. Rename it."
+                )
             terms[name] = one_per_row(name, term)
             terms["loss"] += terms[name]
         return terms
@@ -53,7 +54,9 @@ class Objective(Module):
             return label_counts(batch)
         return tf.cast(model.output_lengths(batch.audio_lengths), tf.float32)
 
-    def call(self, batch: Batch, *, model: SpeechModel, seed: tf.Tensor, training: bool = True) -> tuple[Losses, tf.Tensor]:
+    def call(
+        self, batch: Batch, *, model: SpeechModel, seed: tf.Tensor, training: bool = True
+    ) -> tuple[Losses, tf.Tensor]:
         """Each utterance's terms, with the added losses, and its target count. Filler gets zeros."""
         terms = self.terms(model, batch, seed)
         counts = tf.where(batch.weights > 0, tf.cast(self.target_counts(model, batch), tf.float32), 0.0)

@@ -28,7 +28,9 @@ class Optimizer:
             with tf.device(device):
                 self._state.append([self._new_variables(group) for group in parameters.groups])
         self._fused_steps = [
-            tf.function(functools.partial(self._step_group, group), jit_compile=config.train.xla, autograph=False)
+            tf.function(
+                functools.partial(self._step_group, group), jit_compile=config.train.xla, autograph=False
+            )
             for group in parameters.groups
         ]
         self.graph = functools.cache(self._trace)
@@ -63,14 +65,18 @@ class Optimizer:
                 per_replica = runtime.strategy.experimental_distribute_values_from_function(
                     lambda context: sums[context.replica_id_in_sync_group % len(sums)]
                 )
-                sums = runtime.strategy.experimental_local_results(runtime.strategy.run(all_reduce, (per_replica,)))
+                sums = runtime.strategy.experimental_local_results(
+                    runtime.strategy.run(all_reduce, (per_replica,))
+                )
             reports = []
             for local in range(self._parameters.copies):
                 with tf.device(runtime.devices[local]):
                     reports.append(step_copy(*variables(local), sums[local], scalars))
             return reports[0]
 
-        return tf.function(apply, autograph=False).get_concrete_function([vector] * len(runtime.devices), scalars)
+        return tf.function(apply, autograph=False).get_concrete_function(
+            [vector] * len(runtime.devices), scalars
+        )
 
     def _step_copy(
         self, weights: list[list[tf.Variable]], state: list[Variables], sums: tf.Tensor, scalars: tf.Tensor

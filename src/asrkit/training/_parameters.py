@@ -1,24 +1,22 @@
 """Which weights learn, how fast, and LoRA's low-rank additions to the others."""
 
-from collections.abc import Sequence
-import numpy as np
-from asrkit.layers import dense_kernels
-from asrkit.training._objective import Objective
-from asrkit.training._update_rules import UpdateRule
-from typing import NamedTuple
 import dataclasses
 import difflib
 import fnmatch
 import math
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from asrkit.config import FinetuneSettings, LoRASettings
 from asrkit.errors import ConfigError
+from asrkit.layers import dense_kernels
 from asrkit.models import SpeechModel
+from asrkit.training._objective import Objective
+from asrkit.training._update_rules import UpdateRule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,17 +143,25 @@ class Parameters:
             self._adapters[f"{name}/lora_up"] = keras.Variable("zeros", (lora.rank, outputs), "float32")
 
     def _group(
-        self, weights: Mapping[str, keras.Variable], frozen: set[str], rule: UpdateRule, settings: FinetuneSettings
+        self,
+        weights: Mapping[str, keras.Variable],
+        frozen: set[str],
+        rule: UpdateRule,
+        settings: FinetuneSettings,
     ) -> list[Group]:
         multipliers: dict[str, float] = {}
         for pattern, factor in settings.lr_multipliers.items():
-            multipliers |= dict.fromkeys(matching("finetune.lr_multipliers", pattern, self._learnable), factor)
+            multipliers |= dict.fromkeys(
+                matching("finetune.lr_multipliers", pattern, self._learnable), factor
+            )
         hidden = _hidden_matrices(self.model) if rule.matrix_rule else {}
         grouped: dict[_Treatment, dict[str, keras.Variable]] = {}
         for name, weight in weights.items():
             owner = self._owner(name)
             if owner not in frozen or settings.freeze_steps:
-                key = _Treatment(owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name))
+                key = _Treatment(
+                    owner in frozen, multipliers.get(owner, 1.0), len(weight.shape) > 1, hidden.get(name)
+                )
                 grouped.setdefault(key, {})[name] = weight
         matrix_rule = rule.matrix_rule or rule
         return [

@@ -10,7 +10,9 @@ import tensorflow as tf
 from asrkit.data import Batch, Update
 
 
-def on_devices(updates: Generator[Update, None, None], devices: Sequence[str]) -> Generator[Update, None, None]:
+def on_devices(
+    updates: Generator[Update, None, None], devices: Sequence[str]
+) -> Generator[Update, None, None]:
     """The same updates, with each replica's batches already on its device."""
 
     def place(batch: Batch, device: str) -> Batch:

@@ -1,23 +1,22 @@
 """Meeting the worst batches before the first update, and splitting updates until they fit in memory."""
 
-import hashlib
-import socket
-from asrkit import __version__
-from asrkit.training._step import TrainStep, is_out_of_memory
-from asrkit.training._task import Task
 import dataclasses
+import hashlib
 import math
+import socket
 
 import numpy as np
 import tensorflow as tf
 
+from asrkit import __version__
 from asrkit._console import log, note_progress
-from asrkit.config import Config
 from asrkit.data import Split, TrainingData
 from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
 from asrkit.runtime import Runtime, available_host_bytes
 from asrkit.training._progress import Progress
+from asrkit.training._step import TrainStep, is_out_of_memory
+from asrkit.training._task import Task
 
 # Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
 _ACTIVATION_BYTES = 32

@@ -1,9 +1,10 @@
 """How far a run has come. With the weights and the optimizer's state, this is all that a resume needs."""
 
-import math
-from asrkit.data import Position
 import dataclasses
+import math
 from collections.abc import Mapping
+
+from asrkit.data import Position
 
 Scores = dict[str, float]  # "wer" and "cer".
 

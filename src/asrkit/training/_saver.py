@@ -1,7 +1,6 @@
 """Saving a run while it goes on: its state is copied between two updates, and written by a thread."""
 
 import copy
-import dataclasses
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -60,7 +59,9 @@ class Saver:
             elif names:
                 constants[file] = {key: parameters.everything[name].numpy() for key, name in names.items()}
         model = self.finished_model(without=frozen)
-        return Snapshot(model, self._step.state(), constants, copy.deepcopy(progress), task.identity, task.loaded)
+        return Snapshot(
+            model, self._step.state(), constants, copy.deepcopy(progress), task.identity, task.loaded
+        )
 
     def raise_if_failed(self) -> None:
         if self._writing is not None and self._writing.done():

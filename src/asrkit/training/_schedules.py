@@ -70,7 +70,12 @@ class LearningRate:
         if settings.warmup_steps is None:
             self.warmup_steps = min(total_steps // 10, 10_000)
         self._schedule = choose(
-            "schedule", settings.schedule, SCHEDULES, Schedule, settings.schedule_options, settings.model_dump()
+            "schedule",
+            settings.schedule,
+            SCHEDULES,
+            Schedule,
+            settings.schedule_options,
+            settings.model_dump(),
         )
 
     def __call__(self, step: int) -> float:

@@ -1,17 +1,16 @@
 """status.json: where a run is, or how it ended."""
 
-import re
-from asrkit._files import check_version
 import datetime
 import json
 import os
+import re
 import socket
 import threading
 from pathlib import Path
 from typing import Any
 
 from asrkit._console import log
-from asrkit._files import write_json
+from asrkit._files import check_version, write_json
 from asrkit.errors import RunError
 from asrkit.runtime import Memory, gigabytes, process_bytes
 
@@ -55,7 +54,10 @@ class StatusFile:
 
     def is_ours(self) -> bool:
         """Whether a run wrote the file, to judge by its beginning."""
-        return self.path.is_file() and re.match(rb'{\s*"version": \d+,\s*"state"', self.path.read_bytes()) is not None
+        return (
+            self.path.is_file()
+            and re.match(rb'{\s*"version": \d+,\s*"state"', self.path.read_bytes()) is not None
+        )
 
     def holder(self) -> str:
         """Who wrote the file, in brackets, if that can be told."""

@@ -1,9 +1,9 @@
 """One update: `accumulate`, which can be run again, and then `apply`, which runs exactly once."""
 
-import re
 import contextlib
 import dataclasses
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -137,7 +137,11 @@ class TrainStep:
     def state(self) -> dict[str, np.ndarray]:
         """All that training changes beside the model's weights."""
         state = {f"unmerged/{name}": weight.numpy() for name, weight in self.parameters.unshipped().items()}
-        return state | self._optimizer.state() | {"loss_scale": np.array([self.loss_scale, self._updates_at_scale])}
+        return (
+            state
+            | self._optimizer.state()
+            | {"loss_scale": np.array([self.loss_scale, self._updates_at_scale])}
+        )
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         names = [*self.parameters.unshipped(), *self.parameters.adapted]

@@ -3,7 +3,6 @@
 With these transcripts, the model keeps its style, and is corrected only where its words are wrong.
 """
 
-from asrkit._files import check_version
 import copy
 import json
 from collections.abc import Sequence
@@ -11,16 +10,16 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from asrkit._console import log, progress
-from asrkit._files import write_text
+from asrkit._files import check_version, write_text
 from asrkit.config import Config
 from asrkit.data import Shards
 from asrkit.errors import RunError
 from asrkit.inference import Recognizer
 from asrkit.runtime import Runtime
 from asrkit.text import restyle
-from asrkit.training._validation import longest_first, transcribe_together
 from asrkit.training._logs import writing
 from asrkit.training._transfer import load_start
+from asrkit.training._validation import longest_first, transcribe_together
 
 VERSION, FILE = 1, "heard.jsonl"
 
@@ -71,7 +70,9 @@ def _take_up(path: Path, header: dict, resumed: bool) -> list[str]:
         if records:
             check_version(path, records[0]["version"], VERSION, RunError)
         # A resume has made sure that `init_from` is the same model, though it may have moved.
-        same = bool(records) and records[0] | ({"init_from": header["init_from"]} if resumed else {}) == header
+        same = (
+            bool(records) and records[0] | ({"init_from": header["init_from"]} if resumed else {}) == header
+        )
         kept = records[1:] if same else []
         texts = [record["text"] for record in kept]
     except (ValueError, KeyError, TypeError) as error:

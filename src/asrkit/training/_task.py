@@ -1,16 +1,14 @@
 """What a run learns: its corpora, tokenizer, model, objective and batches."""
 
-import numpy as np
-import tensorflow as tf
-from asrkit.training._identity import check_same_model
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
-from asrkit._classes import import_path
 from asrkit._console import log
 from asrkit.config import Config, CorpusSettings
 from asrkit.corpora import Corpus, read_corpus
@@ -25,7 +23,7 @@ from asrkit.text import Tokenizer
 from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint
 from asrkit.training._choices import choose
-from asrkit.training._identity import check_resume, identify
+from asrkit.training._identity import check_resume, check_same_model, identify
 from asrkit.training._objective import Objective
 from asrkit.training._parameters import Parameters
 from asrkit.training._style import hear, restyled, with_texts
@@ -92,7 +90,9 @@ class Task:
             self.train = [with_texts(shards, [""] * len(shards)) for shards in self.train]
         elif config.finetune.keep_style:
             with phase("transcribing the training data"):
-                self.train = restyled(self.train, [] if trial else hear(self.train, config, runtime, bool(checkpoint)))
+                self.train = restyled(
+                    self.train, [] if trial else hear(self.train, config, runtime, bool(checkpoint))
+                )
 
         with phase("making the tokenizer"):
             self.tokenizer = start.tokenizer if checkpoint and start else self._make_tokenizer(start)
@@ -105,12 +105,16 @@ class Task:
             self._check_model(rate)
             with self._scope():
                 self._build_objective()
-                self.parameters = Parameters(self.model, self.objective, rule, config.finetune, set(self.loaded))
+                self.parameters = Parameters(
+                    self.model, self.objective, rule, config.finetune, set(self.loaded)
+                )
 
         with phase("planning the batches"):
             self.data = self._plan_batches()
             frontend = {f"frontend/{name}" for name in self.model.frontend.named_weights()}
-            if not (checkpoint or self.model.frontend.is_adapted or (frontend and frontend <= set(self.loaded))):
+            if not (
+                checkpoint or self.model.frontend.is_adapted or (frontend and frontend <= set(self.loaded))
+            ):
                 self.model.frontend.adapt(self.data.sample_audio(_UTTERANCES_FOR_STATISTICS))
         self._note_longest_utterance(start)
 
@@ -148,7 +152,10 @@ class Task:
 
     def _open(self, corpora: Sequence[CorpusSettings], *, transcripts: bool) -> list[Corpus]:
         shared: dict[str, Any] = {"cache_dir": self.config.data.cache_dir, "transcripts": transcripts}
-        return [read_corpus(each.path, **each.model_dump(exclude={"path", "weight"}), **shared) for each in corpora]
+        return [
+            read_corpus(each.path, **each.model_dump(exclude={"path", "weight"}), **shared)
+            for each in corpora
+        ]
 
     def _prepare(self, corpora: Sequence[Corpus], rate: int) -> list[Shards]:
         return [prepare(each, cache_dir=self.config.data.cache_dir, sample_rate=rate) for each in corpora]
@@ -159,7 +166,9 @@ class Task:
         if config.init_from is not None:
             return read_model(config.init_from, trust_code=config.trust_code, **options)
         if unused := [name for name, value in options.items() if value is not None]:
-            raise ConfigError(f"finetune.{min(unused)} is an option of the model in init_from. Set init_from, or leave it out.")
+            raise ConfigError(
+                f"finetune.{min(unused)} is an option of the model in init_from. Set init_from, or leave it out."
+            )
         return None
 
     def _check_corpora(self) -> None:
@@ -189,7 +198,9 @@ class Task:
         """Where weights are made: on every device, unless the model's are already on one."""
         return contextlib.nullcontext() if self._given.built_model else self._runtime.strategy.scope()
 
-    def _make_model(self, start: StoredModel | None, checkpoint: Checkpoint | None) -> tuple[SpeechModel, list[str]]:
+    def _make_model(
+        self, start: StoredModel | None, checkpoint: Checkpoint | None
+    ) -> tuple[SpeechModel, list[str]]:
         config, given = self.config, self._given
         precision = config.train.precision
         if precision == "auto":
@@ -199,14 +210,20 @@ class Task:
 
         with self._scope():
             if given.model is not None:
-                log.info("The model comes from Python, so model, train.precision and augment's masks are its own.")
+                log.info(
+                    "The model comes from Python, so model, train.precision and augment's masks are its own."
+                )
                 model = given.built_model or given.model(self.tokenizer)
                 if not isinstance(model, SpeechModel):
-                    raise ConfigError(f"model gives a {type(model).__name__}. Give an asrkit.models.SpeechModel.")
+                    raise ConfigError(
+                        f"model gives a {type(model).__name__}. Give an asrkit.models.SpeechModel."
+                    )
             elif checkpoint and start:
                 return build_stored(start, checkpoint.folder, **options), checkpoint.loaded
             else:
-                spec = _blueprint.make_spec(config, start, self.tokenizer, labelled=self.objective.needs_labels)
+                spec = _blueprint.make_spec(
+                    config, start, self.tokenizer, labelled=self.objective.needs_labels
+                )
                 model = build_model(spec, **options)
 
         if checkpoint and start:
@@ -235,7 +252,9 @@ class Task:
         if type(self.objective) is Objective and not model.heads:
             raise ConfigError("The model has no head, so it has no loss. Give it one, or set objective.")
         if self.dev and not any(head.decodes for head in model.heads.values()):
-            raise ConfigError("data.dev is scored by decoding, and the model has no head that decodes. Set data.dev=[].")
+            raise ConfigError(
+                "data.dev is scored by decoding, and the model has no head that decodes. Set data.dev=[]."
+            )
         if self._given.built_model and self._runtime.worker_count > 1:  # No strategy has made them alike.
             total = sum(float(np.abs(weight.numpy()).sum(dtype=np.float64)) for weight in model.weights)
             self._runtime.agree({"the sum of the model's weights": total})

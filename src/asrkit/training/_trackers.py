@@ -1,16 +1,15 @@
 """Callbacks that copy metrics.jsonl to an experiment tracker. A resumed run continues its entry there."""
 
-import re
-import time
-from asrkit._files import check_version
 import importlib
 import json
+import re
+import time
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from asrkit._extras import install_hint
-from asrkit._files import write_json
+from asrkit._files import check_version, write_json
 from asrkit.config import Config, leaves
 from asrkit.errors import ConfigError, RunError
 from asrkit.training._callbacks import Callback, Run
@@ -23,7 +22,9 @@ def _require(package: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise ConfigError(f"callbacks: {package} cannot be imported ({error}). Run: {install_hint(package)}") from error
+        raise ConfigError(
+            f"callbacks: {package} cannot be imported ({error}). Run: {install_hint(package)}"
+        ) from error
 
 
 def _known_ids(run: Run) -> dict[str, str]:
@@ -36,7 +37,9 @@ def _known_ids(run: Run) -> dict[str, str]:
         check_version(path, stored["version"], _VERSION, RunError)
         return dict(stored["ids"])
     except (ValueError, KeyError, TypeError) as error:
-        raise RunError(f"{path} cannot be parsed ({error!r}). Delete it, and new entries are made.") from error
+        raise RunError(
+            f"{path} cannot be parsed ({error!r}). Delete it, and new entries are made."
+        ) from error
 
 
 def _remember(run: Run, tracker: str, identifier: str) -> None:
@@ -96,7 +99,12 @@ class MlflowLogger(Callback):
     def __init__(
         self, tracking_uri: str | None = None, experiment: str = "asrkit", name: str | None = None
     ) -> None:
-        self._mlflow, self._uri, self._experiment, self._name = _require("mlflow"), tracking_uri, experiment, name
+        self._mlflow, self._uri, self._experiment, self._name = (
+            _require("mlflow"),
+            tracking_uri,
+            experiment,
+            name,
+        )
         self._id: str | None = None
 
     def on_start(self, run: Run) -> None:
@@ -123,7 +131,10 @@ class MlflowLogger(Callback):
     def on_log(self, run: Run, metrics: Mapping[str, float]) -> None:
         if self._id:
             now = round(1000 * time.time())
-            points = [self._mlflow.entities.Metric(_mlflow_key(name), x, now, run.step) for name, x in metrics.items()]
+            points = [
+                self._mlflow.entities.Metric(_mlflow_key(name), x, now, run.step)
+                for name, x in metrics.items()
+            ]
             self._client.log_batch(self._id, metrics=points)
 
     def on_error(self, run: Run, error: BaseException) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 
 import tensorflow as tf
 
@@ -101,7 +101,9 @@ class Trainer:
     def _set_up(self, given: Given, checkpoint: Checkpoint | None) -> Task:
         run_dir = self.config.run_dir
         try:
-            task = Task(self.config, self.runtime, given=given, checkpoint=checkpoint, phase=self.monitor.phase)
+            task = Task(
+                self.config, self.runtime, given=given, checkpoint=checkpoint, phase=self.monitor.phase
+            )
         except TooMuchSkippedError as error:
             if self.runtime.is_chief:
                 write_skipped(run_dir, error.skipped)
@@ -123,7 +125,9 @@ class Trainer:
 
     def _report_if_over(self) -> bool:
         if self._is_over():
-            limits = [f"train.{key}" for key in ("max_steps", "max_epochs") if getattr(self.config.train, key)]
+            limits = [
+                f"train.{key}" for key in ("max_steps", "max_epochs") if getattr(self.config.train, key)
+            ]
             limits += ["train.patience"] if self._is_out_of_patience() else []
             log.info(
                 "%s has finished, at step %d. To go on, raise %s.",
@@ -147,7 +151,9 @@ class Trainer:
                 log.warning("%s.", finding)
         if progress.tried_on != conditions(task, runtime, split):
             with self.monitor.phase("trying the worst batches"):
-                log.info("Trying the worst batches%s", ", and compiling for them" if self.config.train.xla else "")
+                log.info(
+                    "Trying the worst batches%s", ", and compiling for them" if self.config.train.xla else ""
+                )
                 split = preflight(task.data, runtime, self.step, split)
                 if self.validator:
                     self.validator.rehearse()
@@ -194,7 +200,9 @@ class Trainer:
         answers = self.runtime.gather([monitor.stop_reason, monitor.stop_signal, self.run.should_stop])
         for worker, (reason, signal, _) in enumerate(answers):
             if reason:
-                monitor.stop_reason = reason if worker == self.runtime.worker_index else f"worker {worker}: {reason}"
+                monitor.stop_reason = (
+                    reason if worker == self.runtime.worker_index else f"worker {worker}: {reason}"
+                )
                 stop = TrainingError(
                     f"Stopped at step {self.progress.step}, with a checkpoint: {monitor.stop_reason}. "
                     "The same command resumes."
@@ -272,7 +280,11 @@ class Trainer:
 
     def _log(self, pace: Pace, update: Update, outcome: Outcome) -> None:
         metrics = self.progress.take_means()
-        metrics |= {"lr": outcome.metrics["lr"], "epoch": update.position.epoch, "audio_rate": pace.audio_rate}
+        metrics |= {
+            "lr": outcome.metrics["lr"],
+            "epoch": update.position.epoch,
+            "audio_rate": pace.audio_rate,
+        }
         if self.step.scales_loss:
             metrics["loss_scale"] = self.step.loss_scale
         if self.logs:
@@ -280,7 +292,9 @@ class Trainer:
         pace.show_line(self.progress.step, metrics.get("loss"))
         for callback in self.callbacks:
             callback.on_log(self.run, metrics)
-        if not self._warned_of_flat_loss and (warning := flat_loss(self.progress, self.step.rate.warmup_steps)):
+        if not self._warned_of_flat_loss and (
+            warning := flat_loss(self.progress, self.step.rate.warmup_steps)
+        ):
             self._warned_of_flat_loss = True
             log.warning("%s", warning)
 
@@ -345,9 +359,13 @@ class Trainer:
     def _model_if_best(self, saver: Saver) -> StoredModel | None:
         progress, config = self.progress, self.config
         if progress.best_step == progress.step == 0 and self._start_was_changed():
-            return read_model(str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options)
+            return read_model(
+                str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options
+            )
         if self.validator is None or progress.best_step == progress.step:
-            return saver.finished_model(averaged=progress.best_is_averaged and bool(config.train.average_steps))
+            return saver.finished_model(
+                averaged=progress.best_is_averaged and bool(config.train.average_steps)
+            )
         return None
 
     def _restore_model_folder(self) -> None:

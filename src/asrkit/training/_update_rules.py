@@ -120,4 +120,6 @@ UPDATE_RULES: dict[str, type[UpdateRule]] = {"adamw": AdamW, "adam": Adam, "sgd"
 
 
 def make_rule(settings: OptimizerSettings) -> UpdateRule:
-    return choose("update rule", settings.name, UPDATE_RULES, UpdateRule, settings.options, settings.model_dump())
+    return choose(
+        "update rule", settings.name, UPDATE_RULES, UpdateRule, settings.options, settings.model_dump()
+    )

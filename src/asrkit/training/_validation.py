@@ -42,7 +42,11 @@ def transcribe_together(
         for start in range(0, len(places), _UTTERANCES_AT_ONCE * shares):
             stretch = places[start : start + _UTTERANCES_AT_ONCE * shares]
             own = [stretch[first + local :: shares] for local in range(len(recognizers))]
-            texts = [x for worker in runtime.gather(list(threads.map(transcribe, recognizers, own))) for x in worker]
+            texts = [
+                x
+                for worker in runtime.gather(list(threads.map(transcribe, recognizers, own)))
+                for x in worker
+            ]
             yield [texts[number % shares][number // shares] for number in range(len(stretch))]
 
 
@@ -97,7 +101,9 @@ class Validator:
                 if len(texts) < len(self._places):
                     between()
         heard = {
-            (shards, row): Hypothesis(shards.ids[row], shards.texts[row], text, language=shards.languages[row] or None)
+            (shards, row): Hypothesis(
+                shards.ids[row], shards.texts[row], text, language=shards.languages[row] or None
+            )
             for (shards, row), text in zip(self._places, texts, strict=True)
         }
         by_corpus = {}

@@ -5,17 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-import keras
-
-from asrkit.config import Config
 from asrkit.data import overlap
-from asrkit.encoders import CustomEncoder
-from asrkit.scoring import Hypothesis
-from asrkit.training._schedules import LearningRate
-from asrkit.training._progress import Progress
-from asrkit.training._task import Task
 from asrkit.runtime import Runtime, has_native_bfloat16
-from asrkit.data import Split
+from asrkit.scoring import Hypothesis
+from asrkit.training._progress import Progress
+from asrkit.training._schedules import LearningRate
+from asrkit.training._task import Task
 
 _CHECK = "`asrkit doctor --config FILE --overfit` shows whether the model can learn one batch."
 _PATIENT_UPDATES = 100

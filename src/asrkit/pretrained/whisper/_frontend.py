@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers import Frontend, dense, register, valid_frames, zero_padding
+from asrkit.layers import Frontend, dense, power_spectrogram, register, valid_frames, zero_padding
 
 _WINDOW = 400
 _POWER_FLOOR = 1e-10
@@ -48,9 +48,6 @@ class WhisperFrontend(Frontend):
 
     def build(self, input_shape: Any = None) -> None:
         self._filters = mel_filters(self.feature_dim)
-        # The transform is a matrix, since LiteRT's FFT takes only powers of two.
-        waves = np.fft.rfft(np.diag(np.hanning(_WINDOW + 1)[:-1]))
-        self._waves = np.concatenate([waves.real, waves.imag], 1).astype(np.float32)
 
     def output_lengths(self, samples: Any) -> Any:
         if self.short_context:
@@ -63,8 +60,7 @@ class WhisperFrontend(Frontend):
         size = tf.minimum(((samples + (self.hop - 1)) // self.hop + 2) * self.hop, self.max_samples)
         audio = tf.pad(audio, [[0, 0], [0, tf.maximum(size - samples, 0)]])[:, :size]
         audio = tf.pad(audio, [[0, 0], [_WINDOW // 2, _WINDOW // 2 - self.hop]], "REFLECT")
-        parts = tf.square(dense({"kernel": self._waves}, tf.signal.frame(audio, _WINDOW, self.hop)))
-        return dense({"kernel": self._filters}, tf.add_n(tf.split(parts, 2, -1)))
+        return dense({"kernel": self._filters}, power_spectrogram(audio, _WINDOW, self.hop))
 
     def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         lengths = tf.cast(lengths, tf.int32)

@@ -1,0 +1,83 @@
+"""How long a run will take on this machine, and how much memory and disk."""
+
+import contextlib
+import datetime
+import itertools
+import math
+import os
+import resource
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from asrkit.data import Split
+from asrkit.doctor._machine import Check
+from asrkit.runtime import Runtime, gigabytes
+from asrkit.training import Task, TrainStep
+
+_TIMED_UPDATES = 3
+
+
+def forecast(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Iterator[Check]:
+    """Call it after the worst batches have been tried, so that the peak of memory is theirs."""
+    data, total = task.data, step.rate.total_steps
+    per_epoch = data.updates_in_epoch(0)
+    yield Check("ok", "forecast", f"{total:,} updates are {total / per_epoch:,.1f} epochs of {per_epoch:,}")
+
+    # Updates differ in shape, so time is taken to go with the audio that is fed in, padding included.
+    padded_seconds = data.seconds / per_epoch / (1 - data.padding_share(split))
+    shapes = len(data.shapes(split))
+    seconds = _seconds_per_audio_second(task, step, split) * padded_seconds
+    yield Check(
+        "ok",
+        "forecast",
+        f"about {datetime.timedelta(seconds=round(seconds * total))} at {seconds:.2f} s an update, from "
+        f"{_TIMED_UPDATES} timed here; evaluating, and compiling {shapes} shape(s), come on top",
+    )
+    yield Check("ok", "forecast", f"peak memory: {_peak_memory(runtime)}")
+    yield _disk(task, step)
+
+
+def _seconds_per_audio_second(task: Task, step: TrainStep, split: Split) -> float:
+    with contextlib.closing(task.data.updates(split)) as updates:
+        micro_batches = next(updates).micro_batches
+    last, seconds = step.rate.total_steps - 1, []
+    for _ in range(1 + _TIMED_UPDATES):
+        started = time.perf_counter()
+        step.apply(step.accumulate(micro_batches, last), last, rehearse=True)
+        seconds.append(time.perf_counter() - started)
+    samples = sum(math.prod(batch.audio.shape) for batch in itertools.chain(*micro_batches))
+    return statistics.median(seconds[1:]) / (samples / task.data.sample_rate)  # The first one compiles.
+
+
+def _peak_memory(runtime: Runtime) -> str:
+    unit = 1 if sys.platform == "darwin" else 1024
+    host = f"{gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)} on the host"
+    if runtime.target == "cpu":
+        return host
+    peaks = (tf.config.experimental.get_memory_info(device)["peak"] for device in runtime.devices)
+    return f"{gigabytes(max(peaks))} on each GPU, {host}"
+
+
+def _disk(task: Task, step: TrainStep) -> Check:
+    config, parameters = task.config, task.parameters
+    sizes = {name: 4 * math.prod(weight.shape) for name, weight in task.model.named_weights().items()}
+    frozen = sum(sizes[name] for name in parameters.frozen_names())
+    shared = frozen + sum(sizes[name] for name in parameters.adapted)
+    checkpoint = sum(sizes.values()) - frozen + sum(array.nbytes for array in step.state().values())
+    # A new checkpoint, or a new model/, is whole before the old one goes.
+    needed = shared + (config.train.keep_checkpoints + 1) * checkpoint + 2 * sum(sizes.values())
+    folder = next(
+        path for path in (config.run_dir, *config.run_dir.absolute().parents) if os.path.exists(path)
+    )
+    free = shutil.disk_usage(folder).free
+    text = f"disk: up to {gigabytes(needed)} for checkpoints and the model, of {gigabytes(free)} free"
+    if needed > free:
+        return Check(
+            "failed", "forecast", f"{text}. Choose another run_dir, or lower train.keep_checkpoints."
+        )
+    return Check("ok", "forecast", text)
