@@ -56,7 +56,7 @@ def _devices_alone(overrides: list[str]) -> str:
         key, _, value = override.partition("=")
         if key != "devices":
             raise ConfigError(
-                f"command line: {override} needs --config FILE or data.train=...; only devices=... works alone."
+                f"command line: {override} needs --config FILE or data.train. Only devices works alone."
             )
         devices = value.strip("[]")
     try:

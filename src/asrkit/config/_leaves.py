@@ -6,7 +6,7 @@ from typing import Any
 
 def leaves(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Each value under its dotted key. Lists stay whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{key}": leaf for key, leaf in leaves(value).items()}

@@ -133,7 +133,7 @@ class ClassSettings(Section):
 
 
 class CustomSettings(ClassSettings):
-    """Your own `Frontend` or `Encoder`. Any Keras layer from `(features, lengths)` to the same is an encoder."""
+    """Your own `Frontend` or `Encoder`. A plain Keras layer can be an encoder too."""
 
     type: Literal["custom"]
 

@@ -68,7 +68,7 @@ def read_folder(folder: Path) -> StoredModel:
         settings = json.loads((folder / SETTINGS).read_bytes())
         check_version(folder, settings["version"], VERSION, ModelError)
         spec = {name: {"type": part["type"], **part} for name, part in settings["model"].items()}
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
         for name in _weight_files(settings["version"]):
             weights |= safetensors.numpy.load_file(folder / name)
         expected = dict(settings.get("checksums", {}))  # The first release wrote none.

@@ -86,7 +86,7 @@ def _configured_parts(config: Config) -> Spec:
 
 
 def _part(name: str, section: BaseModel, dropout: float) -> dict[str, Any]:
-    part = {"type": name if name in PARTS else CUSTOM} | section.model_dump(mode="json")
+    part: dict[str, Any] = {"type": name if name in PARTS else CUSTOM} | section.model_dump(mode="json")
     if part["type"] != CUSTOM:
         return part | {"dropout": dropout} if part.get("dropout", 0) is None else part
     cls = part_class(name, part)

@@ -134,12 +134,13 @@ class Accumulator:
         parameters, asserts = self._parameters, self._config.asserts
         model, objective = parameters.model, parameters.objective
         learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
+        watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(learned)
             standing, adapters = parameters.in_training(values, learned)
             mapping = [(parameters.everything[name], value) for name, value in standing.items()]
             with (
-                probing() if asserts == "full" else contextlib.nullcontext([]) as probes,
+                watching as probes,
                 keras.StatelessScope(
                     mapping + self._generator_states(fold(seed, 0)), collect_losses=True
                 ) as scope,

@@ -139,7 +139,7 @@ class Optimizer:
 
     def state(self) -> dict[str, np.ndarray]:
         """Arrays named `slot/weight`, so that they do not depend on how weights are grouped."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for group, state in zip(self._parameters.groups, self._state[0], strict=True):
             for slot, variable in state.items():
                 flat = np.asarray(variable.numpy())

@@ -167,7 +167,7 @@ class Task:
             return read_model(config.init_from, trust_code=config.trust_code, **options)
         if unused := [name for name, value in options.items() if value is not None]:
             raise ConfigError(
-                f"finetune.{min(unused)} is an option of the model in init_from. Set init_from, or leave it out."
+                f"finetune.{min(unused)} is an option of a model to start from. Set init_from, or drop it."
             )
         return None
 
@@ -177,8 +177,8 @@ class Task:
                 raise DataError(f"data.dev: no entry of {shards.source} can be read. See `asrkit inspect`.")
             if not any(text.strip() for text in shards.texts):
                 raise DataError(
-                    f"data.dev: every transcript of {shards.source} is empty, so no error rate can be measured "
-                    "on it. Check which column holds the text, with `asrkit inspect`."
+                    f"data.dev: every transcript of {shards.source} is empty, so no error rate can be "
+                    "measured on it. Check which column holds the text, with `asrkit inspect`."
                 )
         if not any(map(len, self.train)):
             first = next(problem for shards in self.train for problem in shards.problems)
@@ -253,7 +253,7 @@ class Task:
             raise ConfigError("The model has no head, so it has no loss. Give it one, or set objective.")
         if self.dev and not any(head.decodes for head in model.heads.values()):
             raise ConfigError(
-                "data.dev is scored by decoding, and the model has no head that decodes. Set data.dev=[]."
+                "data.dev is scored by decoding, and no head of the model decodes. Set data.dev=[]."
             )
         if self._given.built_model and self._runtime.worker_count > 1:  # No strategy has made them alike.
             total = sum(float(np.abs(weight.numpy()).sum(dtype=np.float64)) for weight in model.weights)

@@ -89,7 +89,7 @@ def _of_the_model(task: Task) -> Iterator[str]:
 def _of_gpus(task: Task, runtime: Runtime) -> Iterator[str]:
     if task.precision == "float32":
         better = "auto" if has_native_bfloat16(runtime.target) else "float16"
-        yield f"The GPU trains in float32, which is slower and takes more memory. Add train.precision={better}"
+        yield f"The GPU trains in float32, which is slow and needs more memory. Add train.precision={better}"
     share = task.config.train.batch_seconds / runtime.replicas
     if share < _SMALL_SHARE_SECONDS:
         yield (
