@@ -288,7 +288,7 @@ class Task:
         )
 
     def _note_longest_utterance(self, start: StoredModel | None) -> None:
-        """Inference cuts long audio to this length. A published model, for which it is unknown, keeps that."""
+        """Inference cuts long audio to this length. For a published model it stays unknown."""
         model, longest = self.model, self.data.longest_seconds
         known = start.longest_seconds if start else model.longest_seconds
         new = model.named_weights().keys() - set(self.loaded)
