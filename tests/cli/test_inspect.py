@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from asrkit.cli._inspect import inspect
+from asrkit.data import prepare
 from asrkit.errors import CorpusError
 from tests.audio.signals import chirp, encode
 from tests.corpora import writers
@@ -79,6 +80,35 @@ def test_the_summary(faulty, capsys):
     text = capsys.readouterr().out
     assert "8 usable, 3 not" in text and "1 clipped: clipped" in text and "m.jsonl, line 11" in text
     assert "\x1b" not in text and "\\x1b" in text
+
+
+def test_control_characters_never_reach_the_terminal(tmp_path, capsys):
+    write(tmp_path / "a.wav", encode(chirp(1)))
+    text = "\x1b[2Jred\x9b1m\x07 می\u200cروم"
+    path = str(write(tmp_path / "m.jsonl", json_lines([{"id": "\x1bc", "path": "a.wav", "text": text}])))
+    inspect(path, as_list=True)
+    assert capsys.readouterr().out == "\\x1bc\t1.000\t\\x1b[2Jred\\x9b1m\\x07 می\u200cروم\n"
+    inspect(path, as_json=True)
+    printed = capsys.readouterr().out
+    assert not set(printed) & set("\x1b\x9b\x07") and set(json.loads(printed)["characters"]) == set(text)
+
+
+def test_languages_and_channels_that_cancel(tmp_path, capsys):
+    write(tmp_path / "a.wav", encode(np.stack([chirp(1), -chirp(1)], axis=1)))
+    path = write(tmp_path / "m.csv", "id,path,text,language,channel\nmixed,a.wav,a,de,\nleft,a.wav,a,de,0")
+    for source in path, prepare(path, out=tmp_path / "out").path:
+        inspect(str(source), as_json=True)
+        report = json.loads(capsys.readouterr().out)
+        assert report["warnings"]["cancelling_channels"] == ["mixed"] and report["languages"] == {"de": 2}
+
+
+def test_a_named_encoding(tmp_path, capsys):
+    write(tmp_path / "a.wav", encode(chirp(1)))
+    path = str(write(tmp_path / "m.csv", "path;text\na.wav;ışık ağacı şöyle".encode("cp1254")))
+    inspect(path, as_list=True, encoding="cp1254")
+    assert capsys.readouterr().out == "a\t1.000\tışık ağacı şöyle\n"
+    with pytest.raises(CorpusError, match="'turkish' is not a known encoding"):
+        inspect(path, encoding="turkish")
 
 
 def test_nothing_usable_is_an_error(tmp_path):

@@ -34,6 +34,17 @@ def test_every_format_gives_the_same_utterances(tmp_path, writer):
         np.testing.assert_array_equal(samples, row.samples / 32768)
 
 
+@pytest.fixture(scope="module")
+def content_hash(tmp_path_factory):
+    root = tmp_path_factory.mktemp("reference")
+    return prepare(writers.nemo(root), cache_dir=root).content_hash
+
+
+@pytest.mark.parametrize("writer", writers.WRITERS)
+def test_every_format_prepares_into_the_same_shards(tmp_path, writer, content_hash):
+    assert prepare(writer(tmp_path), cache_dir=tmp_path / ".cache").content_hash == content_hash
+
+
 def test_the_signature_follows_the_row_and_the_file(tmp_path):
     def signature(**changes):
         row = {"path": "a.wav", "text": "a", **changes}
@@ -42,6 +53,7 @@ def test_the_signature_follows_the_row_and_the_file(tmp_path):
     seen = [signature()]
     write(tmp_path / "a.wav", "x")
     seen += [signature(), signature(text="b"), signature(id="b"), signature(speaker="b"), signature(offset=1)]
+    seen += [signature(language="de"), signature(channel=0)]
     os.utime(tmp_path / "a.wav", ns=(1, 1))
     seen.append(signature())
     assert len(set(seen)) == len(seen) and signature(duration=3) == seen[-1]
@@ -68,6 +80,12 @@ def test_ids_are_unique_and_text_is_folded(tmp_path):
         "flac -cds $(touch {marker}) |",
         "flac -cds --skip=100 a.flac |",
         "sph2pipe -t 1:2 a.sph |",
+        "sox a.wav -t wav - trim 1 2 |",
+        "sox -r 8000 a.wav -t wav - |",
+        "sox a.wav b.wav -t wav - |",
+        "ffmpeg -ss 3 -i a.wav -f wav - |",
+        "ffmpeg -i a.wav -af volume=2 -f wav - |",
+        "cat a.wav b.wav |",
     ],
 )
 def test_commands_are_refused_by_name_and_never_run(tmp_path, command):
@@ -78,6 +96,52 @@ def test_commands_are_refused_by_name_and_never_run(tmp_path, command):
     for source in tmp_path, write(tmp_path / "cuts.jsonl", json_lines([cut])):
         assert f"`{command[:-2]}` is never run" in problems(source)["a"]
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "level"),
+    [
+        ("cat 'my call.wav'", -0.125),
+        ("sox 'my call.wav' -r 16000 -c 1 -b 16 -e signed-integer -t wav -", -0.125),
+        ("/usr/bin/sox -t wav my\\ call.wav -t wav - remix 2 rate 16k", -0.5),
+        ("ffmpeg -v 8 -i 'my call.wav' -ar 16000 -ac 1 -acodec pcm_s16le -f wav - 2>/dev/null", -0.125),
+        ("ffmpeg -nostdin -i 'my call.wav' -map_channel 0.0.0 -f wav pipe:1", 0.25),
+    ],
+)
+def test_plain_pipes_are_read_directly(tmp_path, monkeypatch, command, level):
+    monkeypatch.setenv("PATH", "")
+    write(tmp_path / "my call.wav", encode(np.full((80, 2), [0.25, -0.5])))
+    write(tmp_path / "wav.scp", f"a {command} |\n")
+    write(tmp_path / "text", "a hello\n")
+    assert [set(entry.load()) for entry in read_corpus(tmp_path)] == [{level}]
+
+
+def test_audio_without_transcripts(tmp_path):
+    sources = [
+        writers.clips(tmp_path / "folder") and tmp_path / "folder",
+        write(tmp_path / "folder.csv", "path\n" + "".join(f"folder/clips/{row.id}.wav\n" for row in ROWS)),
+        write(tmp_path / "folder.txt", "".join(f"folder/clips/{row.id}.wav\n" for row in ROWS)),
+        write(tmp_path / "m.jsonl", json_lines({"path": f"folder/clips/{row.id}.wav"} for row in ROWS)),
+        write(tmp_path / "k/wav.scp", "".join(f"{row.id} ../folder/clips/{row.id}.wav\n" for row in ROWS)),
+        writers.tar_file(tmp_path / "a.tar", [(f"{row.id}.wav", encode(row.samples)) for row in ROWS]),
+        writers.parquet_file(
+            tmp_path / "a.parquet", [{"id": r.id, "audio": encode(r.samples)} for r in ROWS]
+        ),
+    ]
+    for source in sources:
+        entries = read_corpus(source, transcripts=False).entries()
+        assert [(entry.id, entry.text, len(entry.load())) for entry in entries] == [
+            (row.id, "", len(row.samples)) for row in ROWS
+        ]
+        with pytest.raises(CorpusError):
+            list(read_corpus(source))
+
+
+def test_lhotse_halves_that_do_not_match(tmp_path):
+    folder = writers.lhotse_supervisions(tmp_path)
+    recordings = write(folder / "x_recordings_train.jsonl.gz", json_lines([{"id": "other", "sources": []}]))
+    reasons = list(problems(recordings).values())
+    assert len(reasons) == 5 and "has no recording rec" in reasons[0] and "no supervision" in reasons[-1]
 
 
 def test_a_named_channel_is_not_mixed_with_the_other(tmp_path):
@@ -136,7 +200,7 @@ def test_sources_that_are_not_one_corpus(tmp_path):
         (tmp_path / "gone", "no such file"),
         (tmp_path / "two", r"several corpora \(dev.tsv, train.tsv\)"),
         (tmp_path / "two/dev.tsv", "is empty"),
-        (tmp_path / "audio", "no transcripts"),
+        (tmp_path / "audio", "no transcripts.*`lhotse prepare`"),
         (tmp_path / "audio/a.wav", "is a recording"),
         (write(tmp_path / "header.csv", "path,text\n"), "lists no utterances"),
         (write(tmp_path / "sup.jsonl", json.dumps({"recording_id": "a", "channel": 0})), "not a cut"),
@@ -197,6 +261,7 @@ def test_real_samples(corpora):
     assert len(list(read_corpus(corpora / "LibriSpeech/dev-clean"))) == 114
 
 
+@pytest.mark.slow
 def test_the_quickstart_by_name(tmp_path):
     train, dev = (read_corpus(f"quickstart:{name}", cache_dir=tmp_path) for name in ("train", "dev"))
     assert train.path.is_relative_to(tmp_path) and len(list(train)) > len(list(dev)) > 0

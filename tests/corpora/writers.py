@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import tarfile
 from typing import NamedTuple
 
 import numpy as np
@@ -250,11 +251,230 @@ def tfds_tfrecord_flac(root):
     return tfrecords(root / "libri-train.tfrecord-00000-of-00001", rows).parent
 
 
+def parquet_file(path, rows, **options):
+    import pyarrow
+    import pyarrow.parquet
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, **options)
+    return path
+
+
+def parquet(root):
+    rows = [
+        {
+            "path": f"/gone/{row.id}.flac",
+            "audio": {"bytes": encode(row.samples, format="FLAC"), "path": f"{row.id}.flac"},
+            "sentence": row.text,
+            "speaker_id": int(row.speaker),
+        }
+        for row in ROWS
+    ]
+    for shard, part in enumerate([rows[:3], rows[3:]]):
+        parquet_file(
+            root / f"data/train-0000{shard}-of-00002-{shard}b74b3ef9c3b56.parquet", part, row_group_size=2
+        )
+    write(root / "dataset_infos.json", '{"default": {"description": ""}}')
+    return root
+
+
+def parquet_paths(root):
+    rows = [
+        {"audio": {"bytes": encode(row.samples) if index % 2 else None, "path": path}, "text": row.text}
+        for index, (row, path) in enumerate(clips(root))
+    ]
+    return parquet_file(root / "data/train", rows)
+
+
+def parquet_samples(root):
+    rows = [
+        {"id": row.id, "audio": {"array": row.samples / 32768, "sampling_rate": 16000}, "text": row.text}
+        for row in ROWS
+    ]
+    return parquet_file(root / "train-0.parquet", rows).with_name("train-*")
+
+
+def parquet_segments(root):
+    rows = [
+        {"id": row.id, "file": "long.flac", "start": start, "end": start + row.seconds, "text": row.text}
+        for row, start in long_recording(root)
+    ]
+    return parquet_file(root / "rows.parquet", rows)
+
+
+def tar_file(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
+        for name, content in members:
+            data, info = content.encode() if isinstance(content, str) else content, tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return path
+
+
+def tar(root):
+    for shard, rows in enumerate([ROWS[:3], ROWS[3:]]):
+        members = {}
+        for row in rows:
+            members[f"./{row.id}.flac"] = encode(row.samples, format="FLAC")
+            members[f"./{row.id}.json"] = json.dumps(
+                {"text": row.text, "speaker": row.speaker, "wav": "x.mp3"}
+            )
+        tar_file(root / f"shard-00{shard}.tar", members.items())
+    return root / "shard-{000..001}.tar"
+
+
+def tar_wenet(root):
+    members = [[(f"{row.id}.txt", row.text), (f"{row.id}.wav", encode(row.samples))] for row in ROWS]
+    for shard, pair in enumerate(members):
+        tar_file(root / f"shards/shards_{shard}.tar.gz", pair)
+    return write(root / "data.list", "".join(f"shards/shards_{shard}.tar.gz\n" for shard in range(len(ROWS))))
+
+
+def tar_of_a_folder(root):
+    members = [(f"clips/{row.id}.wav", encode(row.samples)) for row in ROWS[::-1]]
+    members += [(f"clips/{row.id}.txt", row.text) for row in ROWS]
+    return tar_file(root / "clips.tar.gz", [("clips/._1-1-0.wav", "left by macOS"), *members]).parent
+
+
+def nemo_tarred(root):
+    for shard in 0, 1:
+        tar_file(
+            root / f"audio_{shard}.tar", [(f"{row.id}.wav", encode(row.samples)) for row in ROWS[shard::2]]
+        )
+    rows = [
+        {"audio_filepath": f"{row.id}.wav", "duration": row.seconds, "text": row.text, "shard_id": index % 2}
+        for index, row in enumerate(ROWS)
+    ]
+    return write(root / "tarred_audio_manifest.json", json_lines(rows)).parent
+
+
+def workbook_file(path, **sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def workbook(root):
+    rows = [
+        (row.id, "long.flac", start, start + row.seconds, row.text) for row, start in long_recording(root)
+    ]
+    clips = [["Clips"], [], ["ID", "File", "Start", "End", "Text"], *rows]
+    return workbook_file(root / "clips.xlsx", Notes=[["Recorded in May"]], Clips=clips)
+
+
+def subtitles(root):
+    for row, path in clips(root):
+        write(
+            (root / path).with_suffix(".srt"), f"1\n00:00:00,000 --> 00:00:{row.seconds:06.3f}\n{row.text}\n"
+        )
+    return root
+
+
+def subtitles_vtt(root):
+    cues = [
+        f"{row.id}\n00:{start:06.3f} --> 00:{start + row.seconds:06.3f} line:0\n<v Ann>{row.text}\n"
+        for row, start in long_recording(root)
+    ]
+    return write(root / "long.en.vtt", "\n".join(["WEBVTT\n", *cues[:2], "NOTE checked\n", *cues[2:]]))
+
+
+def speechbrain(root):
+    rows = {
+        row.id: {"wav": f"{{data_root}}/{path}", "length": 9, "words": row.text} for row, path in clips(root)
+    }
+    return write(root / "train.json", json.dumps(rows, indent=2))
+
+
+def speechbrain_segments(root):
+    rows = {
+        row.id: {
+            "wav": {
+                "file": "long.flac",
+                "start": int(start * 16000),
+                "stop": int((start + row.seconds) * 16000),
+            },
+            "wrd": row.text,
+        }
+        for row, start in long_recording(root)
+    }
+    return write(root / "train.json", json.dumps(rows))
+
+
+def speechbrain_csv(root):
+    rows = [
+        (
+            row.id,
+            row.seconds,
+            "$data_root/long.flac",
+            int(start * 16000),
+            int((start + row.seconds) * 16000),
+            row.text,
+        )
+        for row, start in long_recording(root)
+    ]
+    return write(root / "train.csv", table([("ID", "duration", "wav", "start", "stop", "wrd"), *rows]))
+
+
+def wenet(root):
+    rows = [
+        {"key": row.id, "wav": "long.flac", "txt": row.text, "start": start, "end": start + row.seconds}
+        for row, start in long_recording(root)
+    ]
+    return write(root / "data.list", json_lines(rows))
+
+
+def ljspeech(root):
+    lines = [f'{row.id}|"as printed|{row.text}\n' for row, _ in clips(root, "wavs")]
+    return write(root / "metadata.csv", "".join(lines)).parent
+
+
+def lhotse_supervisions(root):
+    rows = [
+        {
+            "id": row.id,
+            "recording_id": "rec",
+            "start": start,
+            "duration": row.seconds,
+            "channel": 0,
+            "text": row.text,
+            "speaker": row.speaker,
+        }
+        for row, start in long_recording(root)
+    ]
+    write(root / "x_recordings_train.jsonl.gz", json_lines([cut("", 0, [])["recording"]]))
+    return write(root / "x_supervisions_train.jsonl.gz", json_lines(rows)).parent
+
+
 def prepared(root):
     return prepare(librispeech(root / "source"), out=root / "shards").path
 
 
-WRITERS = [
+WITHOUT_TENSORFLOW = [
+    parquet,
+    parquet_paths,
+    parquet_samples,
+    parquet_segments,
+    tar,
+    tar_wenet,
+    tar_of_a_folder,
+    nemo_tarred,
+    workbook,
+    subtitles,
+    subtitles_vtt,
+    speechbrain,
+    speechbrain_segments,
+    speechbrain_csv,
+    wenet,
+    ljspeech,
+    lhotse_supervisions,
     librispeech,
     nemo,
     nemo_segments,
@@ -269,6 +489,9 @@ WRITERS = [
     kaldi,
     kaldi_segments,
     lhotse,
+]
+WRITERS = [
+    *WITHOUT_TENSORFLOW,
     tensorflowasr_tfrecord,
     tensor2tensor_tfrecord,
     tensor2tensor_tfrecord_targets,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ from asrkit.errors import CorpusError
 
 _SHOWN = 10
 _BAR_WIDTH = 40
+# What drives a terminal or reorders a line. Joiners, which spell words, are not among them.
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def inspect(
@@ -37,7 +40,8 @@ def inspect(
             if isinstance(result, Problem):
                 log.warning("left out %s: %s", printable(result.id), printable(result.reason))
             else:
-                print(f"{result.utterance.id}\t{result.seconds:.3f}\t{result.utterance.text}")
+                fields = result.utterance.id, f"{result.seconds:.3f}", result.utterance.text
+                print("\t".join(_CONTROLS.sub(lambda match: printable(match[0]), field) for field in fields))
             yield result
 
     def counted() -> Iterator[Measurement | Problem]:
@@ -48,7 +52,8 @@ def inspect(
 
     report = summarise(opened, listed() if as_list else counted())
     if as_json:
-        print(json.dumps(report, indent=2, ensure_ascii=False))
+        text = json.dumps(report, indent=2, ensure_ascii=False)
+        print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
     elif not as_list:
         print("\n".join(map(printable, _describe(report, WARNINGS))))
     if not report["utterances"]:
@@ -61,6 +66,8 @@ def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterato
     if report["utterances"]:
         yield f"Audio        {report['hours']:,.2f} hours ({report['seconds']:,.1f} s)"
         yield f"Speakers     {report['speakers'] or 'not given'}"
+        if languages := report["languages"]:
+            yield "Languages    " + ", ".join(f"{name} ({count:,})" for name, count in languages.items())
         yield "Rates        " + ", ".join(
             f"{rate} Hz ({count:,})" for rate, count in report["sample_rates"].items()
         )

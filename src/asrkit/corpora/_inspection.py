@@ -2,6 +2,7 @@
 
 import bisect
 import hashlib
+import operator
 import os
 import re
 import unicodedata
@@ -13,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from asrkit.audio import collect_warnings
 from asrkit.corpora._corpus import Corpus
+from asrkit.corpora._formats.prepared import PreparedAudio
 from asrkit.corpora._utterance import Entry, Problem, RowError, Utterance
 from asrkit.errors import AudioError
 
@@ -25,6 +28,7 @@ _HISTOGRAM_EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 
 WARNINGS = {
     "silent": "silent",
+    "cancelling_channels": "with channels that cancel when averaged (a `channel` column picks one)",
     "clipped": "clipped",
     "beyond_full_scale": "with samples far beyond ±1",
     "long_transcript": "with a transcript implausibly long for the audio",
@@ -45,6 +49,7 @@ class Measurement:
     peak: float
     clipped_share: float
     digest: bytes
+    channels_cancel: bool
 
 
 def measure_corpus(corpus: Corpus) -> Iterator[Measurement | Problem]:
@@ -64,7 +69,8 @@ def _measure(entry: Entry) -> Measurement | Problem:
         return entry
     try:
         info = entry.audio.probe()
-        samples = entry.load(info.sample_rate)
+        with collect_warnings() as heard:
+            samples = entry.load(info.sample_rate)
     except AudioError as error:
         return RowError(str(error).removesuffix(".")).problem(entry.id, entry.place)
     if not len(samples):
@@ -77,9 +83,11 @@ def _measure(entry: Entry) -> Measurement | Problem:
     flat = (level[1:] >= peak * 0.99) & (samples[1:] == samples[:-1])
     clipped = np.count_nonzero(flat) / len(samples) if peak >= 0.95 else 0.0
     digest = hashlib.sha256(samples.data).digest()[:12]
-    return Measurement(
-        entry, len(samples) / info.sample_rate, info.sample_rate, info.channels, peak, clipped, digest
-    )
+    if isinstance(entry.audio, PreparedAudio):  # Its channels were averaged when it was prepared.
+        heard = entry.audio.shards.warnings.get(entry.audio.index, [])
+    cancel = any(warning.kind == "cancelling_channels" for warning in heard)
+    seconds = len(samples) / info.sample_rate
+    return Measurement(entry, seconds, info.sample_rate, info.channels, peak, clipped, digest, cancel)
 
 
 def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[str, Any]:
@@ -88,6 +96,7 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
     speakers, digests = set(), set()
     rates: Counter[int] = Counter()
     channels: Counter[int] = Counter()
+    languages: Counter[str] = Counter()
     characters: Counter[str] = Counter()
     examples: dict[str, str] = {}
     warnings: dict[str, list[str]] = {name: [] for name in WARNINGS}
@@ -100,6 +109,7 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
         speakers.add(utterance.speaker)
         rates[result.sample_rate] += 1
         channels[result.channels] += 1
+        languages.update([utterance.language] if utterance.language else [])
         characters.update(utterance.text)
         examples.update(dict.fromkeys(set(utterance.text).difference(examples), utterance.id))
         for name in _warnings(result, repeated=result.digest in digests):
@@ -115,6 +125,7 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
         "seconds": round(sum(durations), 6),
         "hours": round(sum(durations) / 3600, 6),
         "speakers": len(speakers - {""}),
+        "languages": dict(languages.most_common()),
         "shortest": min(durations, default=None),
         "median": float(np.median(durations)) if durations else None,
         "longest": max(durations, default=None),
@@ -134,10 +145,10 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
                 "count": count,
                 "id": examples[character],
             }
-            for character, count in sorted(characters.items(), key=lambda item: item[::-1])
+            for character, count in sorted(characters.items(), key=operator.itemgetter(1, 0))
             if count <= rare
         ],
-        "warnings": warnings,
+        "warnings": {name: ids for name, ids in warnings.items() if ids or name != "cancelling_channels"},
         "problems": problems,
     }
 
@@ -146,6 +157,7 @@ def _warnings(result: Measurement, *, repeated: bool) -> list[str]:
     utterance = result.utterance
     checks = {
         "silent": result.peak < SILENT_PEAK,
+        "cancelling_channels": result.channels_cancel,
         "clipped": result.clipped_share > CLIPPED_SHARE,
         "beyond_full_scale": result.peak > 1.5,  # Lossy decoders overshoot a little.
         "long_transcript": len(utterance.text) > MAX_CHARACTERS_PER_SECOND * result.seconds,

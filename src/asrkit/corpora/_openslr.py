@@ -130,9 +130,9 @@ def _verify(archive: Path, checksum: str, *, keep: bool) -> None:
     if digest.hexdigest() != checksum:
         if not keep:
             archive.unlink()
-        mend = "Delete it and run again" if keep else "It has been deleted; run again"
+        fix = "Delete it and run again" if keep else "It has been deleted; run again"
         raise CorpusError(
-            f"{archive}: its MD5 checksum is {digest.hexdigest()}, not the published {checksum}. {mend}."
+            f"{archive}: its MD5 checksum is {digest.hexdigest()}, not the published {checksum}. {fix}."
         )
 
 

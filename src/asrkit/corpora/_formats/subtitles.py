@@ -116,6 +116,10 @@ def _read_cues(path: Location, encoding: str | None) -> list[_Cue]:
 def _parse_srt(path: Location, text: str) -> list[_Cue]:
     import srt
 
+    # Players disagree on whether ,5 is half a second or five milliseconds.
+    for timing in re.findall(r"^[\d:,. ]+-->.*", text, re.MULTILINE):
+        if any(len(digits) != 3 and int(digits) for digits in re.findall(r"\d+:\d+:\d+[,.:](\d+)", timing)):
+            raise CorpusError(f"{path}: {timing[:60]!r} is ambiguous. Write milliseconds with three digits.")
     try:
         return [
             _Cue(cue.start.total_seconds(), cue.end.total_seconds(), cue.content) for cue in srt.parse(text)
