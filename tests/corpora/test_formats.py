@@ -137,6 +137,12 @@ def test_audio_without_transcripts(tmp_path):
             list(read_corpus(source))
 
 
+def test_a_table_with_bars_beside_wavs_is_not_ljspeech(tmp_path):
+    lines = [f"{row.id}|{row.text}|{path}\n" for row, path in writers.clips(tmp_path, "wavs")]
+    corpus = read_corpus(write(tmp_path / "metadata.csv", "id|text|path\n" + "".join(lines)))
+    assert [entry.text for entry in corpus] == [row.text for row in ROWS]
+
+
 def test_lhotse_halves_that_do_not_match(tmp_path):
     folder = writers.lhotse_supervisions(tmp_path)
     recordings = write(folder / "x_recordings_train.jsonl.gz", json_lines([{"id": "other", "sources": []}]))

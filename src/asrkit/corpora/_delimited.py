@@ -4,11 +4,12 @@ Alone, it lets one bare quote, as in Common Voice, swallow the rows that follow.
 a time, and a line that is not valid CSV is split at its delimiters.
 """
 
+import contextlib
 import csv
 import itertools
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from asrkit._textfiles import MAX_LINE_CHARACTERS
 from asrkit.corpora._paths import AUDIO_SUFFIX
@@ -26,14 +27,14 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 
 def read_records(
-    lines: Iterator[tuple[int, str]], delimiter: str, width: int
+    lines: Iterator[str], number: int, delimiter: str, width: int
 ) -> Iterator[tuple[int, str, list[str]]]:
-    """The number and text of each record's first line, and its cells, in a table of `width` columns."""
+    """The number and text of each record's first line, and its cells. `lines` start at line `number`."""
     ahead = deque(itertools.islice(lines, MAX_CELL_LINES))
     while ahead:
-        number, line = ahead[0]
-        cells, count = _parse((text for _, text in ahead), delimiter) if '"' in line else ([], 0)
-        if not cells or _swallows_a_row([ahead[index][1] for index in range(count)], delimiter, width):
+        line = ahead[0]
+        cells, count = _parse(ahead, delimiter) if '"' in line else ([], 0)
+        if not cells or _swallows_a_row(list(itertools.islice(ahead, count)), delimiter, width):
             cells, count = split_line(line, delimiter), 1
         if delimiter == "\t" and len(cells) < width <= line.count("\t") + 1:
             cells, count = line.split("\t"), 1  # Bare quotes in two columns, not one quoted tab.
@@ -41,17 +42,19 @@ def read_records(
         for _ in range(count):
             ahead.popleft()
         ahead.extend(itertools.islice(lines, count))
+        number += count
 
 
-def _parse(lines: Iterable[str], delimiter: str) -> tuple[list[str], int]:
+def _parse(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
     """The first record's cells and its count of lines; no cells if it is not valid CSV."""
-    padding = re.compile(rf'(?<=[^"]") +(?=[{delimiter}]|$)')  # The module takes none after a closing quote.
-    unpadded = (padding.sub("", line) + "\n" for line in lines)
-    reader = csv.reader(unpadded, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        return next(reader), reader.line_num
-    except csv.Error:
-        return [], 0
+    # The module takes no spaces after a closing quote.
+    padded = rf'(?<![^{delimiter}]) *+("(?:[^"]++|"")*+") *+(?![^{delimiter}])'
+    for spelling in lines, (re.sub(padded, r"\1", line) for line in lines):
+        ended = (line + "\n" for line in spelling)
+        reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=True)
+        with contextlib.suppress(csv.Error):
+            return next(reader), reader.line_num
+    return [], 0
 
 
 def _swallows_a_row(lines: list[str], delimiter: str, width: int) -> bool:

@@ -105,9 +105,10 @@ def _json_format(path: Location, options: ReadOptions) -> str | None:
             continue
         if "supervisions" in row or "tracks" in row:
             return "lhotse"
+        if nemo_tarred.is_tarred(path, row):
+            return "nemo_tarred"
         if "audio" in assign_roles(list(row), options.columns, place):
-            may_be_tarred = "shard_id" in row or path.name == nemo_tarred.MANIFEST
-            return "nemo_tarred" if may_be_tarred and nemo_tarred.shards_of(path) else "jsonl"
+            return "jsonl"
         if "sources" in row or ("recording_id" in row and {"duration", "channel"} & row.keys()):
             return "lhotse_supervisions"
         first = next(iter(row.values()), None)
@@ -213,10 +214,10 @@ def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detec
         return detect(folder / _only(folder, manifests or inner), options)
     if paired:
         return Detected("sidecar", [folder])
-    if has_subtitles:
-        return Detected("subtitles", [folder])
     if listings:
         return detect(folder / _only(folder, listings), options)
+    if has_subtitles:
+        return Detected("subtitles", [folder])
     if unpaired and not options.transcripts:
         return Detected("sidecar", [folder])
     if shard_sets:

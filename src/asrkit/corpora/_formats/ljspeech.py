@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from asrkit._textfiles import read_lines
-from asrkit.corpora._paths import Locator
+from asrkit.corpora._paths import Locator, is_audio_name
 from asrkit.corpora._remote import Location
 from asrkit.corpora._rows import Row, RowReader
 from asrkit.corpora._utterance import Problem, RowError
@@ -13,8 +13,10 @@ _NAMES = ("id", "transcript", "normalized")
 
 
 def is_ljspeech(path: Location, encoding: str | None) -> bool:
-    rows = (line.split("|") for _, line in itertools.islice(read_lines(path, encoding=encoding), 5))
-    names = (cells[0].strip() for cells in rows if 1 < len(cells) <= len(_NAMES) and len(cells[0]) < 200)
+    rows = [line.split("|") for _, line in itertools.islice(read_lines(path, encoding=encoding), 5)]
+    if any(is_audio_name(cell.strip()) for cells in rows for cell in cells):
+        return False
+    names = (name.strip() for name, *texts in rows if 0 < len(texts) < len(_NAMES) and len(name) < 200)
     return any((path.parent / "wavs" / f"{name}.wav").exists() for name in names if name.isprintable())
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from typing import Any
 
 from asrkit.corpora._formats.json_lines import JsonLinesReader
 from asrkit.corpora._formats.tar import TAR_NAME, TarMember, list_audio
@@ -19,8 +20,18 @@ MANIFEST = "tarred_audio_manifest.json"
 _SEGMENT_MARK = re.compile(r"-sub\d+(?=\.\w+$|$)")  # On further rows of the same recording.
 
 
-def shards_of(manifest: Location) -> list[Location]:
-    folder = manifest.parent.parent if manifest.parent.name == "sharded_manifests" else manifest.parent
+def is_tarred(manifest: Location, first_row: dict[str, Any]) -> bool:
+    audio, shard = first_row.get("audio_filepath"), f"audio_{first_row.get('shard_id') or 0}.tar"
+    # NeMo flattens a path to make a member's name.
+    return isinstance(audio, str) and "/" not in audio and (_shard_folder(manifest) / shard).exists()
+
+
+def _shard_folder(manifest: Location) -> Location:
+    return manifest.parent.parent if manifest.parent.name == "sharded_manifests" else manifest.parent
+
+
+def _shards_of(manifest: Location) -> list[Location]:
+    folder = _shard_folder(manifest)
     return [folder / name for name in file_names(folder) if TAR_NAME.search(name)]
 
 
@@ -32,7 +43,7 @@ class NemoTarredReader(RowReader):
     def __init__(self, paths: Sequence[Location], options: ReadOptions) -> None:
         super().__init__(paths, options)
         self._reads_all = not TAR_NAME.search(self.path.name)
-        self._shards = shards_of(self.path) if self._reads_all else paths
+        self._shards = _shards_of(self.path) if self._reads_all else paths
         self._manifest = JsonLinesReader(paths if self._reads_all else [self.path.parent / MANIFEST], options)
 
     def rows(self) -> Iterator[Row | Problem]:

@@ -54,7 +54,8 @@ class TableReader(RowReader):
 
     def _records(self, *, with_header: bool = False) -> Iterator[tuple[int, str, list[str]]]:
         skipped = max(self._header_line - 1, 0) if with_header else self._header_line
-        return read_records(itertools.islice(self._lines(), skipped, None), self._delimiter, self._width)
+        lines = (line for _, line in itertools.islice(self._lines(), skipped, None))
+        return read_records(lines, skipped + 1, self._delimiter, self._width)
 
     def _fits(self, cells: Sequence[str]) -> bool:
         """Whether the cells can only be read one way. Editors add and trim empty cells at the end."""
