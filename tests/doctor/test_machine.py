@@ -1,12 +1,16 @@
 import importlib.metadata
+import json
+import os
 import re
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
 
+from asrkit._extras import install_hint
 from asrkit.doctor import _machine, _trial
 from asrkit.runtime._memory import Memory
 
@@ -52,12 +56,13 @@ def test_the_driver(with_card, script, limit, expected):
     assert re.match(expected, with_card(script, limit=limit)[0])
 
 
-def test_missing_cuda_libraries_are_named_with_the_mend(with_card, machine, monkeypatch):
+def test_missing_cuda_libraries_are_named_with_the_fix(with_card, machine, monkeypatch):
     folder = machine / "packages/nvidia/first/lib"
     folder.mkdir(parents=True)
     (folder / "libfirst.so.1").touch()
     monkeypatch.syspath_prepend(machine / "packages")
-    missing = "libsecond.so.2 cannot be found. Run: pip install 'asrkit[cuda]'"
+    missing = f"libsecond.so.2 cannot be found. Run: {install_hint('cuda')}"
+    assert "tensorflow[and-cuda]" in missing
     assert with_card("exit 1")[1] == f"failed {missing}"
     assert with_card("exit 1", devices="cpu")[1] == f"warning {missing}"
     (folder / "libsecond.so.2").touch()
@@ -119,7 +124,7 @@ def test_a_folder_that_cannot_be_written(tmp_path):
 )
 def test_a_trial_that_hangs_or_crashes(machine, monkeypatch, fault, limit, expected):
     (machine / "tensorflow.py").write_text(fault)
-    monkeypatch.setenv("PYTHONPATH", str(machine))
+    monkeypatch.setenv("PYTHONPATH", str(machine), prepend=os.pathsep)
     assert expected in lines(_machine.check_devices("cpu", limit))[-1]
 
 
@@ -149,6 +154,40 @@ def test_a_wrong_result_and_a_failing_op_are_reported_and_the_rest_tried(trial, 
     assert "failed matrix product on cpu:0: the result differs from NumPy's by nan" + QUOTED in found
     assert "failed convolution on cpu:0: UnimplementedError: DNN library is not found." in found
     assert found[-1] == "ok all-reduce over 3 devices"
+
+
+def test_the_lstm_trial_of_a_gpu_makes_asrkits_own_cudnn_call(monkeypatch):
+    calls = []
+
+    def cudnn(**arguments):
+        calls.append((arguments["sequence_lengths"].numpy().tolist(), arguments["time_major"]))
+        return SimpleNamespace(output=tf.zeros_like(arguments["input"]))
+
+    monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", cudnn)
+    _trial._lstm(on_gpu=True)
+    assert calls == [([5, 5], False), ([5, 2], False)]
+
+
+@pytest.mark.parametrize(
+    ("capability", "cudnn", "expected"),
+    [
+        (
+            [7, 0],
+            "9.13.0.50",
+            r"failed .* 7\.0, .* Volta and Pascal .* pip install 'nvidia-cudnn-cu12<9\.11'",
+        ),
+        ([6, 1], None, "warning .* 6.1, .* If the convolution"),
+        ([7, 0], "9.10.2.21", ""),
+        ([7, 5], "9.13.0.50", ""),
+    ],
+)
+def test_a_gpu_that_the_installed_cudnn_has_dropped(monkeypatch, capability, cudnn, expected):
+    said = json.dumps({"capabilities": [[9, 0], capability]})
+    monkeypatch.setattr(_machine, "_run", lambda *_: (0, said, ""))
+    monkeypatch.setattr(_machine, "_installed", {"nvidia-cudnn-cu12": cudnn}.get)
+    assert re.fullmatch(
+        f"{expected}.*" if expected else "", "".join(lines(_machine._try_devices("gpu", 2, 9)))
+    )
 
 
 def test_a_card_that_tensorflow_cannot_use(trial, machine):

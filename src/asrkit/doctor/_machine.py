@@ -17,8 +17,10 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from asrkit import __version__
+from asrkit._extras import install_hint
 from asrkit.config import parse_devices
 from asrkit.runtime import ASK_DOCTOR, count_devices, gigabytes, hidden_on_purpose, memory_limits
 
@@ -33,6 +35,8 @@ CUDA_LIBRARIES = (
     "libcudnn.so.9",
 )
 _OLDEST_DRIVER = 525  # The first for CUDA 12.
+_TURING = (7, 5)  # The oldest compute capability that cuDNN 9.11 and later serve.
+_CUDNN, _FIRST_CUDNN_FOR_TURING_ON = "nvidia-cudnn-cu12", "9.11"
 _SHOWN_PACKAGES = {"tensorflow": "TensorFlow", "keras": "Keras", "numpy": "NumPy"}
 _LOW_MEMORY, _LOW_DISK, _NO_DISK = 2 * 2**30, 5 * 2**30, 100 * 2**20
 _DRIVER_FIX = "Install or reinstall the NVIDIA driver and reboot; start a container with `--gpus all`."
@@ -137,7 +141,7 @@ def _check_driver(limit_seconds: float, fault: Verdict) -> Iterator[Check]:
 
 def _check_libraries(fault: Verdict) -> Check:
     if missing := [name for name in CUDA_LIBRARIES if not _has_library(name)]:
-        return Check(fault, "CUDA", f"{', '.join(missing)} cannot be found. Run: pip install 'asrkit[cuda]'")
+        return Check(fault, "CUDA", f"{', '.join(missing)} cannot be found. Run: {install_hint('cuda')}")
     return Check("ok", "CUDA", "the runtime, cuBLAS, cuFFT, cuSPARSE, cuSOLVER and cuDNN are installed")
 
 
@@ -161,6 +165,8 @@ def _try_devices(devices: str, expected_gpus: int, limit_seconds: float) -> Iter
             yield Check("failed", "devices", message["refused"].replace(ASK_DOCTOR, "").strip() + quote)
         elif "devices" in message:
             yield _compare_devices(message["devices"], message["gpus"], expected_gpus, quote)
+        elif "capabilities" in message:
+            yield from _check_cudnn([tuple(each) for each in message["capabilities"] if each])
         elif message.get("fault"):
             yield Check("failed", "trial", f"{step}: {' '.join(message['fault'].split())[:600]}{quote}")
             quote = ""
@@ -181,6 +187,21 @@ def _compare_devices(names: list[str], gpus: int, expected: int, quote: str) -> 
         text = f"TensorFlow can use {gpus} of the {expected} NVIDIA device(s), so it would train on {listed}."
         return Check("warning" if gpus else "failed", "devices", text + quote)
     return Check("ok", "devices", f"training would run on {listed}")
+
+
+def _check_cudnn(capabilities: list[tuple[int, ...]]) -> Iterator[Check]:
+    if not capabilities or min(capabilities) >= _TURING:
+        return
+    major, minor = min(capabilities)
+    text = (
+        f"a GPU has compute capability {major}.{minor}, "
+        f"and cuDNN dropped Volta and Pascal in {_FIRST_CUDNN_FOR_TURING_ON}"
+    )
+    fix = f"pip install '{_CUDNN}<{_FIRST_CUDNN_FOR_TURING_ON}'"
+    if (version := _installed(_CUDNN)) is None:
+        yield Check("warning", "cuDNN", f"{text}. If the convolution or the LSTM fails below, run: {fix}")
+    elif Version(version) >= Version(_FIRST_CUDNN_FOR_TURING_ON):
+        yield Check("failed", "cuDNN", f"{text}; {version} is installed. Run: {fix}")
 
 
 def _last_words(errors: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from asrkit._tensorflow import import_quietly
 from asrkit.errors import AsrkitError
@@ -37,19 +38,30 @@ def _convolution(on_gpu: bool) -> tuple[Any, np.ndarray]:
 
 
 def _lstm(on_gpu: bool) -> tuple[Any, np.ndarray]:
-    import keras
+    """asrkit's own layer, which calls cuDNN on a GPU: a full batch, then a ragged one of the same shape."""
+    import tensorflow as tf
+
+    from asrkit.layers import RNN
+    from asrkit.runtime import graph_options
 
     x, kernel, recurrent, bias = _random((2, 5, 8), (8, 32), (8, 32), (32,))
-    layer = keras.layers.LSTM(8, use_cudnn=on_gpu)  # "auto" would hide a failure of cuDNN.
+    layer = RNN(cell="lstm", units=8)
     layer.build(x.shape)
-    layer.set_weights([kernel, recurrent, bias])
+    for name, value in {"input/kernel": kernel, "recurrent/kernel": recurrent, "input/bias": bias}.items():
+        layer.named_weights()[f"forward/{name}"].assign(value)
+    with graph_options(target="gpu" if on_gpu else "cpu", xla=False):
+        results = [layer(tf.constant(x), tf.constant(lengths))[0] for lengths in ([5, 5], [5, 2])]
+
     output = memory = np.zeros((2, 8))
-    for frame in x.swapaxes(0, 1):
-        gates = np.split(frame @ kernel + output @ recurrent + bias, 4, -1)
-        admit, retain, _, reveal = (1 / (1 + np.exp(-gate)) for gate in gates)
-        memory = retain * memory + admit * np.tanh(gates[2])
-        output = reveal * np.tanh(memory)
-    return layer(x), output
+    full = np.zeros_like(x)
+    for time in range(5):
+        gates = x[:, time] @ kernel + output @ recurrent + bias
+        input_gate, forget_gate, candidate, output_gate = np.split(gates, 4, -1)
+        memory = expit(forget_gate) * memory + expit(input_gate) * np.tanh(candidate)
+        output = full[:, time] = expit(output_gate) * np.tanh(memory)
+    ragged = full.copy()
+    ragged[1, 2:] = 0
+    return results, np.stack([full, ragged])
 
 
 def _xla(on_gpu: bool) -> tuple[Any, np.ndarray]:
@@ -93,7 +105,7 @@ def main(devices: str) -> None:
     import_quietly(verbose=True)
     import tensorflow as tf
 
-    from asrkit.runtime import claim_devices
+    from asrkit.runtime import claim_devices, compute_capability
 
     try:
         target, names = claim_devices(devices)
@@ -101,12 +113,15 @@ def main(devices: str) -> None:
         _say(refused=str(error))
         return
     _say(devices=names, gpus=len(tf.config.list_physical_devices("GPU")))
+    if target == "gpu":
+        _say(capabilities=[compute_capability(gpu) for gpu in tf.config.get_visible_devices("GPU")])
     steps = {"matrix product": _matrix_product, "convolution": _convolution, "LSTM": _lstm, "XLA": _xla}
     for device in names if target == "gpu" else names[:1]:
         with tf.device(device):
             for step, compute in steps.items():
                 _attempt(f"{step} on {device[1:].lower()}", compute, target == "gpu")
-    _attempt(f"all-reduce over {len(names)} device{'s' * (len(names) > 1)}", _all_reduce, names)
+    count = f"{len(names)} devices" if len(names) > 1 else "1 device"
+    _attempt(f"all-reduce over {count}", _all_reduce, names)
 
 
 if __name__ == "__main__":
