@@ -1,19 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart test lint bench
+.PHONY: quickstart check test test-gpu lint docs bench
 
 quickstart: .venv/.installed
 	$(BIN)/python -m asrkit.train --config configs/quickstart.yaml
 
+check: lint
+	$(PYTEST) -m 'not slow and not hub and not gpu'
+
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-gpu: .venv/.installed-cuda
+	$(BIN)/python -m tests.gpu.report
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/python scripts/config_reference.py
+	$(BIN)/python scripts/command_reference.py
+	$(BIN)/python scripts/api_reference.py
 
 bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/train_step.py
@@ -31,3 +43,7 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.installed
+
+.venv/.installed-cuda: .venv/.installed-dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,cuda]'
+	touch $@

@@ -1,4 +1,4 @@
-"""Write docs/config-reference.md from the schema: python scripts/config_reference.py"""
+"""Write docs/config-reference.md from the schema."""
 
 import inspect
 import json
@@ -17,7 +17,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "config-reference.md"
 _INTRODUCTION = """\
 # Config reference
 
-Every setting, generated from the schema by `python scripts/config_reference.py`.
+Every setting, generated from the schema by `make docs`.
 [Configuration](configuration.md) explains files, bases, paths and overrides.
 """
 _NAMES = {

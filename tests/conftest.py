@@ -14,16 +14,29 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
 )
 
-SLOW = "tests/test_notebooks.py", "tests/training/", "tests/export/"
+for gpu in tf.config.list_physical_devices("GPU"):  # Workers and the processes that tests start share it.
+    tf.config.experimental.set_memory_growth(gpu, True)
+
+# Workers take whole files, and these first. A long file at the end would leave the other worker idle.
+LONGEST = "tests/test_notebooks.py", "tests/training/", "tests/export/"
+# Tests whose ids start like this count as marked slow.
+SLOW = (*LONGEST,)
 
 
-def pytest_collection_modifyitems(items):
-    # Workers take whole files in this order. A slow file at the end would leave the other worker idle.
-    items.sort(key=lambda item: not item.nodeid.startswith(SLOW))
-    if not tf.config.list_physical_devices("GPU"):
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+def pytest_addoption(parser):
+    parser.addoption("--rehearse-gpu", action="store_true", help="Run tests/gpu on logical CPUs.")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+    has_gpu = bool(tf.config.list_physical_devices("GPU"))
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+        rehearsed = config.getoption("--rehearse-gpu") and item.nodeid.startswith("tests/gpu/")
+        if item.get_closest_marker("gpu") and not has_gpu and not rehearsed:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
 @pytest.fixture(scope="session", autouse=True)

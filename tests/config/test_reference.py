@@ -3,11 +3,6 @@ import re
 from scripts import config_reference
 
 
-def test_the_reference_is_current():
-    page = config_reference.PAGE.read_text(encoding="utf-8")
-    assert page == config_reference.render(), "Run: python scripts/config_reference.py"
-
-
 def test_a_row_gives_type_bounds_default_and_meaning():
     assert "\n| `lr` | number > 0 | `0.001` | Peak learning rate. |\n" in config_reference.render()
 

@@ -2,16 +2,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
 from asrkit import _tensorflow
 from asrkit.cluster import Cluster
 from asrkit.config import ClusterSettings
-from asrkit.encoders import RNNEncoder
 from asrkit.errors import ConfigError, DeviceError
-from asrkit.runtime import _nvidia, graph_options
+from asrkit.runtime import _nvidia
 from asrkit.runtime._devices import (
     _join_workers,
     claim_device,
@@ -203,14 +201,3 @@ def test_auto_runs_on_every_gpu():
         )
     assert len(results) == len(tf.config.list_physical_devices("GPU"))
     assert all("GPU" in result.device for result in results)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_cudnn_agrees_with_plain_ops(cell):
-    encoder = RNNEncoder(cell=cell, layers=1, units=8, subsampling=1, bidirectional=True)
-    x, lengths = tf.random.stateless_normal([3, 9, 16], [0, 0]), tf.constant([9, 4, 0])
-    with graph_options(target="cpu"):
-        expected, _ = encoder(x, lengths)
-    with graph_options(target="gpu"):
-        np.testing.assert_allclose(encoder(x, lengths)[0], expected, atol=2e-2)
