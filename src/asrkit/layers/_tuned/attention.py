@@ -16,9 +16,6 @@ def attend(
     """softmax(query · keyᵀ + bias) · value, `[B, H, T, d]`."""
     for_gpu = current_options().for_gpu
     scores = _dot_products(query, key)
-    if for_gpu:
-        # Added in float32, the bias is read by the softmax's kernel and is never written out by itself.
-        scores = tf.cast(scores, tf.float32)
     if bias is not None:
         scores += tf.cast(bias, scores.dtype)
     # A GPU has arithmetic to spare and little memory, so its backward pass works the weights out again.
@@ -27,7 +24,7 @@ def attend(
 
     @tf.custom_gradient
     def average(scores: tf.Tensor, value: tf.Tensor) -> Any:
-        weights = tf.cast(masked_softmax(scores, mask), value.dtype)
+        weights = masked_softmax(scores, mask)
         if keeps_weights:
             weights = keep(weights)
         mean = keep(tf.matmul(weights, value))
@@ -36,8 +33,13 @@ def attend(
             # As in FlashAttention, the softmax's sum over the keys is taken over the much narrower output.
             centre = tf.reduce_sum(tf.cast(upstream, tf.float32) * tf.cast(mean, tf.float32), -1, True)
             of_weights = tf.cast(tf.matmul(upstream, value, transpose_b=True), tf.float32)
-            of_scores = weights * tf.cast(of_weights - centre, weights.dtype)
-            return tf.cast(of_scores, scores.dtype), _sum_over_queries(weights, upstream)
+            if for_gpu:
+                # In the shape that cuBLAS reads, or XLA works it out a second time for the position term.
+                flat = _by_head(weights) * tf.cast(_by_head(of_weights) - _by_head(centre), weights.dtype)
+                of_scores = tf.reshape(flat, tf.shape(scores))
+            else:
+                of_scores = weights * tf.cast(of_weights - centre, weights.dtype)
+            return of_scores, _sum_over_queries(weights, upstream)
 
         return mean, backward
 
@@ -65,6 +67,11 @@ def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | in
     by_key = _crop(tf.reshape(slid, [groups, batch, span, stride]), 1, keys)
     scores = tf.reshape(tf.transpose(by_key, [1, 0, 2, 3]), [batch, heads, queries + filler, keys])
     return tf.split(scores, [queries, filler], 2)[0]
+
+
+def _by_head(x: tf.Tensor) -> tf.Tensor:
+    """`[B, H, T, S]` to `[B * H, T, S]`."""
+    return tf.reshape(x, [-1, tf.shape(x)[2], tf.shape(x)[3]])
 
 
 def _crop(x: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.Tensor:
