@@ -46,8 +46,6 @@ def test_huge_samples_are_left_out_by_name(tmp_path, letters, messages):
     assert "overflow the features" in data.skipped[0].reason
     assert "u1.wav: its samples reach 1e+30" in messages.text
     assert "samples far beyond ±1, such as 'u2'" in messages.text
-    begun = select([shards], letters, Limits(0, None, None, 0, None, keep_huge_samples=True), [1])
-    assert begun.rows.tolist() == [0, 1, 2, 3]
 
 
 def test_an_utterance_at_a_limit_stays(build, letters):

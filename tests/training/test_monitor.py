@@ -129,7 +129,7 @@ def test_a_stall_that_holds_the_interpreter_lock_ends_the_run_too(start):
     assert "most recent call first" in process.stderr.read()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_asks_the_run_to_stop(start, tmp_path, number):
     process = start("while not monitor.stop_reason:\n    time.sleep(0.02)\ntime.sleep(0.3)")
     process.send_signal(number)
@@ -203,3 +203,22 @@ def test_a_run_dir_that_cannot_be_made(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(RunError, match="cannot be written and locked: Not a directory"):
         monitor(tmp_path / "file/run").__enter__()
+
+
+@pytest.mark.slow
+def test_a_suspended_run_goes_on_when_it_is_continued(start):
+    process = start("for _ in range(30):\n    time.sleep(0.05)\n    monitor.beat()", limit=1)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(3)  # Longer than the limit, and than the watchdog's.
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(60) == 0
+
+
+def test_a_hang_up_is_ignored_under_nohup(tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with monitor(tmp_path) as watcher, watcher.deferring_signals():
+            os.kill(os.getpid(), signal.SIGHUP)
+        assert watcher.stop_reason is None
+    finally:
+        signal.signal(signal.SIGHUP, before)

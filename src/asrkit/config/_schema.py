@@ -70,6 +70,8 @@ class TokenizerSettings(Section):
     """Tokens, blank included; by default chosen from the amount of text."""
     case: Literal["keep", "lower", "upper"] = "keep"
     """Fold the transcripts' case."""
+    language: str | None = None
+    """The transcripts' language, where case depends on it: in `tr` and `az`, `I` pairs with `ı`."""
     punctuation: Literal["keep", "remove"] = "keep"
     """Remove punctuation from the transcripts."""
     replace: dict[str, str] = Field(default_factory=dict)

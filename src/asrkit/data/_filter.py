@@ -38,7 +38,6 @@ class Limits:
     max_skipped_share: float
     length_rule: LengthRule | None
     labelled: bool = True  # False where the objective needs no transcripts.
-    keep_huge_samples: bool = False  # For a run that began with such utterances in its plan.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,9 +63,8 @@ def select(
 
     rules = _setting_rules(seconds, label_counts, limits)
     peaks = 32767 * np.concatenate([each.gains for each in shards]).astype(np.float64)
-    if not limits.keep_huge_samples:
-        reason = f"with samples beyond ±{HUGE_PEAK:.0e}, which overflow the features"
-        rules.insert(0, (~(peaks <= HUGE_PEAK), reason, "scale their audio to within ±1"))
+    reason = f"with samples beyond ±{HUGE_PEAK:.0e}, which overflow the features"
+    rules.insert(0, (~(peaks <= HUGE_PEAK), reason, "scale their audio to within ±1"))
     if limits.length_rule is not None:
         fastest, slowest = (length_at_speed(samples, pick(speed_factors)) for pick in (max, min))
         rules += limits.length_rule(fastest, label_counts, repeats, slowest)

@@ -9,8 +9,8 @@ import numpy as np
 
 from asrkit._cache import default_cache_dir
 from asrkit._console import log
+from asrkit._files import atomic_file
 from asrkit.text._arpa import NGramTable, read_arpa
-from asrkit.text._replacing import replacing
 
 VERSION = 1
 _SMALLEST_BYTES = 1 << 20  # A smaller file is parsed in a moment.
@@ -48,7 +48,7 @@ def _cache_file(path: str) -> Path:
 
 def _save(cache: Path, table: NGramTable) -> None:
     cache.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(cache) as partial, partial.open("wb") as file:
+    with atomic_file(cache) as partial, partial.open("wb") as file:
         np.savez(
             file,
             order=table.order,

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from asrkit._console import log, progress
+from asrkit._files import atomic_file
 from asrkit.errors import ConfigError, DataError
 from asrkit.text._arpa import IMPOSSIBLE, SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
 from asrkit.text._normalizer import scoring_normalizer
-from asrkit.text._replacing import replacing
 from asrkit.text._writing import space_characters
 
 MAX_ORDER = 10
@@ -152,7 +152,7 @@ def train_ngram_model(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         opened = functools.partial(gzip.open, compresslevel=3) if path.suffix == ".gz" else open
-        with replacing(path) as partial, opened(partial, "wb") as file:
+        with atomic_file(path) as partial, opened(partial, "wb") as file:
             for text in _arpa(words, orders):
                 file.write(text.encode())
     except OSError as error:

@@ -35,7 +35,7 @@ def empty_tokenizer() -> Tokenizer:
 
 def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[Shards]) -> Tokenizer:
     settings, texts = config.tokenizer, chain.from_iterable(shards.texts for shards in corpora)
-    rules = settings.model_dump(include={"case", "punctuation", "replace"}, exclude_defaults=True)
+    rules = settings.model_dump(exclude={"kind", "vocab_size"}, exclude_defaults=True)
     if start is None or settings.kind or not head_names(start.spec):
         kind = settings.kind or "bpe"
         return train_tokenizer(

@@ -24,11 +24,11 @@ from asrkit.training._validation import longest_first, transcribe_together
 VERSION, FILE = 1, "heard.jsonl"
 
 
-def restyled(corpora: Sequence[Shards], heard: Sequence[str]) -> list[Shards]:
+def restyled(corpora: Sequence[Shards], heard: Sequence[str], language: str | None) -> list[Shards]:
     """`heard` is in the order of `longest_first`. Utterances beyond its end just get small letters."""
     texts = {shards: list(shards.texts) for shards in corpora}
     for (shards, row), text in zip(longest_first(corpora), chain(heard, repeat("")), strict=False):
-        texts[shards][row] = restyle(shards.texts[row], text)
+        texts[shards][row] = restyle(shards.texts[row], text, language=language)
     return [with_texts(shards, texts[shards]) for shards in corpora]
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from asrkit._console import log
 from asrkit.config import Config, CorpusSettings
 from asrkit.corpora import Corpus, read_corpus
-from asrkit.data import Noise, Position, Reverb, Shards, TrainingData, prepare
+from asrkit.data import Noise, Position, Reverb, TrainingData, prepare
 from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
 from asrkit.models import SpeechModel, build_model, describe_model, trial_batch
@@ -81,7 +81,14 @@ class Task:
         with phase("preparing the data"):
             built = self._given.built_model
             rate = built.sample_rate if built else _blueprint.sample_rate(config, start)
-            self.train, self.dev = self._prepare(train, rate), self._prepare(dev, rate)
+            # A resumed run keeps its utterances, even if a decoder installed since could read more.
+            preparing: dict[str, Any] = {
+                "cache_dir": config.data.cache_dir,
+                "sample_rate": rate,
+                "retry_unreadable": not checkpoint,
+            }
+            self.train = [prepare(corpus, **preparing) for corpus in train]
+            self.dev = [prepare(corpus, **preparing) for corpus in dev]
             self.identity = identify(config, self.train, self.dev, self._given_classes())
         runtime.agree({f"data.{name}": "; ".join(each) for name, each in self.identity["corpora"].items()})
         self.plan_changed = check_resume(checkpoint.identity, self.identity) if checkpoint else False
@@ -90,9 +97,8 @@ class Task:
             self.train = [with_texts(shards, [""] * len(shards)) for shards in self.train]
         elif config.finetune.keep_style:
             with phase("transcribing the training data"):
-                self.train = restyled(
-                    self.train, [] if trial else hear(self.train, config, runtime, bool(checkpoint))
-                )
+                heard = [] if trial else hear(self.train, config, runtime, bool(checkpoint))
+                self.train = restyled(self.train, heard, config.finetune.language)
 
         with phase("making the tokenizer"):
             self.tokenizer = start.tokenizer if checkpoint and start else self._make_tokenizer(start)
@@ -156,9 +162,6 @@ class Task:
             read_corpus(each.path, **each.model_dump(exclude={"path", "weight"}), **shared)
             for each in corpora
         ]
-
-    def _prepare(self, corpora: Sequence[Corpus], rate: int) -> list[Shards]:
-        return [prepare(each, cache_dir=self.config.data.cache_dir, sample_rate=rate) for each in corpora]
 
     def _read_init_from(self) -> StoredModel | None:
         config = self.config

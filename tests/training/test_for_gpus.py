@@ -1,0 +1,80 @@
+"""What the trainer does on GPUs, run on logical CPUs that stand in for them."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from asrkit.config import load_config
+from asrkit.data import Split
+from asrkit.training import Task, _task, _warnings, early_warnings
+from asrkit.training._prefetch import on_devices
+from asrkit.training._schedules import LearningRate
+from asrkit.training._validation import Validator
+from tests import tiny
+from tests.runs import TEXTS, write_config, write_corpus
+from tests.updates import make_runtime, make_updater
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    with make_runtime(2, target="gpu") as runtime:
+        yield runtime
+
+
+def make_task(folder, runtime, *overrides):
+    return Task(load_config(write_config(folder), overrides), runtime)
+
+
+def test_each_device_reads_its_own_copy_through_the_one_traced_function():
+    with make_updater("transformer", "ctc", replicas=2, target="gpu") as updater:
+        twins = [[tiny.batch()] * 2]
+        alike = updater.accumulate(twins, 0).sums
+        updater.model.named_weights()["ctc/output/bias"].value.values[1].assign(np.arange(8.0))
+        first, second = updater.accumulate(twins, 0).sums
+    np.testing.assert_array_equal([alike[1], first], [alike[0]] * 2)
+    assert np.abs(first - second).max() > 1 and [x.device[-5:] for x in (first, second)] == ["CPU:0", "CPU:1"]
+
+
+def test_the_next_batches_are_the_same_and_already_on_their_devices(tmp_path, runtime):
+    data = make_task(tmp_path, runtime).data
+    with (
+        contextlib.closing(data.updates(Split(2))) as plain,
+        contextlib.closing(on_devices(data.updates(Split(2)), runtime.devices)) as placed,
+    ):
+        for _ in range(3):
+            (expected,), (found,) = next(plain).micro_batches, next(placed).micro_batches
+            assert [batch.audio.device for batch in found] == list(runtime.devices)
+            for ours, theirs in zip(found, expected, strict=True):
+                np.testing.assert_array_equal(ours.audio, theirs.audio)
+
+
+def test_dev_is_shared_among_the_devices_and_scored_by_corpus(tmp_path, runtime):
+    other = write_corpus(tmp_path, "other", TEXTS[:4], 70)
+    task = make_task(tmp_path, runtime, f"data.dev=[{tmp_path / 'dev.jsonl'}, {other}]")
+    dev = dict(zip(["dev", "other"], task.dev, strict=True))
+    shared = Validator(task.model, task.tokenizer, dev, runtime)(lambda: None)
+    with make_runtime() as single:
+        alone = Validator(task.model, task.tokenizer, {"other": dev["other"]}, single)(lambda: None)
+    assert len(shared.hypotheses) == 7 and set(alone.hypotheses) < set(shared.hypotheses)
+    assert len({each.text for each in alone.hypotheses}) > 1
+    assert shared.metrics()["dev_cer/other"] == alone.metrics()["dev_cer"]
+
+    task.model.named_weights()["ctc/output/bias"].value.values[1].assign(99 * np.eye(8)[0])
+    silenced = Validator(task.model, task.tokenizer, dev, runtime)(lambda: None)
+    assert [each.text == "" for each in silenced.hypotheses] == [False, True] * 3 + [False]
+
+
+@pytest.mark.parametrize(
+    ("native", "precision", "advice"), [(True, "bfloat16", None), (False, "float32", "float16")]
+)
+def test_precision_auto_and_the_warnings_for_a_gpu(tmp_path, runtime, monkeypatch, native, precision, advice):
+    for module in _task, _warnings:
+        monkeypatch.setattr(module, "has_native_bfloat16", lambda target: native)
+    task = make_task(tmp_path, runtime, "train.precision=auto")
+    said = "\n".join(early_warnings(task, runtime, LearningRate(task.config.optimizer, 4)))
+    assert task.precision == precision and ("trains in float32" in said) == (advice is not None)
+    assert advice is None or f"Add train.precision={advice}" in said
+    assert "Each GPU gets 1 s of audio" in said and "train.batch_seconds=600" in said
