@@ -11,6 +11,7 @@ import argparse
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -80,9 +81,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         if "start" in options.only:
-            for start in "first start", "restart":
-                for who, checkout in checkouts.items():
-                    show(f"Conformer-S, {start}, {who}", launch(checkout, root / who, CONFORMER), "first")
+            for who, checkout in checkouts.items():
+                settings = [*CONFORMER, "train.checkpoint_every=1"]
+                show(f"Conformer-S, first start, {who}", launch(checkout, root / who, settings, 2), "first")
+            for who, checkout in checkouts.items():
+                # As after a kill in the second update, whose shape has so been compiled.
+                shutil.rmtree(root / who / "run/checkpoints/step-00000002")
+                show(f"Conformer-S, restart, {who}", launch(checkout, root / who, settings), "first")
             eight = launch(HERE, root / "eight", [*CONFORMER, "devices=cpu:8"])
             show("Conformer-S, first start on cpu:8, this", eight, "first")
         for _ in range(options.rounds if "update" in options.only else 0):

@@ -51,7 +51,9 @@ def test_a_trial_that_runs_out_of_time_fails_and_spares_this_process(doctor, tmp
 
 
 def test_a_warning_is_no_failure(doctor, monkeypatch):
-    monkeypatch.setattr(_machine, "check_devices", lambda *_: [Check("warning", "driver", "odd\n> \x1b[2J")])
+    monkeypatch.setattr(
+        "asrkit.doctor.check_devices", lambda *_: [Check("warning", "driver", "odd\n> \x1b[2J")]
+    )
     code, output, _ = doctor()
     assert code == 0
     assert output.endswith("warning  driver    odd\n                   > \\x1b[2J\n")
@@ -93,7 +95,7 @@ class OwnEncoder(keras.layers.Layer):
 @pytest.fixture
 def diagnose(doctor, tmp_path, monkeypatch):
     """`doctor --config` on a run with a user's own encoder, without the slow trial of the devices."""
-    monkeypatch.setattr(_machine, "check_devices", lambda *_: ())
+    monkeypatch.setattr("asrkit.doctor.check_devices", lambda *_: ())
     encoder = f"model.encoder={{type: custom, path: '{__name__}:OwnEncoder'}}"
     return lambda *arguments: doctor("--config", write_config(tmp_path), encoder, *arguments)
 

@@ -17,7 +17,7 @@ def follow_move(tree: Node, file: Path) -> Node:
     if written is None or not isinstance(written.value, str):
         return tree
     old = Path(written.value.replace("$$", "$"))
-    if os.path.realpath(old) == os.path.realpath(folder) or str(old) not in _recorded_places(folder):
+    if str(old) not in _recorded_places(folder) or os.path.realpath(old) == os.path.realpath(folder):
         return tree
     log.info("The run has moved from %s, and goes on in %s.", old, folder)
     # Whatever lay beside the run may have moved with it, as far up as the two paths have the same shape.

@@ -91,6 +91,7 @@ class Accumulator:
     def _variables(self, local: int) -> list[tf.Variable]:
         return [self._parameters.copy(weight, local) for weight in self._weights]
 
+    @collector_paused()
     def _bind(self, thawed: bool, local: int) -> Any:
         """The shared graph with one device's variables."""
         graph = self.trace(thawed).graph
