@@ -29,7 +29,8 @@ class Traced:
     """One replica's computation, and what tracing it showed.
 
     Attributes:
-        graph: From the variables, a batch, a seed and the loss scale to the sums. All devices share it.
+        graph: From a batch, a seed and the loss scale to the sums. Where several GPUs share it, it takes
+            the variables too.
         terms, checks: The names of the loss's terms, and of what can be wrong with a row.
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
     """
@@ -46,19 +47,19 @@ class Accumulator:
         self._weights = list(parameters.everything.values())
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
+        # CPU replicas share memory and cores anyway, so they share one device's compiled programs too.
+        self._hosts = [0 if runtime.target == "cpu" else local for local in range(len(runtime.devices))]
         self.trace = functools.cache(self._trace)
         self._bound = functools.cache(self._bind)
 
     def __call__(self, micro_batches: Sequence[Sequence[Batch]], step: int, loss_scale: float) -> Totals:
         """Run a batch for each micro-batch and local replica. `step` updates came before this one."""
         thawed, devices = self._parameters.is_thawed(step), self._runtime.devices
-        # CPU replicas share memory and cores anyway, so they share one device's compiled programs too.
-        hosts = [0 if self._runtime.target == "cpu" else local for local in range(len(devices))]
-        graphs = [self._bound(thawed, host) for host in hosts]
+        graphs = [self._bound(thawed, host) for host in self._hosts]
 
         def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
             total, verdicts = None, []
-            with tf.device(devices[hosts[local]]):
+            with tf.device(devices[self._hosts[local]]):
                 for number, batches in enumerate(micro_batches):
                     key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
@@ -95,6 +96,8 @@ class Accumulator:
     def _bind(self, thawed: bool, local: int) -> Any:
         """The shared graph with one device's variables."""
         graph = self.trace(thawed).graph
+        if not any(self._hosts):
+            return graph
 
         def accumulate(batch: Batch, seed: tf.Tensor, loss_scale: tf.Tensor) -> Any:
             with tf.device(self._runtime.devices[local]):
@@ -118,8 +121,13 @@ class Accumulator:
                 )
                 return self._replica_sums(traced, thawed, values, batch, seed, scale)
 
-        function = tf.function(replica_sums, autograph=False)
-        traced.graph = function.get_concrete_function(self._variables(0), *_input_specs())
+        if any(self._hosts):
+            function = tf.function(replica_sums, autograph=False)
+            traced.graph = function.get_concrete_function(self._variables(0), *_input_specs())
+        else:  # A call from another graph takes TensorFlow seconds to trace, which one device can be spared.
+            function = tf.function(lambda *inputs: replica_sums(self._variables(0), *inputs), autograph=False)
+            with tf.device(self._runtime.devices[0]):
+                traced.graph = function.get_concrete_function(*_input_specs())
         return traced
 
     def _replica_sums(
