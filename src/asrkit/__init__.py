@@ -20,7 +20,6 @@ _SUBPACKAGES = {
 
 def __getattr__(name: str) -> Any:
     if name == "load":
-        importlib.import_module("asrkit._tensorflow").import_quietly()
         return importlib.import_module("asrkit.inference").load
     if name in _SUBPACKAGES:
         return importlib.import_module(f"asrkit.{name}")

@@ -7,8 +7,9 @@ import soxr
 import tensorflow as tf
 
 import asrkit
-from asrkit.errors import AudioError, ConfigError, DataError, ModelError
+from asrkit.errors import AudioError, ConfigError, DataError, DeviceError, ModelError
 from asrkit.inference import Recognizer, Search
+from asrkit.runtime import graph_options
 from asrkit.text import train_ngram_model
 from tests import tiny
 
@@ -150,3 +151,23 @@ def test_bad_search_options_are_named(options, message):
 def test_a_missing_head_is_named():
     with pytest.raises(ModelError, match=r"no 'attention' head. Choose from: ctc"):
         Recognizer(tiny.model("lstm", "ctc"), tiny.TOKENIZER, head="attention")
+
+
+def test_a_gpu_gets_a_few_rounded_shapes_and_the_same_words(trained, monkeypatch):
+    recognizer, shapes = Recognizer(trained, tiny.TOKENIZER, head="ctc"), set()
+    texts = [" ".join((TEXTS * 3)[:count]) for count in range(1, 13)]
+    expected = [recognizer.transcribe(speech(text), 16000).text for text in texts]
+    encode = recognizer._backend._encode
+    monkeypatch.setattr(recognizer._backend, "_encode", lambda x, n: shapes.add(x.shape) or encode(x, n))
+    with graph_options(target="gpu"):  # The graphs were traced above, so they still run on a CPU.
+        found = [recognizer.transcribe_batch([speech(text)] * 5, 16000)[4].text for text in texts]
+    assert found == expected
+    assert len(shapes) <= 7 and {rows for rows, _ in shapes} == {6}
+
+
+def test_a_model_loads_on_a_device_and_in_a_precision(folder):
+    recognizer = asrkit.load(folder, device="cpu", precision="bfloat16", head="ctc")
+    assert recognizer.model.encoder.compute_dtype == "bfloat16"
+    assert recognizer.transcribe(speech("cb ea"), 16000).text == "cb ea"
+    with pytest.raises(DeviceError, match="asks for"):
+        asrkit.load(folder, device="gpu:99")

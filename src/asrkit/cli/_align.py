@@ -22,6 +22,8 @@ def align(
     head: shared.Head = None,
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "float32",
 ) -> None:
     """Find when each word of a known transcript is said."""
     from asrkit._textfiles import read_lines
@@ -29,7 +31,14 @@ def align(
     if (transcript is None) == (text is None):
         raise typer.BadParameter('give either a text file or --text "the words".', param_hint="TRANSCRIPT")
     said = " ".join(line for _, line in read_lines(transcript)) if transcript else text or ""
-    recognizer = shared.load_recognizer(model, trust_code=trust_code, head=head, piece_seconds=piece_seconds)
+    recognizer = shared.load_recognizer(
+        model,
+        trust_code=trust_code,
+        head=head,
+        piece_seconds=piece_seconds,
+        device=device,
+        precision=precision,
+    )
     result = recognizer.align(audio, said)
     if form != Format.TEXT:
         print(shared.formatted(result, form, audio), end="")

@@ -41,6 +41,8 @@ def evaluate(
     piece_seconds: shared.PieceSeconds = None,
     column: ColumnOption = None,
     trust_code: shared.TrustCode = False,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "float32",
 ) -> None:
     """Measure a model's word error rate on a corpus."""
     from asrkit import scoring
@@ -67,7 +69,14 @@ def evaluate(
         **weights,
     )
     recognizer = shared.load_recognizer(
-        model, trust_code=trust_code, head=head, language=language, task=task, piece_seconds=piece_seconds
+        model,
+        trust_code=trust_code,
+        head=head,
+        language=language,
+        task=task,
+        piece_seconds=piece_seconds,
+        device=device,
+        precision=precision,
     )
     from asrkit import inference
 

@@ -29,6 +29,10 @@ Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or trans
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this; by default, as in training.")
 ]
+Device = Annotated[str, typer.Option(help="auto (the first GPU, or else the CPU), cpu, gpu or gpu:N.")]
+Precision = Annotated[
+    str, typer.Option(help="float32, bfloat16, float16, or auto for bfloat16 on GPUs from Ampere on.")
+]
 Beam = Annotated[
     int | None, typer.Option(help="The beam's width. By default 1, or 8 with --lm or --hotwords.")
 ]
@@ -50,13 +54,13 @@ CtcWeight = Annotated[
 ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this many milliseconds.")]
 
 
-def load_recognizer(model: str, **options: Any) -> "Recognizer":
-    from asrkit._tensorflow import import_quietly
+def load_recognizer(
+    model: str, *, device: str = "auto", precision: str = "float32", **options: Any
+) -> "Recognizer":
+    from asrkit.inference import claim_for_process, load
 
-    import_quietly()
-    from asrkit.inference import load
-
-    return load(model, **options)
+    claim_for_process(model, device, precision)
+    return load(model, device=device, precision=precision, **options)
 
 
 def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, Any]:

@@ -48,6 +48,8 @@ def transcribe(
     task: shared.Task = None,
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "float32",
 ) -> None:
     """Write down what is said in recordings, or in a live stream."""
     paths = [] if audio in (None, ["-"]) else list(audio or ())
@@ -74,7 +76,14 @@ def transcribe(
         **weights,
     )
     recognizer = shared.load_recognizer(
-        model, trust_code=trust_code, head=head, language=language, task=task, piece_seconds=piece_seconds
+        model,
+        trust_code=trust_code,
+        head=head,
+        language=language,
+        task=task,
+        piece_seconds=piece_seconds,
+        device=device,
+        precision=precision,
     )
     if form != Format.TEXT and not recognizer.has_word_times:
         log.info(

@@ -1,9 +1,7 @@
 """Searches, written against the heads' step methods."""
 
-from asrkit.decoding._alignment import align_ctc
-from asrkit.decoding._ctc_prefix import CTCPrefixScorer
-from asrkit.decoding._labels import Decoded, Labels, pack, unpack
-from asrkit.decoding._searches import SEARCHES, CTCSearches, Searches, greedy_search, searches_for
-from asrkit.decoding._streaming import stream_state, stream_step, streaming_obstacle
+import lazy_loader
 
+# The names in __init__.pyi load at first use: an export runs with no TensorFlow.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 __all__ = ["Decoded", "Labels", "greedy_search", "pack", "unpack"]

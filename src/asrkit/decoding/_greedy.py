@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit.decoding._labels import Labels, pack
+from asrkit.decoding._labels import Labels
+from asrkit.decoding._packing import pack
 from asrkit.layers import State, scoped, unscoped, valid_frames
 from asrkit.models import AttentionDecoder, CTCHead, Head, TransducerHead
 

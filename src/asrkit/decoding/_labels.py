@@ -1,19 +1,21 @@
 """What searches give: padded tensors from the graph, and one record for each label sequence on the host."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+
+if TYPE_CHECKING:  # An export gives these records with no TensorFlow.
+    import tensorflow as tf
 
 
 class Labels(NamedTuple):
     """A batch of label sequences, with zeros as padding."""
 
-    ids: tf.Tensor  # [B, U] int32
-    frames: tf.Tensor  # [B, U] int32: the encoder frame of each label; -1 from an attention decoder.
-    log_probs: tf.Tensor  # [B, U] float32
-    lengths: tf.Tensor  # [B] int32
+    ids: "tf.Tensor"  # [B, U] int32
+    frames: "tf.Tensor"  # [B, U] int32: the encoder frame of each label; -1 from an attention decoder.
+    log_probs: "tf.Tensor"  # [B, U] float32
+    lengths: "tf.Tensor"  # [B] int32
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,6 @@ class Decoded:
     def extended(self, label: int, log_prob: float, frame: int | None = None) -> "Decoded":
         frames = None if frame is None or self.frames is None else (*self.frames, frame)
         return Decoded((*self.ids, label), (*self.log_probs, log_prob), frames)
-
-
-def pack(kept: tf.Tensor, ids: tf.Tensor, frames: tf.Tensor, log_probs: tf.Tensor) -> Labels:
-    """Move the entries that are `kept` to the front of their rows. All four are `[B, N]`."""
-    counts = tf.cast(kept, tf.int32)
-    lengths = tf.reduce_sum(counts, 1)
-    # Entries that are dropped go to a spare last column.
-    width = tf.maximum(tf.reduce_max(lengths), 0)
-    columns = tf.where(kept, tf.cumsum(counts, 1) - 1, width)
-    rows = tf.zeros_like(columns) + tf.range(tf.shape(kept)[0])[:, None]
-    places, shape = tf.stack([rows, columns], -1), tf.stack([tf.shape(kept)[0], width + 1])
-    ids, frames, log_probs = (tf.scatter_nd(places, x, shape)[:, :-1] for x in (ids, frames, log_probs))
-    return Labels(ids, frames, log_probs, lengths)
 
 
 def unpack(labels: Labels) -> list[Decoded]:

@@ -1,13 +1,17 @@
 """From a model's name to a recogniser."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
+from asrkit._tensorflow import collector_paused, import_quietly
+from asrkit.errors import ConfigError
 from asrkit.inference._export_backend import open_export
-from asrkit.inference._manifest import apparent_format
+from asrkit.inference._manifest import SAVEDMODEL, apparent_format
 from asrkit.inference._recognizer import Recognizer
-from asrkit.store import load_model
+
+_PRECISIONS = "auto", "float32", "bfloat16", "float16"
 
 
 def load(
@@ -18,6 +22,8 @@ def load(
     language: str | None = None,
     task: str | None = None,
     short_context: bool | None = None,
+    device: str = "auto",
+    precision: str = "float32",
     **options: Any,
 ) -> Recognizer:
     """A recogniser for a model folder, a run folder, a Hugging Face id or an export.
@@ -27,12 +33,50 @@ def load(
         head: "transducer", "attention" or "ctc"; by default the first of these that the model has.
         language, task: For Whisper: a code such as "de", and "transcribe" or "translate".
         short_context: For Whisper: encode only the audio's own length, and not 30 s.
+        device: "auto" (the first GPU, or else the CPU), "cpu", "gpu" or "gpu:N". GPU memory grows on demand.
+        precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 on GPUs from Ampere on.
         options: `piece_seconds` and `batch_seconds`, as in `Recognizer`.
     """
+    _check_hardware(model, device, precision)
     if apparent_format(path := Path(model).expanduser()):
         export = open_export(path, head=head, language=language, task=task, short_context=short_context)
         return Recognizer(export, export.tokenizer, **options)
-    network, tokenizer = load_model(
-        model, trust_code=trust_code, language=language, task=task, short_context=short_context
-    )
-    return Recognizer(network, tokenizer, head=head, **options)
+
+    import_quietly()
+    import tensorflow as tf
+
+    with collector_paused():
+        from asrkit import runtime, store
+
+        stored = store.read_model(
+            model, trust_code=trust_code, language=language, task=task, short_context=short_context
+        )
+        target, device_name = runtime.claim_device(device, exclusive=False)
+        if precision == "auto":
+            precision = "bfloat16" if runtime.has_native_bfloat16(target) else "float32"
+        with tf.device(device_name):
+            network = store.build_stored(stored, model, precision=precision)
+        return Recognizer(network, stored.tokenizer, head=head, device=device, **options)
+
+
+def _check_hardware(model: str | os.PathLike[str], device: str, precision: str) -> None:
+    """Refuse what can be refused before TensorFlow is imported."""
+    if not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", device.lower()):
+        raise ConfigError(f"device: must be auto, cpu, gpu or gpu:N, not {device!r}.")
+    if precision not in _PRECISIONS:
+        raise ConfigError(f"precision: must be one of {', '.join(_PRECISIONS)}, not {precision!r}.")
+    export = apparent_format(Path(model).expanduser())
+    if export and precision not in ("auto", "float32"):
+        raise ConfigError(f"{model} is an export, and its precision is settled. Leave out {precision}.")
+    if export not in (None, SAVEDMODEL) and device.lower().startswith("gpu"):
+        raise ConfigError(f"{model} is an export that asrkit runs on the CPU. Leave out the device.")
+
+
+def claim_for_process(model: str | os.PathLike[str], device: str, precision: str) -> None:
+    """For a command: hide every other GPU, so that nothing is reserved on it."""
+    _check_hardware(model, device, precision)
+    if apparent_format(Path(model).expanduser()) in (None, SAVEDMODEL):
+        import_quietly()
+        from asrkit.runtime import claim_device
+
+        claim_device(device)

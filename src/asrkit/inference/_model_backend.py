@@ -1,6 +1,8 @@
 """The backend of a model in memory. Each graph is traced once, at first use, and reads current weights."""
 
 import dataclasses
+import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,11 +26,12 @@ from asrkit.errors import ModelError
 from asrkit.inference._backend import Backend, Streamer
 from asrkit.layers import State
 from asrkit.models import SpeechModel
-from asrkit.runtime import current_options, graph_options
+from asrkit.runtime import claim_device, current_options, graph_options
 from asrkit.text import Scorer
 
 _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
 _ROWS_AT_ONCE = 4
+_SIZES_PER_OCTAVE = 2
 
 
 def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experimental.PolymorphicFunction:
@@ -38,6 +41,26 @@ def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experiment
             return function(*inputs)
 
     return tf.function(without_xla, input_signature=signature, autograph=False)
+
+
+def _on_device(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a backend's method on its device, with graphs that suit that device."""
+
+    @functools.wraps(method)
+    def placed(self: "ModelBackend", *arguments: Any) -> Any:
+        if self._device is None:
+            return method(self, *arguments)
+        target, name = self._device
+        with tf.device(name), graph_options(target=target):
+            return method(self, *arguments)
+
+    return placed
+
+
+def _rounded_up(size: int, steps_per_octave: int) -> int:
+    """The next of a geometric series of sizes."""
+    step = math.ceil(round(steps_per_octave * math.log2(size), 9))
+    return max(size, math.ceil(2 ** (step / steps_per_octave)))
 
 
 def choose_head(model: SpeechModel, name: str | None) -> str:
@@ -53,7 +76,8 @@ def choose_head(model: SpeechModel, name: str | None) -> str:
 
 
 class ModelBackend(Backend):
-    def __init__(self, model: SpeechModel, head: str | None = None) -> None:
+    def __init__(self, model: SpeechModel, head: str | None = None, device: str | None = None) -> None:
+        self._device = None if device is None else claim_device(device, exclusive=False)
         self._model, self._head = model, model.heads[choose_head(model, head)]
         self._searches = searches_for(self._head)
         self._ctc = None if model.ctc is None else CTCSearches(model.ctc)
@@ -66,6 +90,7 @@ class ModelBackend(Backend):
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
 
+    @_on_device
     def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
         encoded, frames = self._encode_batch(audio, lengths)
         found = unpack(self._greedy(encoded, frames))
@@ -74,6 +99,7 @@ class ModelBackend(Backend):
         rows, blank = self._ctc.log_probs(encoded, frames.numpy()), self._ctc.head.blank
         return [_with_frames(labels, row, blank) for labels, row in zip(found, rows, strict=True)]
 
+    @_on_device
     def beam(
         self, audio: np.ndarray, lengths: np.ndarray, beam: int, scorer: Scorer | None, ctc_weight: float
     ) -> list[list[Decoded]]:
@@ -85,6 +111,7 @@ class ModelBackend(Backend):
         found = self._searches.beam(encoded, frames, beam, scorer, ctc, ctc_weight)
         return [[_with_frames(x, row, blank) for x in best] for best, row in zip(found, rows, strict=True)]
 
+    @_on_device
     def align(self, pieces: Iterable[tuple[np.ndarray, slice]], ids: Sequence[int]) -> Decoded | None:
         searches = self._searches if self._searches.aligns else self._ctc
         if searches is None:
@@ -96,6 +123,7 @@ class ModelBackend(Backend):
 
         return searches.align((encode(audio)[kept] for audio, kept in pieces), ids)
 
+    @_on_device
     def streamer(self, chunk_frames: int | None) -> Streamer:
         model, head = self._model, self._head
         if obstacle := streaming_obstacle(model, head):
@@ -110,15 +138,18 @@ class ModelBackend(Backend):
                 tf.nest.map_structure(tf.TensorSpec.from_tensor, first),
             )
 
-            def step(audio: np.ndarray, length: int, state: State) -> tuple[Decoded, State]:
+            @_on_device
+            def step(_: ModelBackend, audio: np.ndarray, length: int, state: State) -> tuple[Decoded, State]:
                 labels, state = graph(audio, length, state)
                 return unpack(labels)[0], state
 
-            self._streamers[samples] = Streamer(samples, None, step)
+            self._streamers[samples] = Streamer(samples, None, functools.partial(step, self))
         return self._streamers[samples]._replace(first_state=first)
 
     def _encode_batch(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
-        if len(audio) == 1 or self._model.encoder.gains_from_batches or current_options().for_gpu:
+        if current_options().for_gpu:
+            return self._encode_rounded(audio, lengths)
+        if len(audio) == 1 or self._model.encoder.gains_from_batches:
             return self._encode(audio, lengths)
         # Rows side by side keep a CPU's cores busy with no padding, and in less memory.
         encode = self._encode.get_concrete_function()
@@ -126,11 +157,22 @@ class ModelBackend(Backend):
             (tf.constant(x[None, :n], tf.float32), tf.constant([n], tf.int32))
             for x, n in zip(audio, lengths, strict=True)
         ]
+        encode_row = _on_device(lambda _, row: encode(*row))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _ROWS_AT_ONCE)) as pool:
-            rows, frames = zip(*pool.map(lambda row: encode(*row), inputs), strict=True)
+            rows, frames = zip(*pool.map(functools.partial(encode_row, self), inputs), strict=True)
         longest = max(row.shape[1] for row in rows)
         padded = [tf.pad(row, [[0, 0], [0, longest - row.shape[1]], [0, 0]]) for row in rows]
         return tf.concat(padded, 0), tf.concat(frames, 0)
+
+    def _encode_rounded(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
+        """A GPU tunes its kernels anew for each shape, so batches are padded to a few."""
+        rows, samples = audio.shape
+        padded_rows = _rounded_up(rows, _SIZES_PER_OCTAVE)
+        padded_samples = _rounded_up(max(samples, self.sample_rate), _SIZES_PER_OCTAVE)
+        padded_samples = max(samples, min(padded_samples, self.max_samples or padded_samples))
+        audio = np.pad(audio, [(0, padded_rows - rows), (0, padded_samples - samples)])
+        encoded, frames = self._encode(audio, np.pad(lengths, (0, padded_rows - rows), "edge"))
+        return encoded[:rows], frames[:rows]
 
     def _encoded(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, np.ndarray]:
         encoded, frames = self._encode_batch(audio, lengths)

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,14 @@ from asrkit.errors import AudioError, ConfigError
 from asrkit.inference._backend import Backend
 from asrkit.inference._batching import Advance, BatchDecoder
 from asrkit.inference._forced import force_align
-from asrkit.inference._model_backend import ModelBackend
 from asrkit.inference._pieces import Piece, cut
 from asrkit.inference._search import Search
 from asrkit.inference._stream import Stream
 from asrkit.inference._transcript import Transcript
-from asrkit.models import SpeechModel
 from asrkit.text import Tokenizer
+
+if TYPE_CHECKING:
+    from asrkit.models import SpeechModel
 
 AudioSource = str | os.PathLike[str] | ArrayLike
 
@@ -36,6 +37,12 @@ def _ignore(seconds: float) -> None:
     pass
 
 
+def _backend_of(model: "SpeechModel", head: str | None, device: str | None) -> Backend:
+    from asrkit.inference._model_backend import ModelBackend  # It imports TensorFlow.
+
+    return ModelBackend(model, head, device)
+
+
 class Recognizer:
     """Transcribes, aligns and streams with a model's current weights. `asrkit.load` makes one from a folder.
 
@@ -46,6 +53,7 @@ class Recognizer:
         piece_seconds: Long audio is cut into pieces of at most this. By default, the longest utterance that
             the model was trained on, within 4 to 30.
         batch_seconds: The audio in one batch, padding included. Memory grows with it.
+        device: "auto", "cpu", "gpu" or "gpu:N". By default, ops go wherever TensorFlow puts them.
 
     Attributes:
         model: The model, or `None` for an export.
@@ -53,18 +61,19 @@ class Recognizer:
 
     def __init__(
         self,
-        model: SpeechModel | Backend,
+        model: "SpeechModel | Backend",
         tokenizer: Tokenizer,
         *,
         head: str | None = None,
         piece_seconds: float | None = None,
         batch_seconds: float = 60.0,
+        device: str | None = None,
     ) -> None:
         for name, value in ("piece_seconds", piece_seconds), ("batch_seconds", batch_seconds):
             if value is not None and not 1 <= value < math.inf:
                 raise ConfigError(f"{name} is {value}. Give a number from 1 up.")
         self.model, self.tokenizer = None if isinstance(model, Backend) else model, tokenizer
-        self._backend = model if isinstance(model, Backend) else ModelBackend(model, head)
+        self._backend = model if isinstance(model, Backend) else _backend_of(model, head, device)
         trained = self._backend.longest_seconds or _LONGEST_PIECE
         self._piece_seconds = piece_seconds or min(max(trained, _SHORTEST_PIECE), _LONGEST_PIECE)
         self._batch_seconds, self._piece_bytes = batch_seconds, tokenizer.piece_bytes()

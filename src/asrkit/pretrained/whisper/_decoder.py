@@ -30,6 +30,9 @@ class Prompt:
         task: One of `tasks`.
         no_timestamps: The id that closes the prompt.
         suppressed, suppressed_first: Ids that are ruled out everywhere, and as the first label.
+        no_speech: The id that follows `start` where nothing is said, if the model can be trusted on that.
+        first_timestamp: The id of <|0.00|>, if the model can be trusted to write timestamps.
+        alignment_heads: `[layer, head]` of each cross-attention head that follows the speech, if known.
     """
 
     no_timestamps: int
@@ -39,6 +42,9 @@ class Prompt:
     task: str = "transcribe"
     suppressed: Sequence[int] = ()
     suppressed_first: Sequence[int] = ()
+    no_speech: int | None = None
+    first_timestamp: int | None = None
+    alignment_heads: Sequence[Sequence[int]] = ()
 
     def __post_init__(self) -> None:
         if self.languages:

@@ -40,10 +40,15 @@ def published_prompt(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> d
     }
     if "notimestamps" not in controls:
         raise ModelError(f"The tokenizer of {checkpoint.name} has no <|notimestamps|>. Use Whisper's own.")
+    first_timestamp = controls["notimestamps"] + 1
     prompt: dict[str, Any] = {
         "no_timestamps": controls["notimestamps"],
         "suppressed": settings.get("suppress_tokens") or [],
         "suppressed_first": settings.get("begin_suppress_tokens") or [],
+        "no_speech": controls.get("nospeech", controls.get("nocaptions")),
+        # Older tokenizers do not list the timestamps, which fill the rest of the vocabulary.
+        "first_timestamp": first_timestamp if first_timestamp < tokenizer.vocab_size else None,
+        "alignment_heads": settings.get("alignment_heads") or [],
     }
     if not settings.get("is_multilingual", tokenizer.vocab_size >= _MULTILINGUAL_VOCABULARY):
         return prompt

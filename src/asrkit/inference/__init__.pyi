@@ -1,0 +1,28 @@
+from ._evaluation import Evaluation as Evaluation, evaluate as evaluate
+from ._export_backend import (
+    ExportBackend as ExportBackend,
+    SavedModelBackend as SavedModelBackend,
+    labels_of as labels_of,
+    litert_interpreter as litert_interpreter,
+    muted as muted,
+    open_export as open_export,
+)
+from ._loading import claim_for_process as claim_for_process, load as load
+from ._manifest import (
+    LITERT as LITERT,
+    SAVEDMODEL as SAVEDMODEL,
+    Manifest as Manifest,
+    apparent_format as apparent_format,
+    has_manifest as has_manifest,
+    write_manifest as write_manifest,
+)
+from ._model_backend import ModelBackend as ModelBackend, choose_head as choose_head
+from ._recognizer import Recognizer as Recognizer, known_seconds as known_seconds
+from ._search import Search as Search
+from ._stream import Stream as Stream, frames_in_chunk as frames_in_chunk
+from ._transcript import (
+    Alternative as Alternative,
+    Segment as Segment,
+    Transcript as Transcript,
+    Word as Word,
+)
