@@ -10,6 +10,7 @@ from asrkit import losses
 # Rows: full, padded, an empty target, more labels than frames, a filler.
 FRAMES, COUNTS = np.array([5, 4, 3, 1, 0]), np.array([4, 2, 0, 3, 0])
 T, U, V, J = 5, 4, 6, 3
+DURATIONS = (0, 1, 3)
 
 
 def log_softmax(logits):
@@ -29,6 +30,28 @@ def transducer_by_enumeration(log_probs, labels, blank, allowed=lambda t, u: Tru
             t, u = (t, u + 1) if move in emitting else (t + 1, u)
         paths.append(score)
     return -np.logaddexp.reduce(paths)
+
+
+def tdt_by_enumeration(
+    token_log_probs, duration_log_probs, labels, durations, blank, allowed=lambda t, u: True
+):
+    """-log of the sum over every sequence of one row's (token, duration) pairs, each walked to its end."""
+    frames = len(token_log_probs)
+
+    def paths(t, u):
+        if t >= frames or not allowed(t, u):
+            return
+        for duration, log_prob in zip(durations, duration_log_probs[t, u], strict=True):
+            if u < len(labels):
+                score = token_log_probs[t, u, labels[u]] + log_prob
+                yield from (score + rest for rest in paths(t + duration, u + 1))
+            if duration:
+                score = token_log_probs[t, u, blank] + log_prob
+                if (t + duration, u) == (frames, len(labels)):
+                    yield score
+                yield from (score + rest for rest in paths(t + duration, u))
+
+    return 0.0 if frames == len(labels) == 0 else -np.logaddexp.reduce([-np.inf, *paths(0, 0)])
 
 
 def ctc_by_enumeration(log_probs, labels, blank):
@@ -56,7 +79,7 @@ def simple_log_probs(encoded, predicted, label_only_scale):
 
 def make_batch(axes, *, seed=0, blank=0, frames=FRAMES, counts=COUNTS, **sizes):
     """Random scores with the given axes ("P" is U+1), and (labels, frames, counts)."""
-    sizes = {"B": len(frames), "T": T, "U": U, "V": V, "J": J} | sizes
+    sizes = {"B": len(frames), "T": T, "U": U, "V": V, "J": J, "D": len(DURATIONS)} | sizes
     sizes["P"] = sizes["U"] + 1
     random = np.random.default_rng(seed)
     scores = [random.normal(size=[sizes[axis] for axis in layout]).astype(np.float32) for layout in axes]
@@ -89,11 +112,16 @@ def both_pruned_terms(*arguments, **options):
     return 0.5 * simple + pruned
 
 
+def tdt(*arguments):
+    return losses.tdt_loss(*arguments, DURATIONS, sigma=0.05)
+
+
 JOINT = ["BTJ", "BPJ", "JV", "V"]
 PRUNED = [*JOINT, "BTV", "BPV"]
 LOSSES = {
     "ctc": (losses.ctc_loss, ["BTV"]),
     "rnnt": (losses.rnnt_loss, ["BTPV"]),
+    "tdt": (tdt, ["BTPV", "BTPD"]),
     "joint": (losses.joint_rnnt_loss, JOINT),
     "pruned": (both_pruned_terms, PRUNED),
 }

@@ -175,6 +175,9 @@ def test_encoders_and_their_gradients_pass(kind, settings):
 LOSSES = {
     "ctc": lambda x, *targets: losses.ctc_loss(x, *targets),
     "rnnt": lambda x, *targets: losses.rnnt_loss(x[:, :, None] + x[:, None], *targets),
+    "tdt": lambda x, *targets: losses.joint_rnnt_loss(
+        x, x, tf.eye(16), tf.zeros(16), *targets, durations=[0, 1], activation="relu"
+    ),
     "joint": lambda x, *targets: losses.joint_rnnt_loss(x, x, tf.eye(16), tf.zeros(16), *targets),
     "pruned": lambda x, *targets: losses.pruned_rnnt_loss(x, x, tf.eye(16), tf.zeros(16), x, x, *targets),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.losses._inputs import Targets, within
-from asrkit.losses._lattice import Moves
+from asrkit.losses._nodes import Moves
 from asrkit.losses._trellis import shift
 
 # What a window loses for each position by which it is off the alignments' centre.

@@ -1,13 +1,14 @@
 """The joint network and the exact transducer loss together, a piece of the lattice at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from asrkit.losses._gradient import differentiable
-from asrkit.losses._inputs import Targets, checked
-from asrkit.losses._lattice import Moves, real_nodes, sum_alignments
+from asrkit.losses._inputs import Targets, checked, checked_kind
+from asrkit.losses._lattice import sum_alignments
+from asrkit.losses._nodes import Moves, real_nodes
 from asrkit.losses._piece import Joint, Piece
 from asrkit.runtime import compiled, current_options
 
@@ -30,6 +31,9 @@ def joint_rnnt_loss(
     *,
     blank: int = 0,
     monotonic: bool = False,
+    durations: Sequence[int] | None = None,
+    sigma: float = 0.0,
+    activation: str = "tanh",
 ) -> tf.Tensor:
     """`rnnt_loss` of `tanh(encoded[:, :, None] + predicted[:, None]) @ kernel + bias`, in little memory.
 
@@ -47,13 +51,18 @@ def joint_rnnt_loss(
         blank: The blank's id; a negative one counts from the end.
         monotonic: Let a label use up its frame, as a blank does (Tripathi et al. 2019). A row with more
             labels than frames then gets +inf and a zero gradient.
+        durations: Give `tdt_loss` with these `D` durations. `kernel` and `bias` then have `V + D` columns,
+            the durations last.
+        sigma: As for `tdt_loss`.
+        activation: "tanh", or "relu" in its place.
 
     Returns:
         `[B]`, float32.
     """
-    arguments = Joint.arguments(encoded, predicted, kernel, bias)
-    scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank)
-    return differentiable(joint_forward, joint_backward, scores, targets._replace(monotonic=monotonic))
+    kind = checked_kind(monotonic, durations, sigma, activation)
+    arguments = Joint.arguments(encoded, predicted, kernel, bias, tdt=durations is not None)
+    scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank, kind["durations"])
+    return differentiable(joint_forward, joint_backward, scores, targets._replace(**kind))
 
 
 @compiled(by_default=True)
@@ -61,15 +70,15 @@ def joint_forward(scores: list[tf.Tensor], targets: Targets) -> tuple[tf.Tensor,
     joint = Joint(*scores)
     shape = joint.lattice_shape
 
-    def score(piece: Piece, lattices: list[tf.Tensor]) -> list[tf.Tensor]:
-        log_probs, normaliser = piece.log_probs(piece.activations()[1])
-        return list(map(piece.add_to, lattices, (*log_probs, normaliser)))
+    def score(piece: Piece, lattices: tuple[Moves, tf.Tensor]) -> tuple[Moves, tf.Tensor]:
+        return tf.nest.map_structure(piece.add_to, lattices, piece.log_probs(piece.activations()[1]))
 
-    empty = [tf.zeros([tf.reduce_prod(shape)])] * 3
+    zeros = tf.zeros([tf.reduce_prod(shape)])
+    empty = Moves.all(zeros, targets), zeros
     lattices = _fold_pieces(score, empty, joint, targets, real_nodes(targets, shape[1]))
-    blank, label, normaliser = (tf.reshape(lattice, shape) for lattice in lattices)
-    loss, posteriors = sum_alignments(Moves(blank, label), targets)
-    return targets.flag_invalid(loss, shape[1], tf.shape(joint.kernel)[1]), (posteriors, normaliser)
+    log_probs, normaliser = tf.nest.map_structure(lambda lattice: tf.reshape(lattice, shape), lattices)
+    loss, posteriors = sum_alignments(log_probs, targets)
+    return targets.flag_invalid(loss, shape[1], joint.vocabulary(targets)), (posteriors, normaliser)
 
 
 @compiled(by_default=True)

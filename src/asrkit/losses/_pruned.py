@@ -1,15 +1,17 @@
 """The pruned transducer loss (Kuang et al. 2022, "Pruned RNN-T for fast, memory-efficient ASR training")."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from asrkit.losses._band import band_starts, check_band_width, covers
 from asrkit.losses._gradient import differentiable
-from asrkit.losses._inputs import Targets, checked, within
+from asrkit.losses._inputs import Targets, checked, checked_kind, within
 from asrkit.losses._joint import joint_backward, joint_forward
-from asrkit.losses._lattice import Moves, sum_alignments
+from asrkit.losses._lattice import sum_alignments
+from asrkit.losses._nodes import Moves
 from asrkit.losses._piece import Joint, Piece
 from asrkit.losses._simple import SimpleJoiner
 from asrkit.losses._trellis import IMPOSSIBLE
@@ -40,6 +42,9 @@ def pruned_rnnt_loss(
     label_only_scale: float = 0.0,
     fallback: bool = True,
     monotonic: bool = False,
+    durations: Sequence[int] | None = None,
+    sigma: float = 0.0,
+    activation: str = "tanh",
 ) -> PrunedLoss:
     """`joint_rnnt_loss` over only the alignments in a narrow band, which a simple joiner finds.
 
@@ -62,16 +67,24 @@ def pruned_rnnt_loss(
         fallback: Give the exact loss to a row that the band cannot cover (see `band_covers`).
             If false, the graph has no such branch, and that row's `pruned` is +inf with a zero gradient.
         monotonic: As for `joint_rnnt_loss`. Any band then covers a row that has an alignment.
+        durations, sigma, activation: As for `joint_rnnt_loss`. The simple joiner stays a plain transducer,
+            so the durations must include 0 and 1, with which a TDT can follow any of its alignments.
     """
     check_band_width(band_width)
     if not 0 <= label_only_scale <= 1:
         raise ValueError(f"label_only_scale is {label_only_scale}, but must be from 0 to 1.")
-    arguments = Joint.arguments(encoded, predicted, kernel, bias) | {
+    kind = checked_kind(monotonic, durations, sigma, activation)
+    if durations is not None and not {0, 1} <= set(kind["durations"]):
+        raise ValueError(
+            f"durations is {durations!r}, but the pruned loss needs 0 and 1 among them. "
+            "Add those, or use joint_rnnt_loss."
+        )
+    arguments = Joint.arguments(encoded, predicted, kernel, bias, tdt=durations is not None) | {
         "simple_encoded": (simple_encoded, "B, T, V"),
         "simple_predicted": (simple_predicted, "B, U+1, V"),
     }
-    scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank)
-    targets = targets._replace(monotonic=monotonic)
+    scores, targets = checked(arguments, labels, logit_lengths, label_lengths, blank, kind["durations"])
+    targets = targets._replace(**kind)
 
     forward = functools.partial(_pruned_forward, width=int(band_width), label_only=float(label_only_scale))
     backward = functools.partial(_pruned_backward, label_only=float(label_only_scale))
@@ -93,7 +106,7 @@ def _pruned_forward(
     joint = Joint(*scores[:4])
     batch, frames, positions = tf.unstack(joint.lattice_shape, 3)
     log_probs, sums = SimpleJoiner(scores[4], scores[5], targets, label_only).log_probs()
-    simple, simple_posteriors = sum_alignments(log_probs, targets)
+    simple, simple_posteriors = sum_alignments(log_probs, targets._replace(durations=()))
 
     starts = band_starts(simple_posteriors, targets, width)[:, :, None]
     band = starts + tf.range(width)
@@ -112,8 +125,8 @@ def _pruned_forward(
         x = tf.gather(tf.reshape(x, [batch, frames, width]), slots, axis=2, batch_dims=2)
         return tf.where(tf.equal(offsets, slots), x, IMPOSSIBLE)
 
-    pruned, posteriors = sum_alignments(Moves(*map(spread, log_probs)), targets)
-    losses = [targets.flag_invalid(loss, frames, tf.shape(joint.kernel)[1]) for loss in (simple, pruned)]
+    pruned, posteriors = sum_alignments(log_probs.map(spread), targets)
+    losses = [targets.flag_invalid(loss, frames, joint.vocabulary(targets)) for loss in (simple, pruned)]
     return losses, (sums, simple_posteriors, nodes, (hidden, product, normaliser), posteriors)
 
 
@@ -144,7 +157,7 @@ def _pruned_backward(
 def _fallback_forward(scores: list[tf.Tensor], targets: Targets) -> tuple[tf.Tensor, tuple]:
     def nothing() -> tuple[tf.Tensor, tuple]:
         zeros = tf.zeros(Joint(*scores).lattice_shape)
-        return tf.zeros_like(targets.counts, tf.float32), (Moves(zeros, zeros), zeros)
+        return tf.zeros_like(targets.counts, tf.float32), (Moves.all(zeros, targets), zeros)
 
     return tf.cond(tf.reduce_any(targets.counts > 0), lambda: joint_forward(scores, targets), nothing)
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from asrkit.losses._inputs import Targets, within
-from asrkit.losses._lattice import Moves
+from asrkit.losses._nodes import Moves
 
 # The normaliser is a product of exponentials, which underflows in float32 once the two sides disagree
 # by 87 nats. In float64, with each logit held within this many nats of its side's best, it cannot.

@@ -12,7 +12,7 @@ from asrkit.runtime import cpu_form, current_options
 IMPOSSIBLE = -1e30
 
 # On a GPU, a step is far less work than starting a kernel. XLA fuses the steps of one turn of a loop.
-_STEPS_PER_TURN = 8
+STEPS_PER_TURN = 8
 
 
 def sum_paths(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -64,7 +64,7 @@ def _sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> tu
         arriving = [shift(alpha + tf.gather(weight, step), jump) for jump, weight in enumerate(weights)]
         leaving = [shift(beta, -jump) + tf.gather(weight, mirror) for jump, weight in enumerate(weights)]
         alphas, betas = alphas.write(step, alpha), betas.write(mirror, beta)
-        return step + 1, _log_sum(arriving), _log_sum(leaving), alphas, betas
+        return step + 1, log_sum(arriving), log_sum(leaving), alphas, betas
 
     histories = [tf.TensorArray(tf.float32, size=steps) for _ in range(2)]
     anything, rows = tf.TensorShape(None), tf.TensorShape([None, None])
@@ -82,23 +82,23 @@ def _stacked_sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tenso
     """`_sweep` in few kernels. Reversed in steps and states, the betas are further rows of the alphas."""
     steps, batch, states = tf.unstack(tf.shape(weights[0]), 3)
     arriving = [tf.concat([shift(w, jump), tf.reverse(w, [0, 2])], 1) for jump, w in enumerate(weights)]
-    padded = tf.pad(tf.stack(arriving, 1), [[0, -steps % _STEPS_PER_TURN], [0, 0], [0, 0], [0, 0]])
-    turns = tf.reshape(padded, [-1, _STEPS_PER_TURN, len(weights), 2 * batch, states])
+    padded = tf.pad(tf.stack(arriving, 1), [[0, -steps % STEPS_PER_TURN], [0, 0], [0, 0], [0, 0]])
+    turns = tf.reshape(padded, [-1, STEPS_PER_TURN, len(weights), 2 * batch, states])
 
     def advance(variables: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         history = []
         for moves in tf.unstack(turn):
-            variables = _log_sum([shift(variables, jump) + w for jump, w in enumerate(tf.unstack(moves))])
+            variables = log_sum([shift(variables, jump) + w for jump, w in enumerate(tf.unstack(moves))])
             history.append(variables)
         return variables, tf.stack(history)
 
     first = tf.concat([start, tf.reverse(end, [1])], 0)
-    _, history = scan(advance, first, turns, like=tf.stack([first] * _STEPS_PER_TURN))
+    _, history = scan(advance, first, turns, like=tf.stack([first] * STEPS_PER_TURN))
     history = tf.concat([first[None], tf.reshape(history, [-1, 2 * batch, states])], 0)
     alphas, reversed_betas = tf.split(history[:steps], 2, 1)
     return alphas, tf.reverse(reversed_betas, [0, 2]), history[steps, batch:, -1]
 
 
-def _log_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
+def log_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
     peak = functools.reduce(tf.maximum, terms)
     return peak + tf.math.log(tf.add_n([tf.exp(term - peak) for term in terms]))

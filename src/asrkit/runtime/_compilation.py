@@ -83,7 +83,7 @@ def _shared_by_replicas(function: Any) -> Callable[..., Any]:
     traces: dict[str, Any] = {}
 
     def call(*tensors: Any) -> Any:
-        plain = all(isinstance(x, tf.Tensor | bool | None) for x in tf.nest.flatten(tensors))
+        plain = all(isinstance(x, tf.Tensor | int | float | str | None) for x in tf.nest.flatten(tensors))
         if tf.executing_eagerly() or not tf.distribute.has_strategy() or not plain:
             return function(*tensors)
         specs = tf.nest.map_structure(
