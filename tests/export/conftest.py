@@ -20,9 +20,9 @@ def folder(streaming, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exports(streaming, tmp_path_factory):
-    """The streaming transducer in both formats."""
+    """The streaming transducer in each format that holds a graph."""
     root = tmp_path_factory.mktemp("exports")
-    paths = {"savedmodel": root / "saved", "litert": root / "new" / "model.tflite"}
+    paths = {"savedmodel": root / "saved", "litert": root / "new" / "model.tflite", "onnx": root / "a.onnx"}
     for format, path in paths.items():
         export_model(streaming, tiny.TOKENIZER, path, format=format, chunk_ms=120)
     return paths

@@ -1,7 +1,9 @@
 """Untrained models whose labels vary with the audio, and what to compare them on."""
 
+import keras
 import numpy as np
 
+from asrkit.models import build_model
 from tests import tiny
 
 WAVEFORMS = [tiny.speech("abc de"), tiny.speech("e", 1)[:901], tiny.speech("ed cab ba", 2), tiny.speech("a")]
@@ -18,6 +20,18 @@ def talkative(model):
         bias.assign([0.0 if piece.strip() else -5.0 for piece in tiny.TOKENIZER.piece_bytes()])
         model.attention.max_labels = lambda frames: (frames + 3) // 4  # Few enough for CTC to time them.
     return model
+
+
+def whisper_with_ctc(short_context=True):
+    """Whisper's encoder under a new head, for up to 2 s."""
+    keras.utils.set_random_seed(0)
+    return build_model(
+        {
+            "frontend": {"type": "whisper", "max_frames": 200, "short_context": short_context},
+            "encoder": {"type": "whisper", "dim": 16, "layers": 1, "heads": 2, "max_positions": 100},
+            "ctc": {"type": "ctc", "vocab_size": tiny.TOKENIZER.vocab_size},
+        }
+    )
 
 
 def assert_same_transcripts(found, wanted):

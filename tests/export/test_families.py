@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import soundfile
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
@@ -34,6 +35,16 @@ for name, path in paths.items():
     results[name] = [text.decode() for text in [*served["text"].numpy(), model.transcribe(audio[0]).numpy()]]
 assert "asrkit" not in sys.modules
 print(json.dumps(results))
+"""
+LIGHT = """
+import sys
+sys.modules["tensorflow"] = sys.modules["keras"] = None
+from asrkit.cli import main
+for export in sys.argv[2:]:
+    try:
+        main(["transcribe", export, sys.argv[1]])
+    except SystemExit as ending:
+        assert not ending.code
 """
 
 
@@ -119,7 +130,7 @@ def test_litert_has_only_built_in_ops_and_takes_any_length(family, tmp_path):
     assert_same_transcripts(*(each.transcribe_batch(waveforms, 16000) for each in recognizers))
 
 
-@pytest.mark.parametrize("format", ["savedmodel", "litert"])
+@pytest.mark.parametrize("format", ["savedmodel", "litert", "onnx"])
 def test_an_export_streams_as_its_model_does(streaming, exports, format):
     exported, original = asrkit.load(exports[format]), Recognizer(streaming, tiny.TOKENIZER)
     stream = exported.stream()
@@ -127,6 +138,16 @@ def test_an_export_streams_as_its_model_does(streaming, exports, format):
         stream.feed(piece)
     assert stream.chunk_ms == 120
     assert_same_transcripts([stream.finish()], [original.transcribe(WAVEFORMS[2], 16000, chunk_ms=120)])
+
+
+def test_litert_and_onnx_are_transcribed_with_no_tensorflow(streaming, exports, tmp_path):
+    soundfile.write(tmp_path / "a.wav", WAVEFORMS[0], 16000, "FLOAT")
+    arguments = [tmp_path / "a.wav", exports["litert"], exports["onnx"]]
+    done = subprocess.run([sys.executable, "-c", LIGHT, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (
+        done.stdout.splitlines() == [Recognizer(streaming, tiny.TOKENIZER).transcribe(arguments[0]).text] * 2
+    )
 
 
 def test_litert_streams_text_with_its_interpreter_alone(streaming, exports):

@@ -14,8 +14,9 @@ import tensorflow as tf
 import asrkit
 from asrkit.cli import main
 from asrkit.errors import AudioError, ConfigError, ModelError
-from asrkit.export import _export, export_model
+from asrkit.export import export_model
 from asrkit.export._check import check_export, trial_audio
+from asrkit.export._export import FORMATS
 from asrkit.inference import Recognizer
 from asrkit.layers import LogMel
 from asrkit.models import CTCHead, SpeechModel
@@ -72,14 +73,16 @@ def test_the_comparison_notices_a_fault_that_only_streams_have(folder, exports, 
         check_export(exports["litert"], model, trial_audio(model, []))
 
 
-@pytest.mark.parametrize(("format", "int8"), [("savedmodel", False), ("litert", True)])
+@pytest.mark.parametrize(("format", "int8"), [("savedmodel", False), ("litert", True), ("onnx", False)])
 def test_a_failed_export_leaves_the_earlier_one_and_a_good_one_replaces_it(
     exports, tmp_path, monkeypatch, format, int8
 ):
     path, model = tmp_path / "out", bare()
-    (shutil.copy if format == "litert" else shutil.copytree)(exports[format], path)
+    (shutil.copytree if format == "savedmodel" else shutil.copy)(exports[format], path)
+    if format == "onnx":
+        shutil.copy(exports[format].with_name("a.stream.onnx"), tmp_path / "out.stream")
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
-    write, kernel = getattr(_export, f"write_{format}"), model.named_weights()["ctc/output/kernel"]
+    write, kernel = FORMATS[format].write, model.named_weights()["ctc/output/kernel"]
 
     def write_then_change(*arguments):
         write(*arguments)
@@ -89,7 +92,7 @@ def test_a_failed_export_leaves_the_earlier_one_and_a_good_one_replaces_it(
         monkeypatch.context() as patch,
         pytest.raises(ModelError, match=r"was not kept.*(hears|labels differ)"),
     ):
-        patch.setattr(_export, f"write_{format}", write_then_change)
+        patch.setattr(FORMATS[format], "write", write_then_change)
         export_model(model, tiny.TOKENIZER, path, format=format, int8=int8)
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
     export_model(model, tiny.TOKENIZER, path, format=format)
@@ -112,25 +115,32 @@ def test_only_an_export_of_the_same_format_is_overwritten(streaming, folder, exp
     foreign = tmp_path / "foreign.tflite"
     foreign.write_bytes(exports["litert"].read_bytes()[:5000])
     annotated = shutil.copytree(exports["savedmodel"], tmp_path / "annotated")
-    (annotated / "README").write_text("mine")
+    (annotated / "assets.extra" / "README").write_text("mine")
+    (tmp_path / "b.onnx.data").write_text("mine")
     for format, path, message in (
         ("savedmodel", folder, "not a savedmodel export"),
         ("savedmodel", exports["litert"], "not a savedmodel export"),
-        ("savedmodel", annotated, "also holds README"),
+        ("savedmodel", annotated, "also holds assets.extra/README"),
         ("litert", tmp_path / "notes.txt", "not a litert export"),
         ("litert", foreign, "not a litert export"),
         ("litert", folder, "is a folder"),
         ("litert", tmp_path / "notes.txt" / "model.tflite", "cannot be written"),
+        ("onnx", exports["litert"], "not an onnx export"),
+        ("onnx", tmp_path / "b.onnx", "b.onnx.data exists and is not an onnx export"),
+        ("onnx", folder, "is a folder"),
     ):
         with pytest.raises(ModelError, match=message):
             export_model(streaming, tiny.TOKENIZER, path, format=format)
-    assert (tmp_path / "notes.txt").read_text() == (annotated / "README").read_text() == "mine"
+    assert (
+        (tmp_path / "notes.txt").read_text() == (annotated / "assets.extra" / "README").read_text() == "mine"
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"format": "onnx"}, ConfigError, "savedmodel or litert"),
+        ({"format": "coreml"}, ConfigError, "savedmodel, litert, onnx"),
+        ({"format": "onnx", "head": "attention"}, ModelError, "for ONNX.*not an attention decoder"),
         ({"int8": True}, ConfigError, "8-bit weights are for LiteRT"),
         ({"head": "rnnt"}, ModelError, "no 'rnnt' head"),
         ({"format": "litert", "head": "attention"}, ModelError, "not an attention decoder.*--head ctc"),
@@ -149,6 +159,7 @@ def test_an_impossible_request_is_named(streaming, tmp_path, options, error, mes
     ("function", "format", "message"),
     [
         (tf.math.bessel_i0e, "litert", "no built-in op for BesselI0e"),
+        (tf.math.bessel_i0e, "onnx", "no op for BesselI0e"),
         (lambda x: tf.numpy_function(np.tanh, [x], tf.float32), "savedmodel", "calls Python"),
         (lambda x: x * np.nan, "savedmodel", "gives NaN"),
     ],
@@ -159,11 +170,20 @@ def test_an_encoder_that_cannot_be_shipped_is_named_quietly(tmp_path, capfd, fun
     assert "loc(" not in capfd.readouterr().err and not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_unwritable_place_is_named_before_the_model_is_read(tmp_path, capfd, format):
+    (tmp_path / "file").touch()
+    code, _, errors = run(
+        capfd, "export", tmp_path / "absent", "--format", format, "--out", tmp_path / "file/a/b"
+    )
+    assert code == 2 and "cannot be written" in errors
+
+
 def test_a_missing_extra_is_named(folder, exports, tmp_path, monkeypatch, capfd):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     code, _, errors = run(capfd, "export", folder, "--format", "litert", "--out", tmp_path / "out")
-    assert code == 2 and "pip install 'asrkit[export]'" in errors
-    with pytest.raises(ModelError, match=r"asrkit\[export\]"):
+    assert code == 2 and "`export` extra" in errors and "ai-edge-litert" in errors
+    with pytest.raises(ModelError, match="`export` extra"):
         asrkit.load(exports["litert"])
 
 
@@ -171,6 +191,7 @@ def test_a_damaged_or_newer_export_is_named(exports, tmp_path):
     content = exports["litert"].read_bytes()
     (tmp_path / "cut").write_bytes(content[: len(content) // 2])
     (tmp_path / "hollow").write_bytes(content[:8] + bytes(5000) + content[5008:])
+    (tmp_path / "cut.onnx").write_bytes(exports["onnx"].read_bytes()[:5000])
     for name in "unweighted", "garbled", "newer":
         shutil.copytree(exports["savedmodel"], tmp_path / name)
     shutil.rmtree(tmp_path / "unweighted" / "variables")

@@ -11,15 +11,17 @@ from asrkit.cli import _recognition as shared
 
 
 class ExportFormat(enum.StrEnum):
-    SAVEDMODEL, LITERT = "savedmodel", "litert"
+    SAVEDMODEL, LITERT, ONNX = "savedmodel", "litert", "onnx"
 
 
 def export(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A model folder, a run folder or a Hugging Face id.")
     ],
-    out: Annotated[Path, typer.Option(help="The folder of a SavedModel, or the file for LiteRT.")],
-    form: Annotated[ExportFormat, typer.Option("--format", help="litert is for CTC and transducer heads.")],
+    out: Annotated[Path, typer.Option(help="A file for litert and onnx, and otherwise a folder.")],
+    form: Annotated[
+        ExportFormat, typer.Option("--format", help="litert and onnx are for CTC and transducer heads.")
+    ],
     int8: Annotated[bool, typer.Option("--int8", help="For LiteRT: store weights in 8 bits.")] = False,
     chunk_ms: shared.ChunkMs = None,
     check: Annotated[
@@ -31,7 +33,7 @@ def export(
     task: shared.Task = None,
     trust_code: shared.TrustCode = False,
 ) -> None:
-    """Write a model for TensorFlow alone or for LiteRT, and check that it gives the same results."""
+    """Write a model for another runtime, and check that it gives the same results."""
     from asrkit._tensorflow import import_quietly
 
     import_quietly()

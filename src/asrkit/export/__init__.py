@@ -1,4 +1,4 @@
-"""Writing a model as a SavedModel or for LiteRT. `asrkit.load` reads both."""
+"""Writing a model for other runtimes, with a file for each format. `asrkit.load` reads them all."""
 
 from asrkit.export._check import Agreement
 from asrkit.export._export import check_request, export_model

@@ -20,7 +20,7 @@ from asrkit.audio import conform_audio, stream_audio
 from asrkit.decoding import Decoded, Labels, greedy_search, unpack
 from asrkit.errors import AudioError, ModelError
 from asrkit.export._signatures import graph, portable
-from asrkit.inference import ExportBackend, ModelBackend, SavedModelBackend, labels_of, open_export
+from asrkit.inference import SAVEDMODEL, ExportBackend, ModelBackend, labels_of, open_export
 from asrkit.models import SpeechModel
 
 # One length comes twice, since a runtime that has no need to resize its buffers may keep stale ones.
@@ -93,8 +93,8 @@ def check_export(path: Path, model: SpeechModel, waveforms: Sequence[np.ndarray]
     return Agreement(len(waveforms), comparison.encoder_error, labels, edits)
 
 
-def _failure(cause: str, mend: str = "") -> ModelError:
-    return ModelError(f"The export failed its comparison with the model, and was not kept: {cause}.{mend}")
+def _failure(cause: str, fix: str = "") -> ModelError:
+    return ModelError(f"The export failed its comparison with the model, and was not kept: {cause}.{fix}")
 
 
 class _Comparison:
@@ -134,19 +134,21 @@ class _Comparison:
             return
         size, state, step = self._export.streamer(None)
         original = ModelBackend(self._model, self._export.manifest.head)
-        _, wanted_state, wanted_step = original.streamer(size // original.frame_samples)
+        _, given, wanted_step = original.streamer(size // original.frame_samples)
         for start in range(0, len(audio), size):
             place, chunk = f"{start / original.sample_rate:.2f} s into a stream", audio[start : start + size]
+            padded = np.pad(chunk, (0, size - len(chunk)))
+            labels, state = step(padded, len(chunk), state)
+            wanted_labels, wanted_state = wanted_step(padded, len(chunk), given)
+            self._compare_labels(labels, wanted_labels, place)
             for name, wanted in wanted_state.items():
                 if self._exact or not name.startswith("search"):  # It follows the labels, which may differ.
                     self._compare_arrays(state[name], wanted.numpy(), f"{place}, the state {name}")
-            inputs = np.pad(chunk, (0, size - len(chunk))), len(chunk), state
-            (labels, state), (wanted_labels, wanted_state) = step(*inputs), wanted_step(*inputs)
-            self._compare_labels(labels, wanted_labels, place)
+            given = {name: state[name] for name in wanted_state}
 
     def _recognize(self, audio: np.ndarray) -> tuple[np.ndarray, Decoded, str]:
         """The export's encoder output, labels and text."""
-        if not isinstance(self._export, SavedModelBackend):
+        if self._export.manifest.format != SAVEDMODEL:
             outputs = self._export.run("serving_default", audio=audio)
             text = " ".join(outputs["utf8"].tobytes().decode(errors="replace").split())
             return outputs["encoded"], labels_of(outputs), text

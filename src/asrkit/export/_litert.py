@@ -10,24 +10,58 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit.decoding import greedy_search
+from asrkit._files import atomic_file
 from asrkit.errors import ModelError
-from asrkit.export._signatures import Tensors, graph, save, single_outputs, streaming_signatures
-from asrkit.inference import Manifest, muted
+from asrkit.export._graph_format import GraphFormat, refuse_attention
+from asrkit.export._signatures import Tensors, graph, recognize_one, save, streaming_signatures
+from asrkit.inference import (
+    LITERT,
+    Manifest,
+    apparent_format,
+    has_manifest,
+    import_runtime,
+    muted,
+    write_manifest,
+)
 from asrkit.models import SpeechModel
+from asrkit.text import Tokenizer
 
 
-def litert_obstacle(model: SpeechModel, manifest: Manifest) -> str | None:
-    """Why the model cannot be exported as `manifest` describes, and the mend; or `None` if it can."""
-    if model.heads[manifest.head].search == "attention":
-        mend = "its CTC head (--head ctc), or " if model.ctc is not None else ""
-        return f"that takes a CTC or transducer head, not an attention decoder. Use {mend}--format savedmodel"
-    if manifest.weights == "int8" and model.frontend.has_constant_matrices:
-        return f"8-bit weights would also round {type(model.frontend).__name__}. Leave out --int8"
-    return None
+class LiteRT(GraphFormat):
+    name, takes_int8 = LITERT, True
+
+    def check_installed(self) -> None:
+        import_runtime("ai_edge_litert.interpreter")
+
+    def check_target(self, path: Path) -> None:
+        if path.is_dir():
+            raise ModelError(
+                f"{path} is a folder. A LiteRT export is one file, such as {path / 'model.tflite'}."
+            )
+        if path.exists() and not (apparent_format(path) == LITERT and has_manifest(path)):
+            raise self.not_ours(path)
+
+    def check_model(self, model: SpeechModel, manifest: Manifest) -> None:
+        refuse_attention(model, manifest, "LiteRT")
+        if manifest.weights == "int8" and model.frontend.has_constant_matrices:
+            raise ModelError(
+                "This model cannot be exported for LiteRT: 8-bit weights would also round "
+                f"{type(model.frontend).__name__}. Leave out --int8."
+            )
+
+    def staged(self, path: Path) -> AbstractContextManager[Path]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return atomic_file(path)
+
+    def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
+        signatures = _signatures(model, tokenizer.piece_bytes(), manifest)
+        with tempfile.TemporaryDirectory() as folder:
+            save(signatures, Path(folder))
+            path.write_bytes(_convert(folder, list(signatures), manifest.weights == "int8"))
+        write_manifest(path, manifest, tokenizer)
 
 
-def write_litert(model: SpeechModel, piece_bytes: Sequence[bytes], manifest: Manifest, path: Path) -> None:
+def _signatures(model: SpeechModel, piece_bytes: Sequence[bytes], manifest: Manifest) -> dict[str, Any]:
     head, int8 = model.heads[manifest.head], manifest.weights == "int8"
 
     def exact_frontend(length: tf.Tensor) -> AbstractContextManager[Any]:
@@ -39,18 +73,11 @@ def write_litert(model: SpeechModel, piece_bytes: Sequence[bytes], manifest: Man
         return keras.StatelessScope([(weight, weight.value * one) for weight in model.frontend.weights])
 
     def serve(audio: tf.Tensor) -> Tensors:
-        lengths = tf.shape(audio)
-        with exact_frontend(lengths[0]):
-            encoded, frames = model.encode(audio[None], lengths)
-        outputs = single_outputs(greedy_search(head, encoded, frames), piece_bytes)
-        # Not a slice, which the interpreter would refuse to hand over when it is empty.
-        return outputs | {"encoded": tf.gather(encoded[0], tf.range(frames[0]))}
+        with exact_frontend(tf.shape(audio)[0]):
+            return recognize_one(model, head, piece_bytes, audio)
 
     signatures = {"serving_default": graph(serve, audio=tf.TensorSpec([None]))}
-    signatures |= streaming_signatures(model, head, piece_bytes, manifest.chunk_samples, exact_frontend)
-    with tempfile.TemporaryDirectory() as folder:
-        save(signatures, Path(folder))
-        path.write_bytes(_convert(folder, list(signatures), int8))
+    return signatures | streaming_signatures(model, head, piece_bytes, manifest.chunk_samples, exact_frontend)
 
 
 def _convert(folder: str, signatures: list[str], int8: bool) -> bytes:

@@ -1,19 +1,21 @@
 from ._evaluation import Evaluation as Evaluation, evaluate as evaluate
 from ._export_backend import (
     ExportBackend as ExportBackend,
-    SavedModelBackend as SavedModelBackend,
+    import_runtime as import_runtime,
     labels_of as labels_of,
-    litert_interpreter as litert_interpreter,
     muted as muted,
     open_export as open_export,
 )
 from ._loading import claim_for_process as claim_for_process, load as load
 from ._manifest import (
     LITERT as LITERT,
+    ONNX as ONNX,
     SAVEDMODEL as SAVEDMODEL,
     Manifest as Manifest,
     apparent_format as apparent_format,
+    as_metadata as as_metadata,
     has_manifest as has_manifest,
+    stream_file as stream_file,
     write_manifest as write_manifest,
 )
 from ._model_backend import ModelBackend as ModelBackend, choose_head as choose_head

@@ -1,26 +1,43 @@
-"""The backends of exports."""
+"""The backends of exports. This module imports no TensorFlow, which takes longer than they need to run."""
 
-import dataclasses
+import functools
+import importlib
 import os
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf.message import DecodeError
 
-from asrkit.decoding import Decoded, Labels, align_ctc, unpack
+from asrkit._tensorflow import import_quietly
+from asrkit.decoding import Decoded
 from asrkit.errors import ModelError
 from asrkit.inference._backend import Backend, Streamer
-from asrkit.inference._manifest import LITERT, Manifest, read_manifest, unreadable
+from asrkit.inference._manifest import (
+    LITERT,
+    ONNX,
+    SAVEDMODEL,
+    Manifest,
+    apparent_format,
+    from_metadata,
+    read_manifest,
+    stream_file,
+    unreadable,
+)
 from asrkit.text import Tokenizer
 
 Arrays = dict[str, np.ndarray]
+
+_ONNX_TYPES = {
+    "tensor(float)": "float32",
+    "tensor(int32)": "int32",
+    "tensor(int64)": "int64",
+    "tensor(bool)": "bool",
+}
 
 
 class ExportBackend(Backend):
@@ -34,6 +51,10 @@ class ExportBackend(Backend):
 
     @abstractmethod
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays: ...
+
+    def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
+        rows = (row[:length] for row, length in zip(audio, lengths, strict=True))
+        return [labels_of(self.run("serving_default", audio=row)) for row in rows]
 
     def streamer(self, chunk_frames: int | None) -> Streamer:
         samples = self.manifest.chunk_samples
@@ -58,37 +79,18 @@ def labels_of(outputs: Arrays) -> Decoded:
     return Decoded(ids, log_probs, frames)
 
 
-class SavedModelBackend(ExportBackend):
-    def __init__(self, path: Path, manifest: Manifest, tokenizer: Tokenizer) -> None:
-        super().__init__(manifest, tokenizer)
-        try:
-            self.module = tf.saved_model.load(str(path))
-        except (OSError, ValueError, IndexError, RuntimeError, DecodeError, tf.errors.OpError) as error:
-            raise unreadable(path, error) from error
-
-    def run(self, signature: str, **inputs: np.ndarray) -> Arrays:
-        outputs = self.module.signatures[signature](**{name: tf.constant(x) for name, x in inputs.items()})
-        return {name: x.numpy() for name, x in outputs.items()}
-
-    def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
-        outputs = self.run("details", audio=audio, lengths=lengths)
-        found = unpack(Labels(*map(outputs.get, Labels._fields)))
-        for row, log_probs in enumerate(outputs.get("ctc_log_probs", ())):
-            frames = outputs["encoded_lengths"][row]
-            if path := align_ctc(log_probs[:frames], found[row].ids, self.tokenizer.blank):
-                found[row] = dataclasses.replace(found[row], frames=path.frames)
-        return found
-
-
-def litert_interpreter() -> Any:
-    """The class, which an extra provides."""
+def import_runtime(module: str) -> Any:
+    """A module that the `export` extra provides."""
+    # ONNX Runtime would report to its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
-        from ai_edge_litert.interpreter import Interpreter
+        return importlib.import_module(module)
     except ImportError as error:
+        from asrkit._extras import install_hint
+
         raise ModelError(
-            f"LiteRT needs the ai-edge-litert package ({error}). Install it: pip install 'asrkit[export]'"
+            f"This format needs {module}, of the `export` extra ({error}). Run: {install_hint('export')}"
         ) from error
-    return Interpreter
 
 
 @contextmanager
@@ -110,12 +112,13 @@ def muted() -> Iterator[None]:
 
 
 class LiteRTBackend(ExportBackend):
-    def __init__(self, path: Path, manifest: Manifest, tokenizer: Tokenizer) -> None:
-        super().__init__(manifest, tokenizer)
+    def __init__(self, path: Path) -> None:
+        super().__init__(*read_manifest(path))
+        litert = import_runtime("ai_edge_litert.interpreter")
         self._lock = threading.Lock()  # An interpreter has one set of buffers.
         try:
             with muted():
-                interpreter = litert_interpreter()(model_content=path.read_bytes())
+                interpreter = litert.Interpreter(model_content=path.read_bytes())
                 names = interpreter.get_signature_list()
                 self._runners = {name: interpreter.get_signature_runner(name) for name in names}
                 # The first run sets up the kernels, and announces it.
@@ -127,19 +130,66 @@ class LiteRTBackend(ExportBackend):
         with self._lock:
             return self._runners[signature](**inputs)
 
-    def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
-        rows = (row[:length] for row, length in zip(audio, lengths, strict=True))
-        return [labels_of(self.run("serving_default", audio=row)) for row in rows]
+
+class OnnxBackend(ExportBackend):
+    """An ONNX file holds one graph, so a stream's step has a file of its own, whose first state is zeros."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._whole = path, _onnx_session(path)
+        super().__init__(*from_metadata(path, self._whole.get_modelmeta().custom_metadata_map))
+
+    @functools.cached_property
+    def _step(self) -> Any:
+        path = stream_file(self._path)
+        if not path.is_file():
+            raise ModelError(f"To stream, {self._path} needs {path.name} beside it. Copy both files.")
+        session = _onnx_session(path)
+        weights = {each.get_modelmeta().custom_metadata_map.get("weights") for each in (session, self._whole)}
+        if len(weights) > 1:
+            raise ModelError(f"{path} is of another model than {self._path.name}. Copy both files again.")
+        return session
+
+    def run(self, signature: str, **inputs: np.ndarray) -> Arrays:
+        if signature == "stream_start":
+            _audio, _length, *state = self._step.get_inputs()
+            return {x.name: np.zeros(x.shape, _ONNX_TYPES[x.type]) for x in state}
+        session = self._step if signature == "stream_step" else self._whole
+        names = (output.name.removeprefix("next_") for output in session.get_outputs())
+        return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def _onnx_session(path: Path) -> Any:
+    runtime = import_runtime("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised too.
+    try:
+        return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its classes have no other base in common.
+        raise unreadable(path, error) from error
+
+
+def _savedmodel_backend(path: Path) -> ExportBackend:
+    import_quietly()
+    from asrkit.inference._savedmodel_backend import SavedModelBackend
+
+    return SavedModelBackend(path)
+
+
+_BACKENDS: dict[str | None, Callable[[Path], ExportBackend]] = {
+    SAVEDMODEL: _savedmodel_backend,
+    LITERT: LiteRTBackend,
+    ONNX: OnnxBackend,
+}
 
 
 def open_export(path: Path, **choices: object) -> ExportBackend:
     """`choices` are options of `load`, which an export has already settled."""
-    manifest, tokenizer = read_manifest(path)
+    export = _BACKENDS[apparent_format(path)](path)
     for name, wanted in choices.items():
-        if wanted is not None and wanted != (settled := getattr(manifest, name, None)):
+        if wanted is not None and wanted != (settled := getattr(export.manifest, name, None)):
             made = f"with the {name} {settled}" if settled else f"with no choice of {name}"
             raise ModelError(
                 f"{path} was exported {made}, so it cannot take {name}={wanted}. "
                 "Leave that out, or export the model again."
             )
-    return (LiteRTBackend if manifest.format == LITERT else SavedModelBackend)(path, manifest, tokenizer)
+    return export

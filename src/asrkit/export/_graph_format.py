@@ -1,0 +1,70 @@
+"""The formats that hold a traced graph from samples to text, which `asrkit.load` runs as a backend."""
+
+from abc import abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from asrkit._console import log
+from asrkit.decoding import streaming_obstacle
+from asrkit.errors import ModelError
+from asrkit.export._check import Agreement, check_export, trial_audio
+from asrkit.export._format import Format, Request
+from asrkit.inference import Manifest, ModelBackend, frames_in_chunk
+from asrkit.models import SpeechModel
+from asrkit.text import Tokenizer
+
+
+class GraphFormat(Format):
+    def check_model(self, model: SpeechModel, manifest: Manifest) -> None:
+        """Raise ModelError if the model cannot be exported as `manifest` describes."""
+
+    @abstractmethod
+    def staged(self, path: Path) -> AbstractContextManager[Path]:
+        """Yield where to write. That takes the place of `path` if the block ends without an error."""
+
+    @abstractmethod
+    def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None: ...
+
+    def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
+        manifest = self._describe(model, request)
+        self.check_model(model, manifest)
+        waveforms = trial_audio(model, request.check)
+        with self.staged(path) as partial:
+            log.info("Writing the export")
+            self.write(model, tokenizer, manifest, partial)
+            log.info("Reloading it, and comparing it with the model")
+            return check_export(partial, model, waveforms)
+
+    def _describe(self, model: SpeechModel, request: Request) -> Manifest:
+        original, head = ModelBackend(model, request.head), model.heads[request.head]
+        obstacle = streaming_obstacle(model, head)
+        frames = model.encoder.stream_chunk
+        if request.chunk_ms is not None:
+            if obstacle:
+                raise ModelError(f"This model cannot stream: {obstacle}. Leave out --chunk-ms.")
+            frames = frames_in_chunk(request.chunk_ms, 1000 * original.frame_seconds)
+        prompt = head.prompt_options()
+        return Manifest(
+            format=self.name,
+            weights="int8" if request.int8 else "float32",
+            head=request.head,
+            language=prompt.get("language"),
+            task=prompt.get("task"),
+            sample_rate=original.sample_rate,
+            frame_seconds=original.frame_seconds,
+            max_samples=original.max_samples,
+            longest_seconds=original.longest_seconds,
+            has_word_times=head.has_frames or model.ctc is not None,
+            chunk_samples=None if obstacle else frames * original.frame_samples,
+            streaming_obstacle=obstacle,
+        )
+
+
+def refuse_attention(model: SpeechModel, manifest: Manifest, title: str) -> None:
+    """For the formats that hold only the searches that move through the frames."""
+    if model.heads[manifest.head].search == "attention":
+        fix = "its CTC head (--head ctc), or " if model.ctc is not None else ""
+        raise ModelError(
+            f"This model cannot be exported for {title}: that takes a CTC or transducer head, not an "
+            f"attention decoder. Use {fix}--format savedmodel or, for Whisper, --format transformers."
+        )

@@ -1,0 +1,145 @@
+"""ONNX files of standard ops: one for an utterance of any length, and one for a stream's step."""
+
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._files import sync
+from asrkit.decoding import stream_state
+from asrkit.errors import ModelError
+from asrkit.export._graph_format import GraphFormat, refuse_attention
+from asrkit.export._signatures import Tensors, portable, recognize_one, step_one
+from asrkit.inference import ONNX, Manifest, as_metadata, import_runtime, stream_file
+from asrkit.models import Head, SpeechModel
+from asrkit.text import Tokenizer
+
+_PRODUCER = "asrkit"
+_SIGNATURE = b"\x12\x06asrkit"  # That field, from a file's third byte on. The weights' file imitates it.
+_LARGEST_FILE = 2**31 - 2**27  # Protobuf's limit, less room for the graph.
+_PAGE = 2**16  # A runtime maps weights that start on a page, rather than copying them.
+
+
+class Onnx(GraphFormat):
+    name = ONNX
+
+    def check_installed(self) -> None:
+        for module in "onnxruntime", "onnx", "tf2onnx":
+            import_runtime(module)
+
+    def check_target(self, path: Path) -> None:
+        if path.is_dir():
+            raise ModelError(f"{path} is a folder. An ONNX export is a file, such as {path / 'model.onnx'}.")
+        for each in filter(Path.exists, _files(path)):
+            with each.open("rb") as file:
+                if file.read(2 + len(_SIGNATURE))[2:] != _SIGNATURE:
+                    raise self.not_ours(each)
+
+    def check_model(self, model: SpeechModel, manifest: Manifest) -> None:
+        refuse_attention(model, manifest, "ONNX")
+
+    @contextmanager
+    def staged(self, path: Path) -> Iterator[Path]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
+            partial = Path(folder, path.name)
+            yield partial
+            for file in Path(folder).iterdir():
+                sync(file)
+            for new, old in zip(_files(partial), _files(path), strict=True):
+                if new.exists():
+                    new.replace(old)
+                else:
+                    old.unlink(missing_ok=True)
+
+    def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
+        from asrkit.export._onnx_graph import convert  # It needs the extra.
+
+        head, piece_bytes, weights = (
+            model.heads[manifest.head],
+            tokenizer.piece_bytes(),
+            model.named_weights(),
+        )
+
+        def recognize(audio: tf.Tensor) -> Tensors:
+            return recognize_one(model, head, piece_bytes, audio)
+
+        graphs = {path: convert(recognize, {"audio": tf.TensorSpec([None])}, weights)}
+        if manifest.chunk_samples is not None:
+            step, inputs = _step_from_zeros(model, head, piece_bytes, manifest.chunk_samples)
+            graphs[stream_file(path)] = convert(step, inputs, weights)
+        checksum = _add_weights(list(graphs.values()), weights, _weights_file(path))
+        for key, value in as_metadata(manifest, tokenizer).items():
+            graphs[path].metadata_props.add(key=key, value=value)
+        for file, graph in graphs.items():
+            graph.producer_name = _PRODUCER
+            graph.metadata_props.add(key="weights", value=f"{checksum:08x}")
+            file.write_bytes(graph.SerializeToString())
+
+
+def _weights_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.data")
+
+
+def _files(path: Path) -> list[Path]:
+    """All that an export at `path` may consist of, in the order in which they are put in place."""
+    return [_weights_file(path), stream_file(path), path]
+
+
+def _step_from_zeros(
+    model: SpeechModel, head: Head, piece_bytes: Sequence[bytes], chunk_samples: int
+) -> tuple[Any, dict[str, tf.TensorSpec]]:
+    """A stream's step and its inputs. No graph gives the first state, so the step takes zeros for it."""
+    with portable():
+        first = {name: x.numpy() for name, x in stream_state(model, head, 1).items()}
+
+    def step(audio: tf.Tensor, length: tf.Tensor, started: tf.Tensor, **state: tf.Tensor) -> Tensors:
+        state |= {name: tf.where(started > 0, state[name], x) for name, x in first.items() if x.any()}
+        labels, state = step_one(model, head, piece_bytes, audio, length, state)
+        state["started"] = tf.maximum(started, 1)
+        return labels | {f"next_{name}": x for name, x in state.items()}
+
+    scalar = tf.TensorSpec([], tf.int32)
+    inputs = {"audio": tf.TensorSpec([chunk_samples]), "length": scalar, "started": scalar}
+    return step, inputs | {name: tf.TensorSpec(x.shape, x.dtype) for name, x in first.items()}
+
+
+def _add_weights(graphs: Sequence[Any], weights: Mapping[str, Any], overflow: Path) -> int:
+    """Fill in the initializers that `convert` left empty, and give a checksum of their values.
+
+    If they are too large for an ONNX file, they go to `overflow`, once for all graphs.
+    """
+    empty: dict[str, list[Any]] = {}
+    for graph in graphs:
+        for tensor in graph.graph.initializer:
+            if tensor.name in weights:
+                empty.setdefault(tensor.name, []).append(tensor)
+    is_large = sum(4 * np.prod(weights[name].shape, dtype=np.int64) for name in empty) > _LARGEST_FILE
+    if is_large:
+        overflow.write_bytes(bytes(2) + _SIGNATURE)
+    checksum = 0
+    for name, tensors in empty.items():
+        content = np.asarray(weights[name].numpy()).tobytes()
+        checksum = zlib.crc32(content, checksum)
+        if is_large and len(content) >= _PAGE:
+            _store_apart(tensors, content, overflow)
+        else:
+            for tensor in tensors:
+                tensor.raw_data = content
+    return checksum
+
+
+def _store_apart(tensors: Sequence[Any], content: bytes, path: Path) -> None:
+    with path.open("ab") as file:
+        file.write(bytes(-file.tell() % _PAGE))
+        place = {"location": path.name, "offset": file.tell(), "length": len(content)}
+        file.write(content)
+    for tensor in tensors:
+        tensor.data_location = tensor.EXTERNAL
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
