@@ -7,7 +7,6 @@ from typing import Any
 
 from asrkit._tensorflow import collector_paused, import_quietly
 from asrkit.errors import ConfigError
-from asrkit.inference._export_backend import open_export
 from asrkit.inference._manifest import SAVEDMODEL, apparent_format
 from asrkit.inference._recognizer import Recognizer
 
@@ -39,6 +38,8 @@ def load(
     """
     _check_hardware(model, device, precision)
     if apparent_format(path := Path(model).expanduser()):
+        from asrkit.inference._export_backend import open_export
+
         export = open_export(path, head=head, language=language, task=task, short_context=short_context)
         return Recognizer(export, export.tokenizer, **options)
 

@@ -73,7 +73,8 @@ class WhisperEncoder(Encoder):
             x = gelu(convolve(p[name], zero_padding(x, lengths), stride=stride, padding=(1, 1)))
         lengths, frames = self.output_lengths(lengths), tf.shape(x)[1]
         x = dropout(probe(self, x) + tf.cast(p["positions"][:frames], x.dtype), self.dropout, fold(seed, 0))
-        visible = valid_frames(lengths, frames)[:, None, None, :]
+        # A caller that knows every row to be full spares attention its mask, a fifth of the work on a CPU.
+        visible = None if options.get("full") else valid_frames(lengths, frames)[:, None, None, :]
         for index, block in enumerate(self.blocks, 1):
             x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
             yield layer_norm(p["norm"], x), lengths
