@@ -29,6 +29,7 @@ def read(tmp_path):
         ("start_ms,end_ms", "100,1000", "1000,2500"),
         ("Start (ms),Duration [msec]", "100,900", "1000,1500"),
         ("startTimeMillis,end", "100,1", "1000,2.5"),
+        ("start_ms,end_ms", "100,1\xa0000", "1 000,2\u202f500"),
         ("start_sample,end_sample", "800,8000", "8000,20000"),
         ("onset,offset", "0.1,1", "1,2.5"),
         ("onset_ms,offset_ms", "100,1000", "1000,2500"),

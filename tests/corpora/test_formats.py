@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -141,6 +142,21 @@ def test_a_table_with_bars_beside_wavs_is_not_ljspeech(tmp_path):
     lines = [f"{row.id}|{row.text}|{path}\n" for row, path in writers.clips(tmp_path, "wavs")]
     corpus = read_corpus(write(tmp_path / "metadata.csv", "id|text|path\n" + "".join(lines)))
     assert [entry.text for entry in corpus] == [row.text for row in ROWS]
+
+
+@pytest.mark.parametrize("quoting", [None, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_ljspeech_with_its_own_quotes_or_a_csv_writers(tmp_path, quoting):
+    texts = ['"All of it."', 'he said "no', 'a "b" c', ""]
+    rows = [
+        (row.id, "as printed", text)
+        for (row, _), text in zip(writers.clips(tmp_path, "wavs"), texts, strict=True)
+    ]
+    if quoting is None:
+        content = "".join("|".join(row) + "|\n" for row in rows) + "||\n"
+    else:
+        content = writers.table(rows, delimiter="|", quoting=quoting)
+    entries = read_corpus(write(tmp_path / "metadata.csv", content)).entries()
+    assert [entry.text for entry in entries] == [*texts[:3], "as printed"]
 
 
 def test_lhotse_halves_that_do_not_match(tmp_path):

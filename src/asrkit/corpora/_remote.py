@@ -70,7 +70,8 @@ class RemotePath:
         """The names of the folders and of the files in this folder."""
         with self._file_system() as (system, path):
             entries = system.ls(path, detail=True)
-        folders, files = set(), set()
+        folders: set[str] = set()
+        files: set[str] = set()
         for entry in entries:
             child = RemotePath(system.unstrip_protocol(entry["name"]), self.cache)
             if posixpath.dirname(entry["name"].rstrip("/")) == path.rstrip("/") and "?" not in child.url:

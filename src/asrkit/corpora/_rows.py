@@ -197,7 +197,8 @@ class RowReader(Reader):
         """Raises CorpusError if rows would get the same audio although their numbers tell them apart."""
         if not self.rows_may_share_audio:
             return _Sharing()
-        times, numbers, channels = array("q"), array("q"), set()  # Pairs of hashes: rows may run to millions.
+        times, numbers = array("q"), array("q")  # Pairs of hashes: rows may run to millions.
+        channels: set[str] = set()
         for fields in self._rows_that_name_audio():
             if written := [str(fields.values[role]) for role in TIMES if fields.has(role)]:
                 times.extend([fields.recording_key, hash((fields.has("offset"), *written))])

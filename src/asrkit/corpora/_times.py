@@ -23,6 +23,8 @@ def seconds(value: object, what: str, *, per_second: float = 1, decimal_comma: b
         return round(3600 * hours + 60 * minutes + rest, 9)
     if with_unit := _WITH_UNIT.fullmatch(text):
         text, per_second = with_unit[1], 1000 if with_unit[2].lower() == "ms" else 1
+    if re.fullmatch(r"[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d{1,2})?", text):  # A space can only mark thousands.
+        text = text.replace(" ", "")
     # Milliseconds and samples run into thousands, which some languages mark with a point.
     marks = ",." if per_second > 1 else "" if decimal_comma else ","
     if (grouped := re.fullmatch(r"[1-9]\d{0,2}([,.])\d{3}", text)) and grouped[1] in marks:

@@ -30,8 +30,12 @@ class TableReader(RowReader):
                 continue
             if self._fits(stripped):
                 written = line.split(self._delimiter)
-                is_plain = text_at is not None and text_at < len(written) == len(cells)
-                if is_plain and _is_only_quoted(written[text_at], cells[text_at]) and self._quotes_are_text:
+                if (
+                    text_at is not None
+                    and text_at < len(written) == len(cells)
+                    and _is_only_quoted(written[text_at], cells[text_at])
+                    and self._quotes_are_text
+                ):
                     cells[text_at] = written[text_at]
                 yield Row(place, self._names, cells)
             else:
