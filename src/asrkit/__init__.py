@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 
 _SUBPACKAGES = {
     *("audio", "config", "corpora", "data", "decoding", "encoders", "errors", "export", "inference"),
-    *("layers", "losses", "models", "runtime", "scoring", "store", "text", "training"),
+    *("labelling", "layers", "losses", "models", "runtime", "scoring", "store", "text", "training"),
 }
 
 

@@ -13,6 +13,7 @@ _COMMANDS = {
     "transcribe": "_transcribe",
     "evaluate": "_evaluate",
     "align": "_align",
+    "label": "_label",
     "export": "_export",
     "inspect": "_inspect",
     "prepare": "_prepare",

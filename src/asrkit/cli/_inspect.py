@@ -1,5 +1,6 @@
 """`asrkit inspect`: the picture of a corpus before training."""
 
+import dataclasses
 import json
 import math
 import re
@@ -8,12 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from asrkit._console import log, progress
+from asrkit._console import escape_controls, log, progress
+from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
 from asrkit.errors import CorpusError
 
-_SHOWN = 10
+_SHOWN, _MOST_SUSPECTS = 10, 100
 _BAR_WIDTH = 40
 # What drives a terminal or reorders a line. Joiners, which spell words, are not among them.
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -27,21 +29,38 @@ def inspect(
     ] = False,
     column: ColumnOption = None,
     encoding: EncodingOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="Rank the transcripts by how far they are from what it hears."
+        ),
+    ] = None,
+    head: shared.Head = None,
+    language: shared.Language = None,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "float32",
+    trust_code: shared.TrustCode = False,
 ) -> None:
-    """Show a corpus's hours, speakers, characters and faults."""
+    """Show a corpus's hours, speakers, characters and faults, and with a model its doubtful transcripts."""
     from asrkit.corpora import WARNINGS, Measurement, Problem, measure_corpus, read_corpus, summarise
 
     if as_json and as_list:
         raise typer.BadParameter("give --json or --list, not both.")
+    if model is None and (head or language):
+        raise typer.BadParameter("it needs --model.", param_hint="--head" if head else "--language")
     opened = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
+    recognizer = None
+    if model is not None:
+        recognizer = shared.load_recognizer(
+            model, trust_code=trust_code, head=head, language=language, device=device, precision=precision
+        )
 
     def listed() -> Iterator[Measurement | Problem]:
         for result in measure_corpus(opened):
             if isinstance(result, Problem):
                 log.warning("left out %s: %s", printable(result.id), printable(result.reason))
-            else:
-                fields = result.utterance.id, f"{result.seconds:.3f}", result.utterance.text
-                print("\t".join(_CONTROLS.sub(lambda match: printable(match[0]), field) for field in fields))
+            elif recognizer is None:
+                _print_row(result.utterance.id, f"{result.seconds:.3f}", result.utterance.text)
             yield result
 
     def counted() -> Iterator[Measurement | Problem]:
@@ -51,13 +70,26 @@ def inspect(
                 yield result
 
     report = summarise(opened, listed() if as_list else counted())
+    if recognizer and report["utterances"]:
+        from asrkit.labelling import rank_transcripts
+
+        report["suspects"] = list(map(dataclasses.asdict, rank_transcripts(recognizer, opened)))
     if as_json:
         text = json.dumps(report, indent=2, ensure_ascii=False)
         print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
-    elif not as_list:
+    elif as_list:
+        for each in report.get("suspects", ()):
+            _print_row(
+                each["id"], f"{each['seconds']:.3f}", each["text"], each["heard"], f"{each['agreement']:.3f}"
+            )
+    else:
         print("\n".join(map(printable, _describe(report, WARNINGS))))
     if not report["utterances"]:
         raise CorpusError(f"{corpus}: no utterance is usable. {printable(report['problems'][0]['reason'])}")
+
+
+def _print_row(*fields: str) -> None:
+    print("\t".join(map(escape_controls, fields)))
 
 
 def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterator[str]:
@@ -92,6 +124,22 @@ def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterato
     if report["problems"]:
         yield "Problems"
         yield from _first(["{id}: {reason}".format_map(problem) for problem in report["problems"]])
+    if "suspects" in report:
+        yield from _suspects(report["suspects"])
+
+
+def _suspects(ranked: list[dict[str, Any]]) -> Iterator[str]:
+    """The worst tenth. The median tells whether the model is good enough to judge."""
+    differing = [each for each in ranked if each["agreement"] < 1]
+    median = ranked[len(ranked) // 2]["agreement"]
+    yield f"Agreement    median {median:.0%} of the letters; the model hears {len(differing):,} differently"
+    shown = differing[: min(max(_SHOWN, len(ranked) // 10), _MOST_SUSPECTS)]
+    for each in shown:
+        yield "  {agreement:4.0%} {id}".format_map(each)
+        yield f"       written: {each['text']}"
+        yield f"       heard:   {each['heard']}"
+    if len(differing) > len(shown):
+        yield f"  and {len(differing) - len(shown):,} more; --list and --json rank them all"
 
 
 def _histogram(bins: list[dict[str, Any]]) -> Iterator[str]:

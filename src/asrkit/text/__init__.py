@@ -8,9 +8,10 @@ from asrkit.text._normalizer import Normalizer, fold, scoring_normalizer
 from asrkit.text._pretrained import PretrainedTokenizer
 from asrkit.text._restyle import restyle
 from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
+from asrkit.text._spoken_numbers import write_numbers
 from asrkit.text._tokenizer import Tokenizer, match_case
 from asrkit.text._training import train_tokenizer
-from asrkit.text._writing import is_unspaced
+from asrkit.text._writing import MARKER, is_unspaced
 
 __all__ = [
     "CharacterTokenizer",

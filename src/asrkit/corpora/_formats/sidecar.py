@@ -13,9 +13,14 @@ from asrkit.errors import CorpusError
 _NOTES = ("readme", "license", "licence", "copying")
 
 
+def text_names(names: list[str]) -> dict[str, str]:
+    """The `.txt` files among `names`, under what comes before that ending."""
+    return {name[: -len(".txt")]: name for name in names if name.lower().endswith(".txt")}
+
+
 def pair_transcripts(names: list[str]) -> dict[str, str | None]:
     """For each audio file among `names`, its `a.txt` or `a.wav.txt`."""
-    texts = {name[: -len(".txt")]: name for name in names if name.lower().endswith(".txt")}
+    texts = text_names(names)
     return {name: texts.get(name) or texts.get(name_after(name)) for name in names if is_audio_name(name)}
 
 

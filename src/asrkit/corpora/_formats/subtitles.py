@@ -5,7 +5,7 @@ import html
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from asrkit._textfiles import read_text
@@ -32,6 +32,28 @@ class _Cue(NamedTuple):
     content: str
     name: str = ""
 
+    @property
+    def text(self) -> str:
+        return html.unescape(_MARKUP.sub("", re.sub(r"<br ?/?>|\\N", " ", self.content)))
+
+
+def is_media_name(name: str) -> bool:
+    return is_audio_name(name) or name.lower().endswith((".mkv", ".mov"))
+
+
+def recording_names(names: list[str]) -> dict[str, str]:
+    """The recordings, under their names with and without the extension. Lossless wins, then other audio."""
+    media = filter(is_media_name, names)
+    ranked = sorted(media, key=lambda name: (is_audio_name(name), name.lower().endswith((".wav", ".flac"))))
+    return {key: name for name in ranked for key in (name_after(name), name)}
+
+
+def subtitled_name(name: str, recordings: Container[str]) -> tuple[str, str | None]:
+    """The name of the recording that a subtitle file belongs to, and the language in `talk.en.srt`."""
+    stem = name_after(name)
+    tagged = None if stem in recordings else _LANGUAGE.search(stem)
+    return (stem[: tagged.start()], tagged[1]) if tagged else (stem, None)
+
 
 class SubtitlesReader(Reader):
     """Its paths are a folder, or subtitle files."""
@@ -48,20 +70,15 @@ class SubtitlesReader(Reader):
     def _folder_entries(
         self, folder: Location, names: list[str], subtitles: list[str], *, report_audio: bool = False
     ) -> Iterator[Entry]:
-        videos = [name for name in names if name.lower().endswith((".mkv", ".mov"))]
-        audio = sorted(
-            filter(is_audio_name, names), key=lambda name: name.lower().endswith((".wav", ".flac"))
-        )
-        recordings = {key: name for name in videos + audio for key in (name_after(name), name)}  # Last wins.
+        recordings = recording_names(names)
         paired: dict[str, list[tuple[str, str | None]]] = defaultdict(list)
         for name in subtitles:
-            stem = name_after(name)
-            tagged = None if stem in recordings else _LANGUAGE.search(stem)
-            if recording := recordings.get(stem[: tagged.start()] if tagged else stem):
-                paired[recording].append((name, tagged[1] if tagged else None))
+            stem, language = subtitled_name(name, recordings)
+            if recording := recordings.get(stem):
+                paired[recording].append((name, language))
             else:
                 yield RowError("has no recording of the same name beside it").problem(
-                    stem, str(folder / name)
+                    name_after(name), str(folder / name)
                 )
         for recording, files in paired.items():
             (name, language), *others = files
@@ -74,7 +91,7 @@ class SubtitlesReader(Reader):
                 )
             yield from self._file_entries(folder / name, folder / recording, language)
         covered = set(map(name_after, paired))
-        for name in sorted(audio) if report_audio else ():
+        for name in filter(is_audio_name, names) if report_audio else ():
             if name_after(name) not in covered:
                 yield RowError("has no .srt or .vtt beside it").problem(name_after(name), str(folder / name))
 
@@ -87,7 +104,6 @@ class SubtitlesReader(Reader):
             return
         for number, cue in enumerate(cues, 1):
             name, place = cue.name or stem, f"{path}, cue {number}"
-            text = html.unescape(_MARKUP.sub("", re.sub(r"<br ?/?>|\\N", " ", cue.content)))
             voices = set(_VOICE.findall(cue.content))
             if _TIMING.search(cue.content):
                 yield RowError("runs into a cue whose times cannot be read. Correct them").problem(
@@ -96,9 +112,14 @@ class SubtitlesReader(Reader):
             elif cue.end <= cue.start:
                 fault = f"ends at {cue.end:g} s, which is not after its start at {cue.start:g} s"
                 yield RowError(fault).problem(name, place)
-            elif text.strip():
+            elif cue.text.strip():
                 audio = dataclasses.replace(whole, offset=cue.start, duration=cue.end - cue.start)
-                yield Utterance(name, text, audio, voices.pop() if len(voices) == 1 else "", place, language)
+                speaker = voices.pop() if len(voices) == 1 else ""
+                yield Utterance(name, cue.text, audio, speaker, place, language)
+
+
+def read_cue_texts(path: Location, encoding: str | None) -> list[str]:
+    return [cue.text for cue in _read_cues(path, encoding)]
 
 
 def _read_cues(path: Location, encoding: str | None) -> list[_Cue]:
@@ -147,5 +168,5 @@ def _parse_vtt(path: Location, text: str) -> list[_Cue]:
             if (caption.identifier or "0").isdigit()
             else caption.identifier,  # Counters repeat in each file.
         )
-        for caption in captions
+        for caption in captions.captions
     ]

@@ -1,0 +1,6 @@
+"""Making a corpus from recordings with a teacher, and finding the wrong transcripts in one."""
+
+from asrkit.labelling._label import Labelling, check_labelling, label
+from asrkit.labelling._suspects import Suspect, rank_transcripts
+
+__all__ = ["Labelling", "Suspect", "label", "rank_transcripts"]

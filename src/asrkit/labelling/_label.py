@@ -1,0 +1,204 @@
+"""Recordings in, a corpus out."""
+
+import hashlib
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asrkit._console import log, progress
+from asrkit.audio import probe_audio
+from asrkit.corpora import MAX_CHARACTERS_PER_SECOND, Problem, WholeRecording, find_recordings
+from asrkit.errors import AudioError, ConfigError, CorpusError
+from asrkit.labelling._cutting import Cut, Piece, cut_heard, cut_written
+from asrkit.labelling._folder import MANIFEST, SKIPPED, LabelFolder, Row, open_folder
+from asrkit.labelling._pauses import Loudness
+from asrkit.labelling._words import heard_words, split_words
+from asrkit.text import MARKER
+
+if TYPE_CHECKING:
+    from asrkit.inference import Recognizer, Transcript
+
+_MIN_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """What `label` made.
+
+    Attributes:
+        manifest, skipped: The corpus, and the list of what was left out of it.
+        pieces, seconds: In the corpus.
+        skipped_seconds: The speech that was left out, for each reason.
+        unspoken_passages: Those of the transcripts that were not heard.
+        problems: The recordings that could not be read, or whose transcripts could not.
+    """
+
+    manifest: Path
+    skipped: Path
+    pieces: int
+    seconds: float
+    skipped_seconds: dict[str, float]
+    unspoken_passages: int
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class _Settings:
+    teacher: str
+    max_seconds: float
+    min_confidence: float
+    min_agreement: float
+    encoding: str | None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.max_seconds < math.inf:
+            raise ConfigError(f"max_seconds is {self.max_seconds}. Give a number from 1 up.")
+        for name in "min_confidence", "min_agreement":
+            if not 0 <= (value := getattr(self, name)) <= 1:
+                raise ConfigError(f"{name} is {value}. Give a number from 0 to 1.")
+
+
+def label(
+    recognizer: "Recognizer",
+    sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    max_seconds: float = 15.0,
+    min_confidence: float = 0.7,
+    min_agreement: float = 0.5,
+    transcripts: bool = True,
+    encoding: str | None = None,
+    teacher: str | None = None,
+    **search: Any,
+) -> Labelling:
+    """Cut recordings at their pauses, give each piece its text, and write `out/manifest.jsonl`.
+
+    Args:
+        sources: Recordings of any length, and folders of them.
+        min_confidence: Leave out a piece with the teacher's own words if their mean confidence is lower.
+        min_agreement: Leave out a piece with a transcript's words if the teacher heard less of its letters.
+        transcripts: Take the words from a `.txt`, `.srt` or `.vtt` file beside a recording, if there is one.
+        encoding: Of those files, if that is not UTF-8, UTF-16 or Windows-1252.
+        teacher: A name for the recogniser and its options. A stopped run continues under the same name.
+        search: The options of `asrkit.inference.Search`.
+    """
+    settings = _Settings(teacher or "", max_seconds, min_confidence, min_agreement, encoding)
+    recordings = find_recordings(
+        [sources] if isinstance(sources, str | os.PathLike) else sources, transcripts
+    )
+    keys = {recording: _key(recording, settings) for recording in recordings}
+    with open_folder(Path(out)) as folder:
+        waiting = [each for each in recordings if teacher is None or keys[each] not in folder]
+        if done := len(recordings) - len(waiting):
+            log.info("Continuing: %s of %s recordings are done.", f"{done:,}", f"{len(recordings):,}")
+        problems = []
+        for recording, result in _label_each(recognizer, waiting, settings, search):
+            if isinstance(result, list):
+                folder.add(keys[recording], result)
+            else:
+                problems.append(Problem(recording.name, str(result), str(recording.audio)))
+                del keys[recording]
+        if not keys:
+            raise CorpusError(f"None of the recordings can be labelled. The first: {problems[0].reason}")
+        folder.write(folder.rows(keys.values()), asdict(settings))
+        summary = _summary(folder, list(keys.values()), problems)
+        if not problems:
+            folder.forget()
+    return summary
+
+
+def check_labelling(sources: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]) -> None:
+    """Raise what `label` would of its paths, which takes no model."""
+    find_recordings(sources, transcripts=False)
+    with open_folder(Path(out)):
+        pass
+
+
+def _key(recording: WholeRecording, settings: _Settings) -> str:
+    files = [path.stat() for path in (recording.audio, *recording.transcripts) if path.exists()]
+    facts = recording, settings, [(status.st_size, status.st_mtime_ns) for status in files]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _label_each(
+    recognizer: "Recognizer",
+    recordings: Sequence[WholeRecording],
+    settings: _Settings,
+    search: dict[str, Any],
+) -> Iterator[tuple[WholeRecording, list[Row] | AudioError | CorpusError]]:
+    readable, seconds = [], 0.0
+    for recording in recordings:  # A fault should not wait for hours of decoding.
+        try:
+            recording.read_transcript(settings.encoding)
+            seconds += probe_audio(recording.audio).seconds
+            readable.append(recording)
+        except (AudioError, CorpusError) as error:
+            log.warning("%s", error)
+            yield recording, error
+    with progress("Labelling", seconds) as advance:
+        heard = recognizer.transcribe_files([each.audio for each in readable], advance=advance, **search)
+        for recording, transcript in zip(readable, heard, strict=True):
+            if isinstance(transcript, AudioError):
+                log.warning("%s", transcript)
+                yield recording, transcript
+            else:
+                yield recording, _rows(recording, transcript, settings)
+
+
+def _rows(recording: WholeRecording, transcript: "Transcript", settings: _Settings) -> list[Row]:
+    text = recording.read_transcript(settings.encoding)
+    pieces, unspoken = _cut(recording, transcript, text, settings.max_seconds)
+    file = {"audio_filepath": str(recording.audio)}
+    rows: list[Row] = []
+    for piece in pieces:
+        row = {
+            "id": f"{recording.name}-{round(1000 * piece.start):08}",
+            **file,
+            "offset": round(piece.start, 3),
+            "duration": round(piece.end - piece.start, 3),
+            "text": piece.text,
+            "confidence": round(piece.confidence, 3),
+            "agreement": None if piece.agreement is None else round(piece.agreement, 3),
+            "reason": _reason_to_skip(piece, settings, has_transcript=text is not None),
+        }
+        rows.append({name: value for name, value in row.items() if value is not None})
+    if not pieces:
+        log.warning("%s: the teacher hears no words in it.", recording.audio)
+    elif text is not None and all("reason" in row for row in rows):
+        log.warning("%s: matches nothing that the teacher hears in its recording.", recording.transcripts[0])
+    return rows + [{**file, "passage": passage, "reason": "not heard"} for passage in unspoken]
+
+
+def _cut(recording: WholeRecording, transcript: "Transcript", text: str | None, max_seconds: float) -> Cut:
+    heard, written = heard_words(transcript), split_words(MARKER.sub(" ", text or ""))
+    boundaries = Loudness.of_file(recording.audio).boundaries(heard) if heard else [None]
+    if text is None:
+        return Cut(cut_heard(heard, boundaries, max_seconds), [])
+    return cut_written(written, heard, boundaries, max_seconds)
+
+
+def _reason_to_skip(piece: Piece, settings: _Settings, *, has_transcript: bool) -> str | None:
+    seconds = piece.end - piece.start
+    if has_transcript and piece.agreement is None:
+        return "not in the transcript"
+    if seconds < _MIN_SECONDS or len(piece.text) > MAX_CHARACTERS_PER_SECOND * seconds:
+        return "too short for its text"
+    if piece.agreement is None:
+        return "low confidence" if piece.confidence < settings.min_confidence else None
+    return "low agreement" if piece.agreement < settings.min_agreement else None
+
+
+def _summary(folder: LabelFolder, keys: list[str], problems: list[Problem]) -> Labelling:
+    counts: Counter[str] = Counter()
+    seconds: dict[str, float] = {}
+    for row in folder.rows(keys):
+        counts[reason := row.get("reason", "")] += 1
+        if "duration" in row:
+            seconds[reason] = seconds.get(reason, 0.0) + row["duration"]
+    kept = seconds.pop("", 0.0)
+    manifest, skipped = folder.path / MANIFEST, folder.path / SKIPPED
+    return Labelling(manifest, skipped, counts[""], kept, seconds, counts["not heard"], problems)
