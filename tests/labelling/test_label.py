@@ -1,5 +1,6 @@
 """A stand-in teacher hears tones exactly, so the right text of any stretch of audio is known."""
 
+import dataclasses
 import json
 import os
 
@@ -93,6 +94,22 @@ def test_the_filter_lists_what_it_leaves_out(teacher):
     assert (result.pieces, result.skipped_seconds) == (0, {"low confidence": piece["duration"]})
     with pytest.raises(ConfigError, match="min_confidence is 70"):
         label(teacher, "a.wav", "out", min_confidence=70)
+
+
+@pytest.mark.parametrize("scale", [1, 0.4])
+def test_the_default_filter_drops_outliers_on_any_teachers_scale(teacher, monkeypatch, scale):
+    record("a.wav", SENTENCES[:4])
+    heard = teacher.transcribe("a.wav")
+    confidences = np.repeat([0.9, 0.4, 0.7, 0.9], 6) * scale
+    words = [
+        dataclasses.replace(word, confidence=each)
+        for word, each in zip(heard.words, confidences, strict=True)
+    ]
+    monkeypatch.setattr(
+        teacher, "transcribe_files", lambda *_, **__: [dataclasses.replace(heard, words=words)]
+    )
+    result = label(teacher, "a.wav", "out", max_seconds=5)
+    assert [row["text"] for row in rows(result.skipped)] == [SENTENCES[1]] and result.pieces == 3
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -22,8 +22,13 @@ def label(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for manifest.jsonl.")],
     max_seconds: Annotated[float, typer.Option(min=1, help="The longest piece.")] = 15.0,
     min_confidence: Annotated[
-        float, typer.Option(min=0, max=1, help="Leave out pieces whose words the model is less sure of.")
-    ] = 0.7,
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            help="Leave out pieces that the model is less sure of; by default 2/3 of the median.",
+        ),
+    ] = None,
     min_agreement: Annotated[
         float,
         typer.Option(min=0, max=1, help="Leave out pieces where the model hears less of the transcript."),
@@ -79,8 +84,10 @@ def _report(result: "Labelling") -> None:
         left_out.append(f"{result.unspoken_passages:,} written passage(s) that were not heard")
     if left_out:
         log.info("Left out, and listed in %s: %s.", result.skipped, ", ".join(left_out))
+    if "low confidence" in result.skipped_seconds:
+        log.info("Low confidence is under %g; --min-confidence sets that.", result.min_confidence)
     if result.pieces:
-        log.info("%s pieces, %s.", f"{result.pieces:,}", _minutes(result.seconds))
+        log.info("Kept %s piece(s), %s.", f"{result.pieces:,}", _minutes(result.seconds))
     else:
         log.warning("No piece was kept, so the manifest is empty.")
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -14,7 +15,7 @@ from asrkit.audio import probe_audio
 from asrkit.corpora import MAX_CHARACTERS_PER_SECOND, Problem, WholeRecording, find_recordings
 from asrkit.errors import AudioError, ConfigError, CorpusError
 from asrkit.labelling._cutting import Cut, Piece, cut_heard, cut_written
-from asrkit.labelling._folder import MANIFEST, SKIPPED, LabelFolder, Row, open_folder
+from asrkit.labelling._folder import MANIFEST, SKIPPED, Row, open_folder
 from asrkit.labelling._pauses import Loudness
 from asrkit.labelling._words import heard_words, split_words
 from asrkit.text import MARKER
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from asrkit.inference import Recognizer, Transcript
 
 _MIN_SECONDS = 0.25
+_SHARE_OF_MEDIAN = 2 / 3  # Teachers' confidences differ in scale, so no one threshold suits them all.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Labelling:
     Attributes:
         manifest, skipped: The corpus, and the list of what was left out of it.
         pieces, seconds: In the corpus.
+        min_confidence: The threshold that was used.
         skipped_seconds: The speech that was left out, for each reason.
         unspoken_passages: Those of the transcripts that were not heard.
         problems: The recordings that could not be read, or whose transcripts could not.
@@ -41,6 +44,7 @@ class Labelling:
     skipped: Path
     pieces: int
     seconds: float
+    min_confidence: float
     skipped_seconds: dict[str, float]
     unspoken_passages: int
     problems: list[Problem]
@@ -50,7 +54,7 @@ class Labelling:
 class _Settings:
     teacher: str
     max_seconds: float
-    min_confidence: float
+    min_confidence: float | None
     min_agreement: float
     encoding: str | None
 
@@ -58,7 +62,7 @@ class _Settings:
         if not 1 <= self.max_seconds < math.inf:
             raise ConfigError(f"max_seconds is {self.max_seconds}. Give a number from 1 up.")
         for name in "min_confidence", "min_agreement":
-            if not 0 <= (value := getattr(self, name)) <= 1:
+            if (value := getattr(self, name)) is not None and not 0 <= value <= 1:
                 raise ConfigError(f"{name} is {value}. Give a number from 0 to 1.")
 
 
@@ -68,7 +72,7 @@ def label(
     out: str | os.PathLike[str],
     *,
     max_seconds: float = 15.0,
-    min_confidence: float = 0.7,
+    min_confidence: float | None = None,
     min_agreement: float = 0.5,
     transcripts: bool = True,
     encoding: str | None = None,
@@ -80,6 +84,7 @@ def label(
     Args:
         sources: Recordings of any length, and folders of them.
         min_confidence: Leave out a piece with the teacher's own words if their mean confidence is lower.
+            By default, two thirds of the median piece's.
         min_agreement: Leave out a piece with a transcript's words if the teacher heard less of its letters.
         transcripts: Take the words from a `.txt`, `.srt` or `.vtt` file beside a recording, if there is one.
         encoding: Of those files, if that is not UTF-8, UTF-16 or Windows-1252.
@@ -104,8 +109,12 @@ def label(
                 del keys[recording]
         if not keys:
             raise CorpusError(f"None of the recordings can be labelled. The first: {problems[0].reason}")
-        folder.write(folder.rows(keys.values()), asdict(settings))
-        summary = _summary(folder, list(keys.values()), problems)
+        if min_confidence is None:
+            confidences = [row["confidence"] for row in folder.rows(keys.values()) if _is_teachers(row)]
+            min_confidence = round(_SHARE_OF_MEDIAN * statistics.median(confidences or [0]), 3)
+        facts = asdict(settings) | {"min_confidence": min_confidence}
+        folder.write(_filtered(folder.rows(keys.values()), min_confidence), facts)
+        summary = _summary(folder.path, folder.rows(keys.values()), min_confidence, problems)
         if not problems:
             folder.forget()
     return summary
@@ -187,18 +196,37 @@ def _reason_to_skip(piece: Piece, settings: _Settings, *, has_transcript: bool) 
         return "not in the transcript"
     if seconds < _MIN_SECONDS or len(piece.text) > MAX_CHARACTERS_PER_SECOND * seconds:
         return "too short for its text"
-    if piece.agreement is None:
-        return "low confidence" if piece.confidence < settings.min_confidence else None
-    return "low agreement" if piece.agreement < settings.min_agreement else None
+    if piece.agreement is not None and piece.agreement < settings.min_agreement:
+        return "low agreement"
+    return None
 
 
-def _summary(folder: LabelFolder, keys: list[str], problems: list[Problem]) -> Labelling:
+def _is_teachers(row: Row) -> bool:
+    """Whether it is a piece that stands on the teacher's word alone."""
+    return "reason" not in row and "agreement" not in row
+
+
+def _filtered(rows: Iterable[Row], min_confidence: float) -> Iterator[Row]:
+    for row in rows:
+        is_doubtful = _is_teachers(row) and row["confidence"] < min_confidence
+        yield row | {"reason": "low confidence"} if is_doubtful else row
+
+
+def _summary(folder: Path, rows: Iterable[Row], min_confidence: float, problems: list[Problem]) -> Labelling:
     counts: Counter[str] = Counter()
     seconds: dict[str, float] = {}
-    for row in folder.rows(keys):
-        counts[reason := row.get("reason", "")] += 1
+    for row in _filtered(rows, min_confidence):
+        reason = row.get("reason", "kept")
+        counts[reason] += 1
         if "duration" in row:
             seconds[reason] = seconds.get(reason, 0.0) + row["duration"]
-    kept = seconds.pop("", 0.0)
-    manifest, skipped = folder.path / MANIFEST, folder.path / SKIPPED
-    return Labelling(manifest, skipped, counts[""], kept, seconds, counts["not heard"], problems)
+    return Labelling(
+        manifest=folder / MANIFEST,
+        skipped=folder / SKIPPED,
+        pieces=counts["kept"],
+        seconds=seconds.get("kept", 0.0),
+        min_confidence=min_confidence,
+        skipped_seconds={reason: each for reason, each in seconds.items() if reason != "kept"},
+        unspoken_passages=counts["not heard"],
+        problems=problems,
+    )

@@ -164,9 +164,7 @@ def _parse_vtt(path: Location, text: str) -> list[_Cue]:
             caption.start_time.in_milliseconds() / 1000,
             caption.end_time.in_milliseconds() / 1000,
             caption.raw_text,
-            ""
-            if (caption.identifier or "0").isdigit()
-            else caption.identifier,  # Counters repeat in each file.
+            re.sub(r"^\d+$", "", caption.identifier or ""),  # Counters repeat in each file.
         )
         for caption in captions.captions
     ]
