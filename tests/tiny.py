@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+import asrkit.pretrained  # noqa: F401  It registers Parakeet's front end.
 from asrkit.data import Batch
 from asrkit.models import build_model
 from asrkit.text import train_tokenizer
@@ -15,6 +16,8 @@ ENCODERS = {
     "conformer": {"type": "conformer", "dim": 16, "layers": 2, "heads": 2, "kernel_size": 3},
     "causal": {"type": "conformer", "dim": 16, "layers": 1, "heads": 2, "kernel_size": 3, **_CHEAP}
     | {"causal": True, "chunk_sizes": [2, 3, 0], "left_context": 4},
+    "fastconformer": {"type": "fastconformer", "dim": 16, "layers": 1, "heads": 2, "kernel_size": 3}
+    | {"subsampling_channels": 8, "attention_context": 3},
     "transformer": {"type": "transformer", "dim": 16, "layers": 1, "heads": 2, **_CHEAP},
     "lstm": {"type": "rnn", "layers": 2, "units": 16, "subsampling": 2, "time_reduction": [2], **_CHEAP},
     "bigru": {"type": "rnn", "cell": "gru", "layers": 1, "units": 16, "bidirectional": True, **_CHEAP}
@@ -29,6 +32,7 @@ HEADS = {
     "gru_transducer": ("transducer", _TRANSDUCER | {"predictor": "gru", "loss": "exact"}),
     "stateless_transducer": ("transducer", _TRANSDUCER | {"predictor": "stateless"}),
     "monotonic_transducer": ("transducer", _TRANSDUCER | {"monotonic": True}),
+    "tdt": ("transducer", _TRANSDUCER | {"type": "tdt", "durations": [0, 1, 2], "activation": "relu"}),
     "las": ("attention", _LAS | {"monotonic_prior": 0.5}),
     "gru_las": ("attention", _LAS | {"cell": "gru", "layers": 1, "attention": "additive"}),
     "transformer": ("attention", {"type": "transformer", "dim": 16, "layers": 1, "heads": 2}),
@@ -36,7 +40,8 @@ HEADS = {
 
 
 def spec(encoder, *heads, dropout=0.0):
-    parts = {"frontend": {"type": "log_mel", "mels": 16}, "encoder": ENCODERS[encoder] | {"dropout": dropout}}
+    frontend = "parakeet" if encoder == "fastconformer" else "log_mel"
+    parts = {"frontend": {"type": frontend, "mels": 16}, "encoder": ENCODERS[encoder] | {"dropout": dropout}}
     for name, settings in map(HEADS.get, heads):
         parts[name] = settings | {"vocab_size": TOKENIZER.vocab_size, "dropout": dropout}
     return parts

@@ -22,6 +22,7 @@ TEXTS = ("abc d", "ea", "")
 PAIRINGS = [
     ("conformer", "lstm_transducer"),
     ("causal", "stateless_transducer"),
+    ("fastconformer", "tdt"),
     ("lstm", "gru_transducer"),
     ("bigru", "las"),
     ("deepspeech", "gru_las"),
@@ -135,7 +136,7 @@ def test_rnn_names_say_the_real_cell(pairing):
     model, lines = shared_model(pairing), []
     model.summary(print_fn=lambda text, **_: lines.append(text), line_length=160)
     recurrent = {name: w for name, w in model.named_weights().items() if name.endswith("recurrent/kernel")}
-    assert bool(recurrent) == bool(re.search("lstm|gru|las", "".join(pairing)))
+    assert bool(recurrent) == bool(re.search("lstm|gru|las|tdt", "".join(pairing)))
     for name, weight in recurrent.items():
         cell = {4: "lstm", 3: "gru"}[weight.shape[1] // weight.shape[0]]
         layer = re.fullmatch(
@@ -174,7 +175,9 @@ def test_the_update_as_built_for_a_gpu_has_a_kernel_for_every_op(pairing):
         accumulate = updater.accumulate_graph(True)
         assert audit(accumulate) + audit(updater.apply_graph(True)) == []
     uses_cudnn = any(op.type == "CudnnRNNV3" for op in accumulate.graph.get_operations())
-    assert uses_cudnn == any(name in ("lstm", "bigru", "deepspeech", "lstm_transducer") for name in pairing)
+    assert uses_cudnn == any(
+        name in ("lstm", "bigru", "deepspeech", "lstm_transducer", "tdt") for name in pairing
+    )
 
 
 @pytest.mark.gpu

@@ -24,7 +24,7 @@ def write(folder, files):
     return folder
 
 
-def _random(shapes):
+def random_tensors(shapes):
     rng = np.random.default_rng(0)
     tensors = {
         name: rng.normal(0, 0.3, shape) + name.endswith("norm.weight") for name, shape in shapes.items()
@@ -32,30 +32,32 @@ def _random(shapes):
     return {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
 
 
-def _layer(name, *shape, bias=True):
+def layer_shapes(name, *shape, bias=True):
     return {f"{name}.weight": shape} | ({f"{name}.bias": shape[:1]} if bias else {})
 
 
 def _attention(name, key_bias):
     shapes = {}
     for part in "q", "k", "v", "out":
-        shapes |= _layer(f"{name}.{part}_proj", DIM, DIM, bias=key_bias or part != "k")
+        shapes |= layer_shapes(f"{name}.{part}_proj", DIM, DIM, bias=key_bias or part != "k")
     return shapes
 
 
 def whisper(*, mels=80, multilingual=True, decoder_layers=2):
     """It hears 1 s and writes up to 16 tokens."""
     vocab_size, end = len(_TEXT) + len(CONTROLS), CONTROLS["endoftext"]
-    shapes = _layer("model.encoder.conv1", DIM, mels, 3) | _layer("model.encoder.conv2", DIM, DIM, 3)
+    shapes = layer_shapes("model.encoder.conv1", DIM, mels, 3) | layer_shapes(
+        "model.encoder.conv2", DIM, DIM, 3
+    )
     shapes["model.decoder.embed_tokens.weight"] = vocab_size, DIM
     for side, layers, positions in ("encoder", 1, 50), ("decoder", decoder_layers, 16):
-        shapes |= _layer(f"model.{side}.layer_norm", DIM)
+        shapes |= layer_shapes(f"model.{side}.layer_norm", DIM)
         shapes[f"model.{side}.embed_positions.weight"] = positions, DIM
         for name in (f"model.{side}.layers.{index}" for index in range(layers)):
             for kind in ["self_attn"] + ["encoder_attn"] * (side == "decoder"):
-                shapes |= _attention(f"{name}.{kind}", False) | _layer(f"{name}.{kind}_layer_norm", DIM)
-            shapes |= _layer(f"{name}.fc1", 24, DIM) | _layer(f"{name}.fc2", DIM, 24)
-            shapes |= _layer(f"{name}.final_layer_norm", DIM)
+                shapes |= _attention(f"{name}.{kind}", False) | layer_shapes(f"{name}.{kind}_layer_norm", DIM)
+            shapes |= layer_shapes(f"{name}.fc1", 24, DIM) | layer_shapes(f"{name}.fc2", DIM, 24)
+            shapes |= layer_shapes(f"{name}.final_layer_norm", DIM)
     config = {"model_type": "whisper", "d_model": DIM, "num_mel_bins": mels, "vocab_size": vocab_size}
     config |= {"encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 24}
     config |= {"decoder_layers": decoder_layers, "decoder_attention_heads": 4, "decoder_ffn_dim": 24}
@@ -73,20 +75,20 @@ def whisper(*, mels=80, multilingual=True, decoder_layers=2):
         "vocab.json": {token: index for index, token in enumerate(_TEXT)},
         "added_tokens.json": {f"<|{name}|>": index for name, index in CONTROLS.items()},
         "merges.txt": "#version: 0.2\nĠ a\nĠa b\n",
-        "model.safetensors": _random(shapes),
+        "model.safetensors": random_tensors(shapes),
     }
 
 
 def wav2vec2(*, large=False):
     sizes, strides = [10, 8, 4], [5, 8, 4]
     position_size = 5 if large else 24
-    shapes = _layer("lm_head", len(LETTERS), DIM) | _layer("wav2vec2.encoder.layer_norm", DIM)
+    shapes = layer_shapes("lm_head", len(LETTERS), DIM) | layer_shapes("wav2vec2.encoder.layer_norm", DIM)
     for index, size in enumerate(sizes):
         name = f"wav2vec2.feature_extractor.conv_layers.{index}"
-        shapes |= _layer(f"{name}.conv", 8, 8 if index else 1, size, bias=large)
-        shapes |= _layer(f"{name}.layer_norm", 8) if large or index == 0 else {}
-    shapes |= _layer("wav2vec2.feature_projection.layer_norm", 8)
-    shapes |= _layer("wav2vec2.feature_projection.projection", DIM, 8)
+        shapes |= layer_shapes(f"{name}.conv", 8, 8 if index else 1, size, bias=large)
+        shapes |= layer_shapes(f"{name}.layer_norm", 8) if large or index == 0 else {}
+    shapes |= layer_shapes("wav2vec2.feature_projection.layer_norm", 8)
+    shapes |= layer_shapes("wav2vec2.feature_projection.projection", DIM, 8)
     shapes |= {
         "wav2vec2.masked_spec_embed": (DIM,),
         "wav2vec2.encoder.pos_conv_embed.conv.weight_g": (1, 1, position_size),
@@ -95,9 +97,9 @@ def wav2vec2(*, large=False):
     }
     for name in (f"wav2vec2.encoder.layers.{index}" for index in range(2)):
         shapes |= _attention(f"{name}.attention", True)
-        shapes |= _layer(f"{name}.layer_norm", DIM) | _layer(f"{name}.final_layer_norm", DIM)
-        shapes |= _layer(f"{name}.feed_forward.intermediate_dense", 24, DIM)
-        shapes |= _layer(f"{name}.feed_forward.output_dense", DIM, 24)
+        shapes |= layer_shapes(f"{name}.layer_norm", DIM) | layer_shapes(f"{name}.final_layer_norm", DIM)
+        shapes |= layer_shapes(f"{name}.feed_forward.intermediate_dense", 24, DIM)
+        shapes |= layer_shapes(f"{name}.feed_forward.output_dense", DIM, 24)
     config = {"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForCTC"], "vocab_size": len(LETTERS)}
     config |= {"conv_dim": [8] * 3, "conv_kernel": sizes, "conv_stride": strides, "conv_bias": large}
     config |= {"feat_extract_norm": "layer" if large else "group", "do_stable_layer_norm": large}
@@ -107,8 +109,38 @@ def wav2vec2(*, large=False):
         "config.json": config | {"pad_token_id": len(LETTERS) - 1},
         "preprocessor_config.json": {"do_normalize": not large, "sampling_rate": 16000},
         "vocab.json": {token: index for index, token in enumerate(LETTERS)},
-        "model.safetensors": _random(shapes),
+        "model.safetensors": random_tensors(shapes),
     }
+
+
+def headless(architecture):
+    """A Wav2Vec2ForPreTraining, as XLS-R is; a Wav2Vec2Model; or a HubertModel like DistilHuBERT."""
+    files = wav2vec2(large=architecture == "Wav2Vec2ForPreTraining")
+    config = files["config.json"] | {"architectures": [architecture]}
+    tensors = {name: x for name, x in files["model.safetensors"].items() if not name.startswith("lm_head")}
+    if architecture == "Wav2Vec2ForPreTraining":
+        config |= {"codevector_dim": 4, "proj_codevector_dim": 4, "num_codevectors_per_group": 3}
+        shapes = layer_shapes("project_q", 4, 4) | layer_shapes("project_hid", 4, DIM)
+        shapes |= layer_shapes("quantizer.weight_proj", 6, 8) | {"quantizer.codevectors": (1, 6, 2)}
+        tensors |= random_tensors(shapes)
+    else:
+        tensors = {name.removeprefix("wav2vec2."): x for name, x in tensors.items()}
+    if architecture == "HubertModel":
+        config |= {"model_type": "hubert", "feat_proj_layer_norm": False}
+        tensors = {name: x for name, x in tensors.items() if "feature_projection.layer_norm" not in name}
+    features = files["preprocessor_config.json"]
+    return {"config.json": config, "preprocessor_config.json": features, "model.safetensors": tensors}
+
+
+def hubert_with_ctc():
+    files = wav2vec2(large=True)
+    config = files["config.json"] | {"model_type": "hubert", "architectures": ["HubertForCTC"]}
+    tensors = {name.replace("wav2vec2.", "hubert."): x for name, x in files["model.safetensors"].items()}
+    return files | {"config.json": config, "model.safetensors": tensors}
+
+
+ENCODER_CASES = {name: headless(name) for name in ("Wav2Vec2ForPreTraining", "Wav2Vec2Model", "HubertModel")}
+ENCODER_CASES["HubertForCTC"] = hubert_with_ctc()
 
 
 class Case(NamedTuple):

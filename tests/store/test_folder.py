@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from asrkit.errors import ModelError
-from asrkit.store import load_model, save_model
+from asrkit.store import load_model, read_model, save_model
 from asrkit.text import train_tokenizer
 from tests import tiny
 
@@ -87,6 +88,22 @@ def test_cut_weights_are_reported(folder):
     (folder / "weights.safetensors").write_bytes((folder / "weights.safetensors").read_bytes()[:-9])
     with pytest.raises(ModelError, match="cannot be read"):
         load_model(folder)
+
+
+def test_weights_are_read_when_asked_for_and_from_the_file_that_was_opened(folder):
+    expected = safetensors.numpy.load_file(folder / "weights.safetensors")
+    tracemalloc.start()
+    stored = read_model(folder)
+    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/_arrays.py")])
+    tracemalloc.stop()
+    assert sum(trace.size for trace in held.traces) < sum(x.nbytes for x in expected.values()) / 2
+    save_model(tiny.model("transformer", "ctc", seed=1), tiny.TOKENIZER, folder)
+    np.testing.assert_equal(dict(stored.weights), expected)
+
+
+def test_a_folder_from_before_an_argument_existed_gets_its_default():
+    head = read_model(Path(__file__).parents[1] / "release/0.1.0/models/gru").spec["transducer"]
+    assert head["activation"] == "tanh"
 
 
 def test_a_missing_weight_is_named(folder):

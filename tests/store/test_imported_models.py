@@ -1,4 +1,4 @@
-"""Whisper and wav2vec 2.0 keep the promises that asrkit's own models do."""
+"""Whisper, wav2vec 2.0 and Parakeet keep the promises that asrkit's own models do."""
 
 import keras
 import numpy as np
@@ -13,12 +13,15 @@ from asrkit.store import load_model, save_model
 from asrkit.store._loading import read_model
 from tests import tiny
 from tests.store.checkpoints import CONTROLS, wav2vec2, whisper, write
+from tests.store.parakeet_checkpoints import parakeet
 
 KINDS = {
     "whisper": (whisper(), {}),
     "short_whisper": (whisper(multilingual=False, decoder_layers=1), {"short_context": True}),
     "wav2vec2_base": (wav2vec2(), {}),
     "wav2vec2_large": (wav2vec2(large=True), {}),
+    "parakeet_ctc": (parakeet("ctc"), {}),
+    "parakeet_tdt": (parakeet("tdt"), {}),
 }
 TEXTS = "abc d", "ea", ""
 
@@ -38,7 +41,7 @@ def loss_and_gradients(model, batch, training=False):
     return loss, tape.gradient(loss, variables)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "parakeet_tdt"])  # See test_every_family.
 def test_padding_and_batch_mates_change_neither_losses_nor_gradients(loaded, kind):
     model, _ = loaded[kind]
     # The padding runs past both Whisper's second of audio and its 16 positions.
@@ -77,7 +80,7 @@ def test_frame_counts_are_known_beforehand(loaded, kind):
 
 
 @pytest.mark.skipif(not can_audit(), reason="needs a build of TensorFlow with CUDA")
-@pytest.mark.parametrize("kind", ["whisper", "wav2vec2_base"])
+@pytest.mark.parametrize("kind", ["whisper", "wav2vec2_base", "parakeet_tdt"])
 def test_every_op_of_training_has_a_gpu_kernel(loaded, kind):
     step = tf.function(lambda batch: loss_and_gradients(loaded[kind][0], batch, True), autograph=False)
     shapes = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), tiny.batch())
@@ -85,7 +88,7 @@ def test_every_op_of_training_has_a_gpu_kernel(loaded, kind):
         assert audit(step.get_concrete_function(shapes)) == []
 
 
-@pytest.mark.parametrize("kind", ["whisper", "wav2vec2_large"])
+@pytest.mark.parametrize("kind", ["whisper", "wav2vec2_large", "parakeet_ctc"])
 def test_a_saved_model_computes_the_same(loaded, kind, tmp_path):
     model, tokenizer = loaded[kind]
     save_model(model, tokenizer, tmp_path / "folder")

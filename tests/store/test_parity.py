@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 from asrkit.corpora import read_corpus
+from asrkit.decoding import greedy_search, unpack
 from asrkit.inference import Recognizer
 from asrkit.store import load_model
-from tests.store.checkpoints import CASES, LABELS, case_audio
+from tests.store import parakeet_checkpoints as parakeet
+from tests.store.checkpoints import CASES, ENCODER_CASES, LABELS, case_audio, write
 
 GOLDEN = Path(__file__).with_name("golden")
+OUTPUTS = np.load(GOLDEN / "outputs.npz")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -26,6 +29,34 @@ def test_logits_equal_those_of_transformers(name):
     else:
         logits, expected = model.attention.logits(encoded, frames, [LABELS]), expected[len(case.prompt) + 1 :]
     np.testing.assert_allclose(logits[0], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("architecture", ENCODER_CASES)
+def test_hubert_and_models_with_no_head_encode_as_in_transformers(architecture, tmp_path):
+    model, _ = load_model(write(tmp_path, ENCODER_CASES[architecture]))
+    assert list(model.heads) == (["ctc"] if architecture == "HubertForCTC" else [])
+    encoded, _ = model.encode(parakeet.AUDIO[None], [4001])
+    expected = OUTPUTS[architecture]
+    np.testing.assert_allclose(encoded[0, : len(expected)], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("head", parakeet.HEADS)
+def test_parakeet_gives_the_logits_and_the_greedy_labels_of_transformers(head, tmp_path):
+    model, _ = load_model(write(tmp_path, parakeet.parakeet(head)))
+    encoded, frames = model.encode(parakeet.AUDIO[None], [len(parakeet.AUDIO)])
+    expected = OUTPUTS[f"parakeet_{head}_logits"]
+    if head == "ctc":
+        np.testing.assert_allclose(model.ctc.logits(encoded)[0], expected, atol=2e-4)
+        return
+    transducer = model.transducer
+    predicted = transducer.predict_all(np.array([parakeet.LABELS]), np.array([len(parakeet.LABELS)]))
+    halves = transducer.project(encoded)[0, :, None], predicted
+    logits = transducer.join_with_durations(*halves) if head == "tdt" else [transducer.join(*halves)]
+    np.testing.assert_allclose(np.concatenate(logits, -1), expected, atol=5e-4)
+    (found,) = unpack(greedy_search(transducer, encoded, frames))
+    assert len(set(found.ids)) > 1
+    assert list(found.ids) == OUTPUTS[f"parakeet_{head}_ids"].tolist()
+    assert list(found.frames) == OUTPUTS[f"parakeet_{head}_frames"].tolist()
 
 
 @pytest.mark.hub

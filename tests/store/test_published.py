@@ -10,7 +10,8 @@ import pytest
 from asrkit.errors import ConfigError, ModelError
 from asrkit.store import load_model, save_model
 from asrkit.store._loading import read_model
-from tests.store.checkpoints import CONTROLS, wav2vec2, whisper, write
+from tests.store.checkpoints import CONTROLS, headless, wav2vec2, whisper, write
+from tests.store.parakeet_checkpoints import parakeet
 
 
 def changed(files, name, **changes):
@@ -54,6 +55,7 @@ def test_language_and_task_come_from_the_options_or_else_the_files(tmp_path, gen
         (whisper(multilingual=False), {"task": "translate"}, "no task 'translate'"),
         (wav2vec2(), {"language": "en"}, "language is part of Whisper's prompt"),
         (wav2vec2(), {"short_context": False}, "short_context is for Whisper"),
+        (wav2vec2(), {"attention_context": 8}, "attention_context is for FastConformer models"),
     ],
 )
 def test_an_option_that_the_model_lacks_is_refused(tmp_path, files, options, message):
@@ -87,7 +89,19 @@ FAULTS = {
     "its settings lack 'd_model'": changed(whisper(), "config.json", d_model=None),
     "sets add_adapter to True": changed(wav2vec2(), "config.json", add_adapter=True),
     "sets hop_length to 80": changed(whisper(), "preprocessor_config.json", hop_length=80),
-    "has no CTC head": changed(wav2vec2(), "config.json", architectures=["Wav2Vec2ForPreTraining"]),
+    "whose head is not for speech recognition": changed(
+        wav2vec2(), "config.json", architectures=["Wav2Vec2ForXVector"]
+    ),
+    "sets conv_pos_batch_norm to True": changed(
+        headless("HubertModel"), "config.json", conv_pos_batch_norm=True
+    ),
+    r"ctc_head.weight has the shape \(12, 16\), which does not fit": changed(
+        parakeet(), TENSORS, **{"ctc_head.weight": np.zeros((12, 16))}
+    ),
+    "ctc/output/bias holds NaN": changed(parakeet(), TENSORS, **{"ctc_head.bias": np.full(12, np.nan)}),
+    "sets feature_size to 80": changed(parakeet(), "preprocessor_config.json", feature_size=80),
+    "is that of the text 'a'": changed(parakeet("tdt"), "config.json", blank_token_id=4),
+    "does not hold SentencePiece pieces": changed(parakeet(), "tokenizer.json", decoder=None),
     "has 11 tokens, but the model has 10": changed(wav2vec2(), "vocab.json", F=10),
 }
 
@@ -107,14 +121,14 @@ def test_truncated_weights_are_named(tmp_path):
 
 @pytest.fixture
 def empty_hub(monkeypatch, tmp_path):
-    """A hub on loopback that has no models, and the paths that it was asked for."""
+    """A hub on loopback that has only someone/real, with no revisions, and the paths it was asked for."""
     asked = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
             self.send_response(404)
-            self.send_header("X-Error-Code", "RepoNotFound")
+            self.send_header("X-Error-Code", "RevisionNotFound" if "/real/" in self.path else "RepoNotFound")
             self.end_headers()
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -128,7 +142,7 @@ def empty_hub(monkeypatch, tmp_path):
         server.shutdown()
 
 
-@pytest.mark.parametrize("source", ["runs/typo", "./a/b", "typo", "a/b/c", "runs"])
+@pytest.mark.parametrize("source", ["runs/typo", "./a/b", "typo", "a/b/c", "runs", "runs/a@b/c", "a/b@"])
 def test_a_mistyped_path_is_not_looked_up(empty_hub, tmp_path, source):
     (tmp_path / "runs").mkdir()
     with pytest.raises(ModelError, match="is not a model folder or a run folder"):
@@ -155,3 +169,23 @@ def test_without_a_network_only_a_cached_model_loads(empty_hub, monkeypatch, tmp
     write(cached / "refs", {"main": revision})
     write(cached / "snapshots" / revision, wav2vec2())
     assert read_model("someone/model").spec["encoder"]["type"] == "wav2vec2"
+
+
+def test_a_revision_is_asked_for_and_an_unknown_one_explained(empty_hub):
+    with pytest.raises(ModelError, match="someone/real has no revision 'refs/pr/7'"):
+        read_model("someone/real@refs/pr/7")
+    assert any("someone/real/revision/refs%2Fpr%2F7" in path for path in empty_hub)
+
+
+def test_a_pull_request_gives_the_weights_that_the_main_branch_lacks(empty_hub, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    cached, files = tmp_path / "cache/models--someone--model", headless("Wav2Vec2ForPreTraining")
+    for folder in "snapshots", "refs/refs/pr":
+        (cached / folder).mkdir(parents=True)
+    write(cached / "refs", {"main": "a" * 40, "refs/pr/7": "b" * 40})
+    write(cached / "snapshots" / ("a" * 40), without(files, TENSORS))
+    write(cached / "snapshots" / ("b" * 40), files)
+    with pytest.raises(ModelError, match=r"never pickled.*someone/model@refs/pr/NUMBER"):
+        read_model("someone/model")
+    for revision in "refs/pr/7", "b" * 40:
+        assert list(read_model(f"someone/model@{revision}").spec) == ["frontend", "encoder"]

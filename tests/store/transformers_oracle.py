@@ -1,16 +1,19 @@
 """Write golden/, where transformers is installed: `python -m tests.store.transformers_oracle`.
 
-Each case becomes a folder as transformers saves it, in shards, with its logits in logits.npy.
+Each case becomes a folder as transformers saves it, in shards, with its logits in logits.npy. The outputs
+of the other checkpoints, which the tests write for themselves, go into outputs.npz.
 """
 
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 
-from tests.store.checkpoints import CASES, CONTROLS, LABELS, case_audio, write
+from tests.store import parakeet_checkpoints as parakeet
+from tests.store.checkpoints import CASES, CONTROLS, ENCODER_CASES, LABELS, case_audio, write
 
 
 def write_case(case, folder):
@@ -29,6 +32,50 @@ def write_case(case, folder):
         np.save(folder / "logits.npy", model.float().eval()(**inputs).logits[0].numpy())
 
 
+def load(architecture, files):
+    with tempfile.TemporaryDirectory() as folder:
+        kind = getattr(transformers, architecture)
+        model, report = kind.from_pretrained(write(Path(folder), files), output_loading_info=True)
+    assert not report["missing_keys"] and not report["unexpected_keys"], report
+    return model.eval()
+
+
+@torch.no_grad()
+def encoder_output(architecture, files):
+    extractor = transformers.Wav2Vec2FeatureExtractor(**files["preprocessor_config.json"])
+    inputs = extractor(parakeet.AUDIO[:4001], sampling_rate=16000, return_tensors="pt")
+    return load(architecture, files).base_model(**inputs).last_hidden_state[0].numpy()
+
+
+@torch.no_grad()
+def parakeet_outputs(head):
+    files = parakeet.parakeet(head)
+    model = load(f"ParakeetFor{head.upper()}", files)
+    extractor = transformers.ParakeetFeatureExtractor(**files["preprocessor_config.json"])
+    inputs = extractor(parakeet.AUDIO, sampling_rate=16000, return_tensors="pt")
+    if head == "ctc":
+        return {"logits": model(**inputs).logits[0].numpy()}
+    history = torch.tensor([[parakeet.BLANK, *parakeet.LABELS]])
+    durations = range(len(parakeet.PIECES), len(parakeet.PIECES) + len(parakeet.DURATIONS))
+    found = model.generate(
+        **inputs, decoder_start_token_id=parakeet.BLANK, suppress_tokens=list(durations), max_new_tokens=400
+    )
+    ids, steps = found.sequences[0].numpy(), found.durations[0].numpy()
+    spoken = ids != parakeet.BLANK
+    return {
+        "logits": model(**inputs, decoder_input_ids=history).logits[0].numpy(),
+        "ids": ids[spoken],
+        "frames": (steps.cumsum() - steps)[spoken],
+    }
+
+
+def write_outputs(path):
+    outputs = {name: encoder_output(name, files) for name, files in ENCODER_CASES.items()}
+    for head in parakeet.HEADS:
+        outputs |= {f"parakeet_{head}_{name}": x for name, x in parakeet_outputs(head).items()}
+    np.savez(path, **outputs)
+
+
 if __name__ == "__main__":
     golden = Path(__file__).with_name("golden")
     if golden.exists():
@@ -36,3 +83,4 @@ if __name__ == "__main__":
     golden.mkdir()
     for name, case in CASES.items():
         write_case(case, golden / name)
+    write_outputs(golden / "outputs.npz")

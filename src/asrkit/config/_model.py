@@ -15,16 +15,27 @@ from pydantic import (
 from asrkit.config._section import ImportPath, Rate, Section, Share
 
 
-class FrontendSettings(Section):
-    """The log-mel front end: 25 ms windows every 10 ms."""
-
-    type: Literal["log_mel"] = "log_mel"
+class _MelBands(Section):
     sample_rate: Annotated[int, Field(ge=8000, le=48000)] = 16000
     """Audio is resampled to this rate."""
     mels: Annotated[int, Field(ge=16, le=128)] = 80
     """Mel bands."""
+
+
+class FrontendSettings(_MelBands):
+    """The log-mel front end: 25 ms windows every 10 ms."""
+
+    type: Literal["log_mel"] = "log_mel"
     normalization: Literal["global", "utterance"] = "global"
     """Scale each band by the training set's statistics, or by each utterance's (which cannot stream)."""
+
+
+class ParakeetFrontendSettings(_MelBands):
+    """Parakeet's front end: pre-emphasis, centred windows, and each band scaled over the utterance."""
+
+    type: Literal["parakeet"]
+    preemphasis: Share = 0.97
+    """The share of each sample that is taken off the next."""
 
 
 class _Part(Section):
@@ -77,6 +88,22 @@ class ConformerSettings(_Attending, _Subsampled):
         if self.causal and not self.chunk_sizes[0]:
             raise ValueError("chunk_sizes must start with the size to stream with, which cannot be 0")
         return self
+
+
+class FastConformerSettings(_Attending, _Part):
+    """FastConformer: a Conformer behind 8× depthwise-separable subsampling."""
+
+    type: Literal["fastconformer"]
+    layers: PositiveInt = 16
+    """Blocks."""
+    kernel_size: PositiveInt = 9
+    """Frames that the depthwise convolution spans."""
+    subsampling: Literal[2, 4, 8, 16] = 8
+    """Feature frames per frame after the strided convolutions."""
+    subsampling_channels: PositiveInt | None = None
+    """Channels of those convolutions; by default the encoder's width, up to 256."""
+    attention_context: PositiveInt | None = None
+    """Encoder frames on each side that a frame attends to; by default all."""
 
 
 class TransformerSettings(_Attending, _Subsampled):
@@ -154,9 +181,7 @@ class CTCSettings(_Head):
     """CR-CTC: train on two augmented views, and weigh their disagreement by this (0.2 is usual)."""
 
 
-class TransducerSettings(_Head):
-    """A transducer head: prediction network and joint."""
-
+class _Transducer(_Head):
     predictor: Literal["lstm", "gru", "stateless"] = "lstm"
     """The prediction network."""
     predictor_dim: PositiveInt = 320
@@ -169,8 +194,8 @@ class TransducerSettings(_Head):
     """Labels that a stateless predictor sees."""
     joint_dim: PositiveInt = 320
     """Width of the joint network."""
-    monotonic: bool = False
-    """Allow one label per frame: a label uses up its frame, as a blank does. It helps on small corpora."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    """The joint network's activation."""
     loss: Literal["pruned", "exact"] = "pruned"
     """Run the joint on a band of the lattice, or on all of it."""
     band_width: Annotated[int, Field(ge=2)] = 5
@@ -187,6 +212,33 @@ class TransducerSettings(_Head):
     """Share of training utterances whose predictor output is zeroed."""
     label_noise: Rate = 0.0
     """Share of the predictor's input labels replaced by random ones in training."""
+
+
+class TransducerSettings(_Transducer):
+    """A transducer head: prediction network and joint."""
+
+    type: Literal["transducer"] = "transducer"
+    monotonic: bool = False
+    """Allow one label per frame: a label uses up its frame, as a blank does. It helps on small corpora."""
+
+
+class TDTSettings(_Transducer):
+    """A token-and-duration transducer: its joint also says by how many frames to move on."""
+
+    type: Literal["tdt"]
+    durations: tuple[NonNegativeInt, ...] = (0, 1, 2, 3, 4)
+    """The numbers of frames to choose from, rising. They include 1, and for the pruned loss 0."""
+    sigma: NonNegativeFloat = 0.02
+    """Taken off each token's log probability in the loss, which favours long durations."""
+
+    @model_validator(mode="after")
+    def _durations_reach_every_length(self) -> Self:
+        durations = list(self.durations)
+        if 1 not in durations or durations != sorted(set(durations)):
+            raise ValueError(f"durations must rise from 0 or 1, and include 1, unlike {durations}")
+        if self.loss == "pruned" and 0 not in durations:
+            raise ValueError("the pruned loss needs the duration 0: add it, or set loss to exact")
+        return self
 
 
 class _Decoder(_Head):
@@ -226,7 +278,12 @@ class TransformerDecoderSettings(_Attending, _Decoder):
 
 
 EncoderSettings = Annotated[
-    ConformerSettings | TransformerSettings | RNNSettings | DeepSpeechSettings | CustomSettings,
+    ConformerSettings
+    | FastConformerSettings
+    | TransformerSettings
+    | RNNSettings
+    | DeepSpeechSettings
+    | CustomSettings,
     Field(discriminator="type"),
 ]
 DecoderSettings = Annotated[LASSettings | TransformerDecoderSettings, Field(discriminator="type")]
@@ -237,9 +294,12 @@ class ModelSettings(Section):
 
     dropout: Rate = 0.1
     """One rate for the whole model, unless a part sets its own. It replaces the rate of `init_from`."""
-    frontend: Annotated[FrontendSettings | CustomSettings, Field(discriminator="type")] | None = None
+    frontend: (
+        Annotated[FrontendSettings | ParakeetFrontendSettings | CustomSettings, Field(discriminator="type")]
+        | None
+    ) = None
     encoder: EncoderSettings | None = None
-    transducer: TransducerSettings | None = None
+    transducer: Annotated[TransducerSettings | TDTSettings, Field(discriminator="type")] | None = None
     attention: DecoderSettings | None = None
     ctc: CTCSettings | None = None
     heads: dict[str, ClassSettings] = Field(default_factory=dict)
@@ -252,6 +312,7 @@ class ModelSettings(Section):
             for key, default in (
                 ("frontend", "log_mel"),
                 ("encoder", "conformer"),
+                ("transducer", "transducer"),
                 ("attention", "transformer"),
             ):
                 if isinstance(values.get(key), dict):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from asrkit.decoding._labels import Labels
 from asrkit.decoding._packing import pack
 from asrkit.layers import State, scoped, unscoped, valid_frames
-from asrkit.models import AttentionDecoder, CTCHead, Head, TransducerHead
+from asrkit.models import AttentionDecoder, CTCHead, Head, TDTHead, TransducerHead
 
 MAX_LABELS_PER_FRAME = 10
 
@@ -24,6 +24,11 @@ def ctc_state(head: CTCHead, batch: tf.Tensor | int) -> State:
 def transducer_state(head: TransducerHead, batch: tf.Tensor | int) -> State:
     predicted, state = head.predict(tf.fill([batch], head.blank), head.initial_state(batch))
     return {"predicted": predicted, **scoped("predictor", state)}
+
+
+def tdt_state(head: TDTHead, batch: tf.Tensor | int) -> State:
+    """`ahead` is how far a row's last move reached into the frames that are yet to come."""
+    return transducer_state(head, batch) | {"ahead": tf.zeros([batch], tf.int32)}
 
 
 def _best(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -54,6 +59,13 @@ def ctc_step(head: CTCHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State
     return labels, {"previous": tf.gather(history, lengths, batch_dims=1)}
 
 
+def _after_labels(head: TransducerHead, ids: tf.Tensor, found: tf.Tensor, state: State) -> State:
+    """The predictor's output and memory, once the rows that `found` a label have read it."""
+    predicted, memory = head.predict(ids, unscoped("predictor", state))
+    after = {"predicted": predicted, **scoped("predictor", memory)}
+    return {name: tf.where(found[:, None], after[name], value) for name, value in state.items()}
+
+
 def transducer_step(
     head: TransducerHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State
 ) -> tuple[Labels, State]:
@@ -73,9 +85,7 @@ def transducer_step(
         found, frame = skipped < width, frame + skipped
         ids, log_probs = _best(tf.gather(logits, tf.minimum(skipped, width - 1), batch_dims=1))
 
-        predicted, memory = head.predict(ids, unscoped("predictor", state))
-        after = {"predicted": predicted, **scoped("predictor", memory)}
-        state = {name: tf.where(found[:, None], after[name], value) for name, value in state.items()}
+        state = _after_labels(head, ids, found, state)
         at_frame = tf.where(skipped > 0, 0, at_frame) + tf.cast(found, tf.int32)
         full = tf.cast(at_frame >= (1 if head.monotonic else MAX_LABELS_PER_FRAME), tf.int32)
         return _append(columns, found, ids, frame, log_probs), frame + full, at_frame * (1 - full), state
@@ -87,6 +97,35 @@ def transducer_step(
     shapes = {name: tf.TensorShape([None, value.shape[1]]) for name, value in state.items()}
     labels, (*_, state) = _loop(head, going, advance, batch, (zeros, zeros, state), (row, row, shapes))
     return labels, state
+
+
+def tdt_step(head: TDTHead, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
+    """Each turn makes one move in every row: its likeliest token, and its likeliest duration."""
+    projected, batch, last = head.project(encoded), tf.shape(encoded)[0], tf.shape(encoded)[1] - 1
+    durations = tf.constant(list(head.durations))
+
+    def advance(columns: tuple, frame: tf.Tensor, at_frame: tf.Tensor, state: State) -> tuple:
+        heard = tf.gather(projected, tf.minimum(frame, last), batch_dims=1)
+        token_logits, duration_logits = head.join_with_durations(heard, state["predicted"])
+        ids, log_probs = _best(token_logits)
+        duration = tf.gather(durations, tf.argmax(duration_logits, -1, tf.int32))
+        found = tf.not_equal(ids, head.blank) & (frame < lengths)
+
+        may_stay = found & (at_frame + 1 < MAX_LABELS_PER_FRAME)
+        duration = tf.where(may_stay, duration, tf.maximum(duration, 1))
+        next_frame = tf.where(frame < lengths, frame + duration, frame)
+        at_frame = tf.where(duration > 0, 0, at_frame + 1)
+        columns = _append(columns, found, ids, frame, log_probs)
+        return columns, next_frame, at_frame, _after_labels(head, ids, found, state)
+
+    def going(columns: tuple, frame: tf.Tensor, *_: Any) -> tf.Tensor:
+        return tf.reduce_any(frame < lengths)
+
+    predictor = {name: value for name, value in state.items() if name != "ahead"}
+    shapes = {name: tf.TensorShape([None, value.shape[1]]) for name, value in predictor.items()}
+    start, row = (state["ahead"], tf.zeros([batch], tf.int32), predictor), tf.TensorShape([None])
+    labels, (frame, _, predictor) = _loop(head, going, advance, batch, start, (row, row, shapes))
+    return labels, predictor | {"ahead": frame - lengths}
 
 
 def state_shapes(state: State) -> dict[str, tf.TensorShape]:

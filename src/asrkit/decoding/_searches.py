@@ -14,6 +14,8 @@ from asrkit.decoding._attention_beam import AttentionBeamSearch
 from asrkit.decoding._ctc_beam import ctc_beam_search
 from asrkit.decoding._ctc_prefix import CTCPrefixScorer
 from asrkit.decoding._labels import Decoded, Labels
+from asrkit.decoding._tdt_alignment import TDTAligner
+from asrkit.decoding._tdt_beam import TDTBeamSearch
 from asrkit.decoding._transducer_beam import TransducerBeamSearch
 from asrkit.errors import ModelError
 from asrkit.layers import State
@@ -135,6 +137,24 @@ class TransducerSearches(FrameSearches):
         return TransducerAligner(self.head)(np.concatenate(parts), ids) if parts else None
 
 
+class TDTSearches(TransducerSearches):
+    """For a head with the step methods and attributes of `TDTHead`."""
+
+    def first_state(self, batch: tf.Tensor | int) -> State:
+        return _greedy.tdt_state(self.head, batch)
+
+    def step(self, encoded: tf.Tensor, lengths: tf.Tensor, state: State) -> tuple[Labels, State]:
+        return _greedy.tdt_step(self.head, encoded, lengths, state)
+
+    @cached_property
+    def _beam_search(self) -> TransducerBeamSearch:
+        return TDTBeamSearch(self.head)
+
+    def align(self, pieces: Iterable[np.ndarray], ids: Sequence[int]) -> Decoded | None:
+        parts = list(pieces)
+        return TDTAligner(self.head)(np.concatenate(parts), ids) if parts else None
+
+
 class AttentionSearches(Searches):
     """For a head with `start`, `end`, `max_labels`, `begin` and `step`."""
 
@@ -164,6 +184,7 @@ SEARCHES: dict[str | None, type[Searches]] = {
     None: Searches,
     "ctc": CTCSearches,
     "transducer": TransducerSearches,
+    "tdt": TDTSearches,
     "attention": AttentionSearches,
 }
 

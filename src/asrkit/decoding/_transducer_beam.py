@@ -15,7 +15,7 @@ from asrkit.models import TransducerHead
 from asrkit.text import Scorer
 
 
-class _TransducerPath(NamedTuple):
+class TransducerPath(NamedTuple):
     log_prob: float
     bonus: float
     labels: Decoded
@@ -23,38 +23,43 @@ class _TransducerPath(NamedTuple):
     predictor_state: dict[str, np.ndarray]  # Before the last label.
 
 
-def _rank(path: _TransducerPath) -> float:
+def rank(path: TransducerPath) -> float:
     return path.log_prob + path.bonus
+
+
+def merged(path: TransducerPath, twin: TransducerPath | None) -> TransducerPath:
+    """Two alignments of the same labels as one path, which has the frames of the likelier."""
+    if twin is None:
+        return path
+    return max(path, twin, key=rank)._replace(log_prob=np.logaddexp(path.log_prob, twin.log_prob))
 
 
 class _TransducerBeam:
     """One utterance's paths: those that may still add a label at this frame, and those that have left it."""
 
-    def __init__(self, first: _TransducerPath, width: int, scorer: Scorer) -> None:
+    def __init__(self, first: TransducerPath, width: int, scorer: Scorer) -> None:
         self._width, self._scorer = width, scorer
-        self.open: list[_TransducerPath] = []
+        self.open: list[TransducerPath] = []
         self.closed = {first.labels.ids: first}
-        self._longer: list[_TransducerPath] = []
+        self._longer: list[TransducerPath] = []
 
     def enter_frame(self) -> None:
         self.open, self.closed = list(self.closed.values()), {}
 
-    def close(self, path: _TransducerPath, blank_log_prob: float) -> None:
+    def close(self, path: TransducerPath, blank_log_prob: float) -> None:
         path = path._replace(log_prob=path.log_prob + blank_log_prob)
-        if twin := self.closed.get(path.labels.ids):
-            path = max(path, twin, key=_rank)._replace(log_prob=np.logaddexp(path.log_prob, twin.log_prob))
-        self.closed[path.labels.ids] = path
+        self.closed[path.labels.ids] = merged(path, self.closed.get(path.labels.ids))
 
     def extend(
-        self, path: _TransducerPath, labels: list[int], row: np.ndarray, frame: int, state: State
+        self, path: TransducerPath, labels: list[int], row: np.ndarray, frame: int, state: State
     ) -> None:
-        floor = min(map(_rank, self.closed.values())) if len(self.closed) >= self._width else -np.inf
+        floor = min(map(rank, self.closed.values())) if len(self.closed) >= self._width else -np.inf
         for label in labels:
             log_prob, (bonus, scorer_state) = row.item(label), self._scorer.extend(path.scorer_state, label)
-            if _rank(path) + log_prob + bonus > floor:
+            if rank(path) + log_prob + bonus > floor:
                 longer = path.labels.extended(label, log_prob, frame)
                 self._longer.append(
-                    _TransducerPath(path.log_prob + log_prob, path.bonus + bonus, longer, scorer_state, state)
+                    TransducerPath(path.log_prob + log_prob, path.bonus + bonus, longer, scorer_state, state)
                 )
 
     def close_longer(self) -> None:
@@ -64,15 +69,13 @@ class _TransducerBeam:
 
     def prune(self) -> None:
         """Both kinds compete for the same places, which makes a beam of one the greedy search."""
-        best = heapq.nlargest(self._width, [*self.closed.values(), *self._longer], key=_rank)
+        best = heapq.nlargest(self._width, [*self.closed.values(), *self._longer], key=rank)
         kept = set(map(id, best))
         self.closed = {ids: path for ids, path in self.closed.items() if id(path) in kept}
         self.open, self._longer = [path for path in self._longer if id(path) in kept], []
 
     def results(self) -> list[Decoded]:
-        return ranked(
-            (_rank(p) + self._scorer.finish(p.scorer_state), p.labels) for p in self.closed.values()
-        )
+        return ranked((rank(p) + self._scorer.finish(p.scorer_state), p.labels) for p in self.closed.values())
 
 
 class TransducerBeamSearch:
@@ -84,7 +87,7 @@ class TransducerBeamSearch:
 
         def step(projected: tf.Tensor, labels: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
             predicted, state = head.predict(labels, state)
-            return tf.nn.log_softmax(head.join(projected, predicted)), state
+            return self._log_probs(projected, predicted), state
 
         signature = (
             tf.TensorSpec([None, head.joint_dim], head.compute_dtype),
@@ -93,13 +96,16 @@ class TransducerBeamSearch:
         )
         self._step = tf.function(step, autograph=False).get_concrete_function(*signature)
 
+    def _log_probs(self, projected: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
+        return tf.nn.log_softmax(self._head.join(projected, predicted))
+
     def __call__(
         self, encoded: tf.Tensor, lengths: np.ndarray, beam: int, scorer: Scorer | None = None
     ) -> list[list[Decoded]]:
         """Up to `beam` sequences for each row of `[B, T, D]`, the best first."""
         rescored, scorer, blank = scorer is not None, scorer or NO_SCORER, self._head.blank
         projected = self._head.project(encoded).numpy()
-        first = _TransducerPath(0.0, 0.0, Decoded(), scorer.start(), self._first_state)
+        first = TransducerPath(0.0, 0.0, Decoded(), scorer.start(), self._first_state)
         beams = [_TransducerBeam(first, beam, scorer) for _ in lengths]
         for frame in range(max(lengths)):
             running = {row: beams[row] for row in np.flatnonzero(frame < lengths)}
@@ -126,7 +132,7 @@ class TransducerBeamSearch:
                     break
         return [each.results() for each in beams]
 
-    def _score(self, projected: np.ndarray, paths: list[_TransducerPath]) -> tuple[np.ndarray, list[State]]:
+    def _score(self, projected: np.ndarray, paths: list[TransducerPath]) -> tuple[np.ndarray, list[State]]:
         """The log probabilities `[N, V]` of what follows each path, and its state after its last label."""
         labels = np.array([p.labels.ids[-1] if p.labels.ids else self._head.blank for p in paths], np.int32)
         before = {name: np.stack([p.predictor_state[name] for p in paths]) for name in self._first_state}

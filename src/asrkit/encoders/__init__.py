@@ -4,6 +4,7 @@ from asrkit._moved import moved_layers
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.encoders._conformer import ConformerEncoder
 from asrkit.encoders._custom import CustomEncoder
+from asrkit.encoders._fastconformer import FastConformerEncoder
 from asrkit.encoders._recurrent import DeepSpeechEncoder, RNNEncoder
 from asrkit.encoders._transformer import TransformerEncoder
 
@@ -11,6 +12,7 @@ __all__ = [
     "ConformerEncoder",
     "DeepSpeechEncoder",
     "Encoder",
+    "FastConformerEncoder",
     "RNNEncoder",
     "TransformerEncoder",
     "Wav2Vec2Encoder",

@@ -1,5 +1,6 @@
 """What asrkit's encoders share."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,7 +50,8 @@ class Encoder(Module):
         seed: tf.Tensor | None = None,
         **options: Any,
     ) -> Sequences:
-        *_, (x, lengths) = self.hidden_states(x, lengths, training_seed(seed, training), **options)
+        states = self.hidden_states(x, lengths, training_seed(seed, training), **options)
+        x, lengths = deque(states, maxlen=1)[0]  # The others are let go as they come.
         return zero_padding(x, lengths), lengths
 
     def training_options(self, seeds: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -48,9 +48,10 @@ from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, unif
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
 from asrkit.layers._scan import recur, scan
+from asrkit.layers._spans import span_by_span
 from asrkit.layers._spec_augment import SpecAugment
 from asrkit.layers._spectrum import power_spectrogram
-from asrkit.layers._subsampling import Subsampling
+from asrkit.layers._subsampling import SeparableSubsampling, Subsampling
 from asrkit.layers._transformer import TransformerBlock
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "LogMel",
     "Module",
     "RNNStack",
+    "SeparableSubsampling",
     "SpecAugment",
     "Subsampling",
     "TransformerBlock",

@@ -7,17 +7,30 @@ import tensorflow as tf
 
 from asrkit.layers._attention import attend, relative_offsets, relative_scores, split_heads
 from asrkit.layers._convolution import depthwise_convolve
-from asrkit.layers._functional import dense, feed_forward, layer_norm, sinusoids, swish, valid_frames
-from asrkit.layers._module import Module, Params, State, register
+from asrkit.layers._functional import (
+    dense,
+    feed_forward,
+    frozen_batch_norm,
+    layer_norm,
+    sinusoids,
+    swish,
+    valid_frames,
+)
+from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.layers._spans import from_chunks, in_chunks, with_neighbours
 
 
 class ConformerContext(NamedTuple):
-    """The masks and position embeddings that all blocks of an encoder share. `T` queries meet `S` keys."""
+    """The masks and position embeddings that all blocks of an encoder share. `T` queries meet `S` keys.
+
+    With `near`, attention goes chunk by chunk: each chunk is a row, and meets itself and its two neighbours.
+    """
 
     frame_mask: tf.Tensor  # [B, T], false in the padding.
     attention_mask: tf.Tensor  # Broadcasts to [B, 1, T, S].
     position_embeddings: tf.Tensor  # [S + T, D], of `relative_offsets(T, S)`.
+    near: tf.Tensor | None = None  # [T, S], true for the keys within reach.
 
     @classmethod
     def of(cls, x: tf.Tensor, lengths: tf.Tensor, mask: tf.Tensor | None = None) -> "ConformerContext":
@@ -28,6 +41,18 @@ class ConformerContext(NamedTuple):
         if mask is not None:
             attention_mask &= mask
         return cls(frame_mask, attention_mask, sinusoids(relative_offsets(frames, frames), x.shape[-1]))
+
+    @classmethod
+    def limited(cls, x: tf.Tensor, lengths: tf.Tensor, reach: int) -> "ConformerContext":
+        """For utterances `[B, T, D]` in which a frame attends to `reach` frames on each side."""
+        frames = tf.shape(x)[1]
+        frame_mask, size = valid_frames(lengths, frames), tf.minimum(reach, frames)
+        real_keys = (
+            with_neighbours(tf.cast(frame_mask, tf.float32)[:, :, None], size)[:, None, None, :, 0] > 0
+        )
+        near = tf.abs(tf.range(size, 2 * size)[:, None] - tf.range(3 * size)) <= reach
+        offsets = relative_offsets(size, 3 * size) - size  # The queries are the middle keys, not the last.
+        return cls(frame_mask, real_keys, sinusoids(offsets, x.shape[-1]), near)
 
 
 def conformer_block(
@@ -61,7 +86,11 @@ def self_attention_module(
 ) -> tf.Tensor:
     """LayerNorm, then self-attention with Transformer-XL's relative positions (figure 3)."""
     x = layer_norm(p["norm"], x)
-    query, key, value = (split_heads(part, heads) for part in tf.split(dense(p["input"], x), 3, -1))
+    (query, key, value), mask = tf.split(dense(p["input"], x), 3, -1), context.attention_mask
+    if context.near is not None:
+        size, mask = tf.shape(context.near)[0], mask & context.near
+        query, key, value = in_chunks(query, size), with_neighbours(key, size), with_neighbours(value, size)
+    query, key, value = (split_heads(part, heads) for part in (query, key, value))
     if cache:
         key = cache["keys"] = tf.concat([cache["keys"], key], 2)
         value = cache["values"] = tf.concat([cache["values"], value], 2)
@@ -70,14 +99,16 @@ def self_attention_module(
     content_bias = tf.reshape(tf.cast(p["content_bias"], x.dtype), [heads, 1, -1])
     position_bias = tf.reshape(tf.cast(p["position_bias"], x.dtype), [heads, 1, -1])
     position_scores = relative_scores(query + position_bias, positions, tf.shape(key)[2])
-    attended = attend(query + content_bias, key, value, context.attention_mask, position_scores)
+    attended = attend(query + content_bias, key, value, mask, position_scores)
+    if context.near is not None:
+        attended = from_chunks(attended, x)
     return dense(p["output"], attended)
 
 
 def convolution_module(
     p: Params, x: tf.Tensor, context: ConformerContext, cache: State, causal: bool
 ) -> tf.Tensor:
-    """LayerNorm, pointwise with a GLU, depthwise, LayerNorm, Swish, and pointwise again (figure 2)."""
+    """LayerNorm, pointwise with a GLU, depthwise, a norm, Swish, and pointwise again (figure 2)."""
     signal, gate = tf.split(dense(p["input"], layer_norm(p["norm"], x)), 2, -1)
     x = signal * tf.sigmoid(gate) * tf.cast(context.frame_mask, x.dtype)[:, :, None]
     if cache:
@@ -87,7 +118,8 @@ def convolution_module(
         ahead = 0 if causal else reach // 2
         x = tf.pad(x, [[0, 0], [reach - ahead, ahead], [0, 0]])
     x = depthwise_convolve(p["depthwise"], x)
-    return dense(p["output"], swish(layer_norm(p["depthwise_norm"], x)))
+    norm = frozen_batch_norm if "mean" in p["depthwise_norm"] else layer_norm
+    return dense(p["output"], swish(norm(p["depthwise_norm"], x)))
 
 
 @register
@@ -99,6 +131,9 @@ class ConformerBlock(Module):
         feed_forward_dim: Hidden width of the feed-forward modules; by default four times the input's.
         kernel_size: Frames that the depthwise convolution spans.
         causal: Convolve over the past alone.
+        bias: Whether the dense layers and the convolution have one.
+        convolution_norm: What follows the convolution: "layer", or "frozen_batch" for an imported BatchNorm.
+            That one keeps its stored statistics in training too, so batch mates and devices change nothing.
         dropout: The dropout rate.
 
     Example:
@@ -117,12 +152,15 @@ class ConformerBlock(Module):
         feed_forward_dim: int | None = None,
         kernel_size: int = 31,
         causal: bool = False,
+        bias: bool = True,
+        convolution_norm: str = "layer",
         dropout: float = 0.1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.heads, self.feed_forward_dim, self.kernel_size = heads, feed_forward_dim, kernel_size
-        self.causal, self.dropout = causal, dropout
+        self.causal, self.bias, self.dropout = causal, bias, dropout
+        self.convolution_norm = one_of("convolution_norm", convolution_norm, ("layer", "frozen_batch"))
 
     def build(self, input_shape: Any) -> None:
         dim = self.dim = input_shape[-1]
@@ -130,21 +168,25 @@ class ConformerBlock(Module):
             raise ValueError(f"the width ({dim}) must be even and a multiple of heads ({self.heads})")
         for name in ("feed_forward_0", "feed_forward_1"):
             self.add_norm(f"{name}/norm", dim)
-            self.add_dense(f"{name}/expand", dim, self.feed_forward_dim or 4 * dim)
-            self.add_dense(f"{name}/contract", self.feed_forward_dim or 4 * dim, dim)
+            self.add_dense(f"{name}/expand", dim, self.feed_forward_dim or 4 * dim, self.bias)
+            self.add_dense(f"{name}/contract", self.feed_forward_dim or 4 * dim, dim, self.bias)
         self.add_norm("attention/norm", dim)
-        self.add_dense("attention/input", dim, 3 * dim)
-        self.add_param("attention/position/kernel", (dim, dim), "glorot_uniform")
+        self.add_dense("attention/input", dim, 3 * dim, self.bias)
+        self.add_dense("attention/position", dim, dim, bias=False)
         self.add_param("attention/content_bias", (dim,), "zeros")
         self.add_param("attention/position_bias", (dim,), "zeros")
-        self.add_dense("attention/output", dim, dim)
+        self.add_dense("attention/output", dim, dim, self.bias)
         self.add_norm("convolution/norm", dim)
-        self.add_dense("convolution/input", dim, 2 * dim)
+        self.add_dense("convolution/input", dim, 2 * dim, self.bias)
         taps = keras.initializers.LecunUniform()
         self.add_param("convolution/depthwise/kernel", (self.kernel_size, dim), taps)
-        self.add_param("convolution/depthwise/bias", (dim,), "zeros")
+        if self.bias:
+            self.add_param("convolution/depthwise/bias", (dim,), "zeros")
         self.add_norm("convolution/depthwise_norm", dim)
-        self.add_dense("convolution/output", dim, dim)
+        if self.convolution_norm == "frozen_batch":
+            self.add_param("convolution/depthwise_norm/mean", (dim,), "zeros", trainable=False)
+            self.add_param("convolution/depthwise_norm/variance", (dim,), "ones", trainable=False)
+        self.add_dense("convolution/output", dim, dim, self.bias)
         self.add_norm("norm", dim)
 
     def call(

@@ -75,6 +75,12 @@ def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * p["scale"] + p["bias"], x.dtype)
 
 
+def frozen_batch_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
+    """BatchNorm on `[..., D]` by the stored `p["mean"]` and `p["variance"]`, never by the batch's."""
+    gain = p["scale"] * tf.math.rsqrt(p["variance"] + epsilon)
+    return tf.cast((tf.cast(x, tf.float32) - p["mean"]) * gain + p["bias"], x.dtype)
+
+
 def masked_softmax(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     """Softmax over the last axis, in float32, giving no weight where `mask` is false."""
     wide = tf.cast(scores, tf.float32)

@@ -114,11 +114,12 @@ class Module(keras.layers.Layer):
         weight.regularizer = keras.regularizers.get(regularizer)
         self._own_weights[path] = weight
 
-    def add_dense(self, path: str, inputs: int, outputs: int) -> None:
+    def add_dense(self, path: str, inputs: int, outputs: int, bias: bool = True) -> None:
         """`path/kernel` and `path/bias`, for `dense`."""
         self._dense_paths += (f"{path}/kernel",)
         self.add_param(f"{path}/kernel", (inputs, outputs), "glorot_uniform")
-        self.add_param(f"{path}/bias", (outputs,), "zeros")
+        if bias:
+            self.add_param(f"{path}/bias", (outputs,), "zeros")
 
     def add_convolution(self, path: str, size: int, inputs: int, outputs: int, bias: bool = True) -> None:
         self.add_param(f"{path}/kernel", (size, inputs, outputs), "he_uniform")

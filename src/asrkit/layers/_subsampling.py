@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from asrkit.layers._functional import dense, zero_padding
-from asrkit.layers._module import Module, State, one_of, register
+from asrkit.layers._functional import add_bias, dense, valid_frames, zero_padding
+from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._tuned import convolution as tuned
 from asrkit.runtime import current_options
 
@@ -95,3 +96,63 @@ class Subsampling(Module):
             return self._convolve(x), {}
         joined = tf.concat([state["features"], x], 1)
         return self._convolve(joined), {"features": joined[:, -self.history :]}
+
+
+@register
+class SeparableSubsampling(Module):
+    """FastConformer's subsampling: `[B, T, F]` to `[B, ceil(T / factor), dim]`.
+
+    Each stage is a 3 × 3 convolution of stride 2 and a ReLU. All but the first are depthwise-separable.
+    Output frame `t` is centred on input frame `t * factor`, so it looks ahead and cannot stream.
+
+    Args:
+        dim: Output width.
+        factor: 2, 4, 8 or 16.
+        channels: Channels of the convolutions.
+
+    Example:
+        >>> y, lengths = SeparableSubsampling(dim=144)(tf.zeros([2, 100, 80]), tf.constant([100, 61]))
+        >>> y.shape, lengths.numpy().tolist()
+        (TensorShape([2, 13, 144]), [13, 8])
+    """
+
+    def __init__(
+        self, *, dim: int, factor: int = 8, channels: int = 256, name: str = "subsampling", **kwargs: Any
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.dim, self.channels = dim, channels
+        self.factor = one_of("the subsampling factor", factor, (2, 4, 8, 16))
+        self.depth = factor.bit_length() - 1
+
+    def build(self, input_shape: Any) -> None:
+        channels, taps = self.channels, keras.initializers.RandomUniform(-(3**-0.5), 3**-0.5)
+        kernels = [("conv_0", (3, 3, 1, channels), "he_uniform")]
+        for stage in range(1, self.depth):
+            kernels.append((f"depthwise_{stage}", (3, 3, channels, 1), taps))
+            kernels.append((f"pointwise_{stage}", (1, 1, channels, channels), "he_uniform"))
+        for name, shape, initializer in kernels:
+            self.add_param(f"{name}/kernel", shape, initializer)
+            self.add_param(f"{name}/bias", (channels,), "zeros")
+        self.flat_dim = -(-input_shape[-1] // self.factor) * channels
+        self.add_dense("projection", self.flat_dim, self.dim)
+
+    def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        p = self.params()
+        x = _convolve_2d(p["conv_0"], zero_padding(x, lengths)[..., None], stride=2, padding=1)
+        x, lengths = tf.nn.relu(x), (lengths + 1) // 2
+        for stage in range(1, self.depth):
+            x *= tf.cast(valid_frames(lengths, tf.shape(x)[1]), x.dtype)[:, :, None, None]
+            x = _depthwise_2d(p[f"depthwise_{stage}"], x)
+            x, lengths = tf.nn.relu(_convolve_2d(p[f"pointwise_{stage}"], x)), (lengths + 1) // 2
+        return dense(p["projection"], tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_dim])), lengths
+
+
+def _convolve_2d(p: Params, x: tf.Tensor, stride: int = 1, padding: int = 0) -> tf.Tensor:
+    if padding:
+        x = tf.pad(x, [[0, 0], [padding, padding], [padding, padding], [0, 0]])
+    return add_bias(p, tf.nn.conv2d(x, tf.cast(p["kernel"], x.dtype), stride, "VALID"))
+
+
+def _depthwise_2d(p: Params, x: tf.Tensor) -> tf.Tensor:
+    x = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])
+    return add_bias(p, tf.nn.depthwise_conv2d(x, tf.cast(p["kernel"], x.dtype), [1, 2, 2, 1], "VALID"))

@@ -15,7 +15,9 @@ from asrkit.models._parts import (
     describe_model,
     head_names,
     part_class,
+    with_defaults,
 )
+from asrkit.models._tdt import TDTHead
 from asrkit.models._terms import label_counts, one_per_row, per_utterance
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._transformer import TransformerDecoder
@@ -27,6 +29,7 @@ __all__ = [
     "Head",
     "LASDecoder",
     "SpeechModel",
+    "TDTHead",
     "TransducerHead",
     "TransformerDecoder",
     "WhisperDecoder",

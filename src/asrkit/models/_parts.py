@@ -16,6 +16,7 @@ from asrkit.encoders import (
     CustomEncoder,
     DeepSpeechEncoder,
     Encoder,
+    FastConformerEncoder,
     RNNEncoder,
     TransformerEncoder,
 )
@@ -25,6 +26,7 @@ from asrkit.models._ctc import CTCHead
 from asrkit.models._head import Head
 from asrkit.models._las import LASDecoder
 from asrkit.models._model import SpeechModel
+from asrkit.models._tdt import TDTHead
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._transformer import TransformerDecoder
 
@@ -35,11 +37,12 @@ PARTS: dict[str, dict[str, type[Module]]] = {
     "frontend": {"log_mel": LogMel},
     "encoder": {
         "conformer": ConformerEncoder,
+        "fastconformer": FastConformerEncoder,
         "transformer": TransformerEncoder,
         "rnn": RNNEncoder,
         "deepspeech": DeepSpeechEncoder,
     },
-    "transducer": {"transducer": TransducerHead},
+    "transducer": {"transducer": TransducerHead, "tdt": TDTHead},
     "attention": {"las": LASDecoder, "transformer": TransformerDecoder},
     "ctc": {"ctc": CTCHead},
 }
@@ -101,6 +104,16 @@ def build_part(name: str, part: Mapping[str, Any], precision: str = "float32") -
 def describe_model(model: SpeechModel) -> Spec:
     """The spec that builds `model` again, with every default spelled out, so that defaults may change."""
     return {name: _describe_part(name, part) for name, part in model.parts.items()}
+
+
+def with_defaults(spec: Spec) -> Spec:
+    """A stored spec, with the arguments that built-in parts have gained since it was written."""
+    completed = {}
+    for name, part in spec.items():
+        cls = PARTS.get(name, {}).get(part["type"])
+        defaults = _defaults(cls) if cls else {}
+        completed[name] = part | {k: x for k, x in defaults.items() if k not in {*part, *_NOT_SETTINGS}}
+    return completed
 
 
 def _describe_part(name: str, part: Module) -> dict[str, Any]:

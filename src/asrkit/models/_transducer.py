@@ -39,6 +39,7 @@ class TransducerHead(Head):
         predictor_layers: Its recurrent layers.
         embedding_dim: Width of the label embedding; by default `predictor_dim`.
         joint_dim: Width of the joint.
+        activation: The joint's: "tanh" or "relu".
         monotonic: Allow one label per frame: a label uses up its frame, as a blank does. The model then need
             not learn whether it has already given the label that it hears, which little speech cannot teach.
         loss: "pruned" or "exact".
@@ -68,6 +69,7 @@ class TransducerHead(Head):
         embedding_dim: int | None = None,
         context_size: int = 2,
         joint_dim: int = 320,
+        activation: str = "tanh",
         monotonic: bool = False,
         loss: str = "pruned",
         band_width: int = 5,
@@ -85,6 +87,7 @@ class TransducerHead(Head):
         super().__init__(vocab_size=vocab_size, loss_weight=loss_weight, dropout=dropout, name=name, **kwargs)
         self.blank, self.context_size, self.joint_dim = blank, context_size, joint_dim
         self.predictor_dim, self.embedding_dim = predictor_dim, embedding_dim or predictor_dim
+        self.activation = one_of("activation", activation, ("tanh", "relu"))
         self.pruned = one_of("loss", loss, ("pruned", "exact")) == "pruned"
         self.monotonic, self.band_width, self.simple_weight = monotonic, band_width, simple_weight
         self.pruned_warmup_steps = pruned_warmup_steps
@@ -138,13 +141,23 @@ class TransducerHead(Head):
 
     def join(self, projected: tf.Tensor, predicted: tf.Tensor) -> tf.Tensor:
         """Float32 logits `[..., V]` from the two halves `[..., J]`, which broadcast."""
-        return tf.cast(dense(self.params()["output"], tf.tanh(projected + predicted)), tf.float32)
+        return tf.cast(dense(self.params()["output"], self._activate(projected + predicted)), tf.float32)
 
     def predict_all(self, labels: tf.Tensor, label_lengths: tf.Tensor) -> tf.Tensor:
         """What `predict` gives for the blank and then each of `[B, U]` labels: `[B, U+1, J]`."""
         p = self.params()
         labels = clean_labels(labels, label_lengths, self.blank, self.vocab_size)
         return dense(p["joint"]["predictor"], self._read_labels(p, labels, label_lengths, None))
+
+    def _activate(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(x) if self.activation == "relu" else tf.tanh(x)
+
+    def _last_layer(self, p: Params) -> tuple[tf.Tensor, tf.Tensor]:
+        """The kernel and the bias that the loss makes its logits with."""
+        return p["output"]["kernel"], p["output"]["bias"]
+
+    def _loss_options(self) -> dict[str, Any]:
+        return {"blank": self.blank, "monotonic": self.monotonic, "activation": self.activation}
 
     def _faded(self, p: Params, x: tf.Tensor) -> tf.Tensor:
         if not (self.predictor_delay_steps or self.predictor_fade_steps):
@@ -187,9 +200,9 @@ class TransducerHead(Head):
             predicted *= tf.cast(heard, predicted.dtype)[:, :, None]
 
         halves = dense(p["joint"]["encoder"], encoded), dense(p["joint"]["predictor"], predicted)
-        joint = *(probe(self, half) for half in halves), p["output"]["kernel"], p["output"]["bias"]
+        joint = *(probe(self, half) for half in halves), *self._last_layer(p)
         targets = labels, lengths, label_lengths
-        lattice: dict[str, Any] = {"blank": self.blank, "monotonic": self.monotonic}
+        lattice = self._loss_options()
         if not self.pruned:
             return {"transducer": joint_rnnt_loss(*joint, *targets, **lattice)}
         simple = dense(p["simple"]["encoder"], encoded), dense(p["simple"]["predictor"], predicted)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
 
 from asrkit.errors import ModelError
+from asrkit.pretrained._arrays import LazyArrays
 
 CONFIG = "config.json"
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -59,20 +59,25 @@ class PublishedCheckpoint:
                     "Use another model."
                 )
 
-    def tensors(self) -> dict[str, np.ndarray]:
+    def tensors(self) -> LazyArrays:
         names = sorted({*self.read(_INDEX)["weight_map"].values()}) if self.has(_INDEX) else [_WEIGHTS]
         if self._fetch and not all(map(self.has, names)):
             self._fetch(names)
-        arrays: dict[str, np.ndarray] = {}
+        arrays = LazyArrays({})
         for name in names:
             if not self.has(name):
+                fix = "copy the whole folder, or save the model again with transformers"
+                if self._fetch:
+                    fix = (
+                        "if a pull request on the model's page adds safetensors, as many do, name it: "
+                        f"{self.name.partition('@')[0]}@refs/pr/NUMBER"
+                    )
                 raise ModelError(
                     f"{self.name} has no {name}. asrkit reads safetensors, and never pickled weights such as "
-                    "pytorch_model.bin: copy the whole folder, or save the model again with transformers."
+                    f"pytorch_model.bin: {fix}."
                 )
             try:
-                with safetensors.safe_open(self.folder / name, "numpy") as file:
-                    arrays |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+                arrays |= LazyArrays.open(self.folder / name)
             except (OSError, safetensors.SafetensorError) as error:
                 raise self._unreadable(name, error) from error
         return arrays

@@ -16,7 +16,7 @@ from asrkit.text import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
-    """A model that has been read but not built."""
+    """A model that has been read but not built. Its weights may be read from disk at each look-up."""
 
     spec: Spec
     weights: Mapping[str, np.ndarray]
@@ -28,13 +28,15 @@ class Family(ABC):
     """One architecture, as the transformers package publishes it.
 
     Attributes:
-        name: Its `model_type` in config.json, and the `type` of its parts in a model folder.
+        name: The `type` of its parts in a model folder.
+        model_types: What config.json calls its checkpoints; by default `name`.
         title: What messages call it.
         parts: Its own layers, by their place in a model.
         options: The keyword options of `load_model` that are its own.
     """
 
     name: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]] = ()
     title: ClassVar[str]
     parts: ClassVar[Mapping[str, type[Module]]]
     options: ClassVar[tuple[str, ...]] = ()

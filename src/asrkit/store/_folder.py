@@ -1,5 +1,6 @@
 """The model folder: model.json, weights.safetensors and the tokenizer's files."""
 
+import functools
 import hashlib
 import json
 import os
@@ -13,8 +14,8 @@ import safetensors.numpy
 from asrkit import __version__
 from asrkit._files import atomic_folder, check_version, write_json
 from asrkit.errors import ModelError
-from asrkit.models import SpeechModel, describe_model
-from asrkit.pretrained import StoredModel
+from asrkit.models import SpeechModel, describe_model, with_defaults
+from asrkit.pretrained import LazyArrays, StoredModel
 from asrkit.shards import file_checksum
 from asrkit.text import Tokenizer, load_tokenizer
 
@@ -67,10 +68,10 @@ def read_folder(folder: Path) -> StoredModel:
     try:
         settings = json.loads((folder / SETTINGS).read_bytes())
         check_version(folder, settings["version"], VERSION, ModelError)
-        spec = {name: {"type": part["type"], **part} for name, part in settings["model"].items()}
-        weights: dict[str, np.ndarray] = {}
+        spec = with_defaults(settings["model"])
+        weights = LazyArrays({})
         for name in _weight_files(settings["version"]):
-            weights |= safetensors.numpy.load_file(folder / name)
+            weights |= LazyArrays.open(folder / name)
         expected = dict(settings.get("checksums", {}))  # The first release wrote none.
     except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ModelError(
@@ -88,16 +89,21 @@ def read_folder(folder: Path) -> StoredModel:
     return StoredModel(spec, weights, tokenizer, settings.get("longest_seconds"))
 
 
-def check_values(weights: Mapping[str, np.ndarray], source: object) -> None:
-    """Refuse weights that no training gives, whether or not there is a checksum to tell."""
-    for name, value in weights.items():
+def checked_values(weights: Mapping[str, np.ndarray], source: object) -> LazyArrays:
+    """Refuse weights that no training gives, with or without a checksum. Each is checked as it is read."""
+
+    def read(name: str) -> np.ndarray:
+        value = weights[name]
         if not np.isfinite(value).all():
             raise ModelError(
                 f"In {source}, {name} holds NaN or infinity. Copy the model again, or use another."
             )
-    encoder = [value for name, value in weights.items() if name.startswith("encoder/")]
-    if encoder and not any(value.any() for value in encoder):
+        return value
+
+    encoder = [name for name in weights if name.startswith("encoder/")]
+    if encoder and not any(read(name).any() for name in encoder):
         raise ModelError(f"In {source}, every weight of the encoder is zero. Copy the model again.")
+    return LazyArrays({name: functools.partial(read, name) for name in weights})
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -113,17 +119,16 @@ def weight_values(model: SpeechModel) -> dict[str, np.ndarray]:
 
 
 def assign_weights(model: SpeechModel, values: Mapping[str, np.ndarray], source: object) -> None:
-    """Set every weight of `model`. `values` must fit it exactly."""
+    """Set every weight of `model`, reading one at a time. `values` must fit it exactly."""
     weights = model.named_weights()
     faults = [f"{name} is missing" for name in weights if name not in values]
     faults += [f"{name} is not one of the model's" for name in values if name not in weights]
-    faults += [
-        f"{name} has the shape {values[name].shape}, not {tuple(weight.shape)}"
-        for name, weight in weights.items()
-        if name in values and values[name].shape != tuple(weight.shape)
-    ]
+    for name in filter(values.__contains__, weights):
+        value, shape = values[name], tuple(weights[name].shape)
+        if value.shape != shape:
+            faults.append(f"{name} has the shape {value.shape}, not {shape}")
+        elif not faults:
+            weights[name].assign(value)
     if faults:
         more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
         raise ModelError(f"The weights in {source} do not fit the model: {'; '.join(faults[:3])}{more}.")
-    for name, weight in weights.items():
-        weight.assign(values[name])

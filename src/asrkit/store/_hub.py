@@ -2,11 +2,10 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from asrkit.errors import ModelError
 
-_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(@\w[\w./-]*)?", re.ASCII)
 _SETTINGS = [
     "added_tokens.json",
     "config.json",
@@ -22,8 +21,12 @@ _SETTINGS = [
 
 
 def is_hub_id(text: str) -> bool:
-    """Whether `text` reads `owner/name`, and is no mistyped path such as `runs/name` beside a `runs`."""
-    return bool(_ID.fullmatch(text)) and not Path(text).parent.exists()
+    """Whether `text` reads `owner/name` or `owner/name@revision`.
+
+    A mistyped path, such as `runs/name` beside a `runs`, does not.
+    """
+    match = _ID.fullmatch(text)
+    return match is not None and not Path(match[1]).parent.exists()
 
 
 def fetch_settings(model_id: str) -> Path:
@@ -34,22 +37,28 @@ def fetch_settings(model_id: str) -> Path:
     if shown:
         disable_progress_bars()
     try:
-        return _download(model_id, allow_patterns=_SETTINGS)
+        return _download(model_id, _SETTINGS)
     finally:
         if shown:
             enable_progress_bars()
 
 
 def fetch_files(model_id: str, folder: Path, names: list[str]) -> None:
-    """Add whichever of `names` the model has to its `folder`, which is named after its revision."""
-    _download(model_id, allow_patterns=names, revision=folder.name)
+    """Add whichever of `names` the model has to its `folder`, which is named after its commit."""
+    _download(model_id, names, commit=folder.name)
 
 
-def _download(model_id: str, **options: Any) -> Path:
+def _download(model_id: str, names: list[str], commit: str | None = None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
+    repository, _, revision = model_id.partition("@")
     try:
-        return Path(snapshot_download(model_id, **options))
+        return Path(snapshot_download(repository, allow_patterns=names, revision=commit or revision or None))
+    except errors.RevisionNotFoundError as error:
+        raise ModelError(
+            f"{repository} has no revision {revision or 'main'!r}. After the @, give a branch, a tag, "
+            "a commit, or refs/pr/NUMBER for a pull request."
+        ) from error
     except errors.GatedRepoError as error:
         raise ModelError(
             f"{model_id} is gated. Accept its terms on Hugging Face, and sign in with `hf auth login`."
@@ -61,8 +70,9 @@ def _download(model_id: str, **options: Any) -> Path:
         ) from error
     except (OSError, errors.HTTPError) as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        arguments = f"{repository} --revision {revision}" if revision else repository
         raise ModelError(
             f"{model_id} is not a folder here, and cannot be downloaded from Hugging Face ({cause}). Check "
-            f"the name and the network, or run `hf download {model_id} --local-dir FOLDER` elsewhere and "
+            f"the name and the network, or run `hf download {arguments} --local-dir FOLDER` elsewhere and "
             "give a copy of that folder."
         ) from error

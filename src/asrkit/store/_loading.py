@@ -10,9 +10,9 @@ from typing import Any
 from asrkit._files import surviving_folder
 from asrkit.errors import AsrkitError, ConfigError, ModelError
 from asrkit.layers import uninitialized
-from asrkit.models import CUSTOM, Spec, SpeechModel, build_model
+from asrkit.models import CUSTOM, Spec, SpeechModel, build_model, head_names
 from asrkit.pretrained import CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
-from asrkit.store._folder import SETTINGS, assign_weights, check_values, read_folder
+from asrkit.store._folder import SETTINGS, assign_weights, checked_values, read_folder
 from asrkit.store._hub import fetch_files, fetch_settings, is_hub_id
 from asrkit.text import Tokenizer
 
@@ -24,19 +24,26 @@ def load_model(
     short_context: bool | None = None,
     language: str | None = None,
     task: str | None = None,
+    attention_context: int | None = None,
 ) -> tuple[SpeechModel, Tokenizer]:
     """The model and the tokenizer of a model folder, a run folder, or a Hugging Face id or folder.
 
-    The last three options are for the families that have them. Each is by default as the model was saved.
+    The last four options are for the families that have them. Each is by default as the model was saved.
 
     Args:
         trust_code: Allow importing the user's classes that the folder names.
         short_context: Attend to each utterance's own length, not to 30 s. It needs fine-tuning that way.
         language: A code such as "en", or "auto" to detect each utterance's.
         task: "transcribe", or "translate" into English.
+        attention_context: Frames on each side that a FastConformer attends to, or 0 for all.
     """
     stored = read_model(
-        source, trust_code=trust_code, short_context=short_context, language=language, task=task
+        source,
+        trust_code=trust_code,
+        short_context=short_context,
+        language=language,
+        task=task,
+        attention_context=attention_context,
     )
     return build_stored(stored, source), stored.tokenizer
 
@@ -59,8 +66,8 @@ def read_model(source: str | os.PathLike[str], *, trust_code: bool = False, **op
             f"{source} names the class {' and '.join(custom)}, and importing it runs its code. If you trust "
             "it, pass --trust-code (in Python, trust_code=True; in a config, trust_code: true)."
         )
-    check_values(stored.weights, source)
-    return dataclasses.replace(stored, spec=_with_options(stored.spec, source, options))
+    weights = checked_values(stored.weights, source)
+    return dataclasses.replace(stored, spec=_with_options(stored.spec, source, options), weights=weights)
 
 
 def _with_options(spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
@@ -95,14 +102,15 @@ def _find_and_read(source: str) -> StoredModel:
 
 def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
     kind = str(checkpoint.config.get("model_type"))
-    if kind not in FAMILIES:
+    families = {key: each for each in FAMILIES.values() for key in each.model_types or [each.name]}
+    if kind not in families:
         titles = sorted({family.title for family in FAMILIES.values()}, key=str.lower)
         raise ModelError(
             f"{checkpoint.name} has the model_type {kind!r}, an architecture that asrkit cannot import. "
             f"It imports: {', '.join(titles)}."
         )
     try:
-        stored = FAMILIES[kind].read(checkpoint)
+        stored = families[kind].read(checkpoint)
     except AsrkitError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -110,7 +118,7 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
         raise ModelError(
             f"{checkpoint.name} cannot be imported: {cause}. Copy or download it again."
         ) from error
-    if stored.tokenizer.vocab_size != checkpoint.config["vocab_size"]:
+    if head_names(stored.spec) and stored.tokenizer.vocab_size != checkpoint.config["vocab_size"]:
         raise ModelError(
             f"The tokenizer of {checkpoint.name} has {stored.tokenizer.vocab_size} tokens, but the model has "
             f"{checkpoint.config['vocab_size']}. Use the tokenizer that it was trained with."

@@ -6,6 +6,7 @@ from asrkit.text._loading import load_tokenizer
 from asrkit.text._ngram import NGramModel
 from asrkit.text._normalizer import Normalizer, fold, scoring_normalizer
 from asrkit.text._pretrained import PretrainedTokenizer
+from asrkit.text._pretrained_pieces import PretrainedPieceTokenizer
 from asrkit.text._restyle import restyle
 from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
 from asrkit.text._spoken_numbers import write_numbers

@@ -9,11 +9,13 @@ from asrkit.errors import ModelError
 from asrkit.text._characters import CharacterTokenizer
 from asrkit.text._normalizer import Normalizer
 from asrkit.text._pretrained import PretrainedTokenizer
+from asrkit.text._pretrained_pieces import PretrainedPieceTokenizer
 from asrkit.text._sentencepiece import SentencePieceTokenizer
 from asrkit.text._tokenizer import FORMAT_VERSION, SETTINGS_FILE, Tokenizer
 
 _KINDS: dict[str, type[Tokenizer]] = {
     CharacterTokenizer.kind: CharacterTokenizer,
+    PretrainedPieceTokenizer.kind: PretrainedPieceTokenizer,
     PretrainedTokenizer.kind: PretrainedTokenizer,
     SentencePieceTokenizer.kind: SentencePieceTokenizer,
 }

@@ -1,4 +1,7 @@
-"""A published wav2vec 2.0 CTC checkpoint as an asrkit model."""
+"""A published wav2vec 2.0 or HuBERT checkpoint, with a CTC head or none, as an asrkit model.
+
+The two differ in how they were pre-trained, and not in their layers.
+"""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -15,21 +18,26 @@ from asrkit.pretrained.wav2vec2._frontend import Wav2Vec2Frontend
 from asrkit.text import CharacterTokenizer
 
 _POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
+_BODY = ("feature_extractor.", "feature_projection.", "encoder.", "masked_spec_embed")
+# SpecAugment masks with zeros, and the others serve only pre-training.
+_UNUSED = ["wav2vec2.masked_spec_embed", "quantizer.*", "project_q.*", "project_hid.*"]
 
 
 @register_family
 class Wav2Vec2(Family):
-    name, title = "wav2vec2", "wav2vec 2.0 CTC"
+    name, title = "wav2vec2", "wav2vec 2.0 and HuBERT"
+    model_types = ("wav2vec2", "hubert")
     parts: ClassVar = {"frontend": Wav2Vec2Frontend, "encoder": Wav2Vec2Encoder}
 
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
         _check_supported(checkpoint)
-        tokenizer, spec = _tokenizer(checkpoint), _spec(checkpoint.config, checkpoint.feature_settings())
-        tensors = {_usual_name(name): tensor for name, tensor in checkpoint.tensors().items()}
-        unused = ["wav2vec2.masked_spec_embed"]  # SpecAugment masks with zeros.
-        return StoredModel(
-            spec, import_weights(self.weight_names(spec), tensors, checkpoint.name, unused), tokenizer
-        )
+        spec = _spec(checkpoint.config, checkpoint.feature_settings())
+        tokenizer = CharacterTokenizer(["<blank>", "<unk>"])  # A run that adds a head makes a vocabulary too.
+        if _has_head(checkpoint):
+            spec["ctc"], tokenizer = _ctc(checkpoint.config), _tokenizer(checkpoint)
+        tensors = checkpoint.tensors().renamed(_usual_name)
+        weights = import_weights(self.weight_names(spec), tensors, checkpoint.name, _UNUSED)
+        return StoredModel(spec, weights, tokenizer)
 
     def weight_names(self, spec: Spec) -> list[Link]:
         frontend, table = spec["frontend"], []
@@ -38,8 +46,9 @@ class Wav2Vec2(Family):
             table += linear(ours, f"{theirs}.conv", bias=frontend["bias"])
             if index == 0 or frontend["normalization"] == "layer":
                 table += norm(f"{ours}/norm", f"{theirs}.layer_norm")
+        if frontend["final_norm"]:
+            table += norm("frontend/norm", "wav2vec2.feature_projection.layer_norm")
         table += [
-            *norm("frontend/norm", "wav2vec2.feature_projection.layer_norm"),
             *linear("encoder/projection", "wav2vec2.feature_projection.projection"),
             _WeightNorm("encoder/positions/kernel", [f"{_POSITIONS}.weight_g", f"{_POSITIONS}.weight_v"]),
             Link("encoder/positions/bias", [f"{_POSITIONS}.bias"]),
@@ -54,11 +63,8 @@ class Wav2Vec2(Family):
                 *linear(f"{ours}/feed_forward/expand", f"{theirs}.feed_forward.intermediate_dense"),
                 *linear(f"{ours}/feed_forward/contract", f"{theirs}.feed_forward.output_dense"),
             ]
-        return [
-            *table,
-            *norm("encoder/norm", "wav2vec2.encoder.layer_norm"),
-            *linear("ctc/output", "lm_head"),
-        ]
+        table += norm("encoder/norm", "wav2vec2.encoder.layer_norm")
+        return table + linear("ctc/output", "lm_head") if "ctc" in spec else table
 
 
 class _WeightNorm(Link):
@@ -77,20 +83,31 @@ def _length(kernel: np.ndarray) -> np.ndarray:
 
 
 def _usual_name(name: str) -> str:
-    """PyTorch has named the two tensors of a weight normalisation in two ways."""
+    """A tensor's name in a Wav2Vec2ForCTC. A bare model's have no prefix, and HuBERT's have their own."""
+    name = name.removeprefix("hubert.")
+    if name.startswith(_BODY):
+        name = f"wav2vec2.{name}"
+    # PyTorch has named the two tensors of a weight normalisation in two ways.
     name = name.replace("parametrizations.weight.original0", "weight_g")
     return name.replace("parametrizations.weight.original1", "weight_v")
 
 
+def _has_head(checkpoint: PublishedCheckpoint) -> bool:
+    kinds = checkpoint.config.get("architectures") or ["Wav2Vec2ForCTC"]
+    if any(kind.endswith("ForCTC") for kind in kinds):
+        return True
+    if kinds[0] not in ("Wav2Vec2Model", "Wav2Vec2ForPreTraining", "HubertModel"):
+        raise ModelError(
+            f"{checkpoint.name} is a {kinds[0]}, whose head is not for speech recognition. Use a model with "
+            "a CTC head or with none, such as the one that this was fine-tuned from."
+        )
+    return False
+
+
 def _check_supported(checkpoint: PublishedCheckpoint) -> None:
     config = checkpoint.config
-    if "Wav2Vec2ForCTC" not in (kinds := config.get("architectures") or ["Wav2Vec2ForCTC"]):
-        raise ModelError(
-            f"{checkpoint.name} is a {kinds[0]}, which has no CTC head. Use a Wav2Vec2ForCTC model, such as "
-            "facebook/wav2vec2-base-960h."
-        )
     checkpoint.require(config, hidden_act="gelu", feat_extract_activation="gelu", layer_norm_eps=1e-5)
-    checkpoint.require(config, add_adapter=False, adapter_attn_dim=None)
+    checkpoint.require(config, add_adapter=False, adapter_attn_dim=None, conv_pos_batch_norm=False)
 
 
 def _tokenizer(checkpoint: PublishedCheckpoint) -> CharacterTokenizer:
@@ -115,6 +132,7 @@ def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
             "bias": config["conv_bias"],
             "normalization": config["feat_extract_norm"],
             "standardize": features.get("do_normalize", True),
+            "final_norm": config["model_type"] != "hubert" or config.get("feat_proj_layer_norm", True),
         },
         "encoder": {
             "type": "wav2vec2",
@@ -127,10 +145,13 @@ def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
             "position_groups": config["num_conv_pos_embedding_groups"],
             "dropout": config.get("hidden_dropout", 0.1),
         },
-        "ctc": {
-            "type": "ctc",
-            "vocab_size": config["vocab_size"],
-            "blank": config["pad_token_id"],
-            "dropout": config.get("final_dropout", 0.1),
-        },
+    }
+
+
+def _ctc(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "ctc",
+        "vocab_size": config["vocab_size"],
+        "blank": config["pad_token_id"],
+        "dropout": config.get("final_dropout", 0.1),
     }

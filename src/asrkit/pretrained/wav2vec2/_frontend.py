@@ -33,6 +33,7 @@ class Wav2Vec2Frontend(Frontend):
         normalization: "group" normalises the first convolution's channels over time, as the base models do;
             "layer" normalises every convolution's frames, as most large ones do.
         standardize: Give each waveform zero mean and unit variance first.
+        final_norm: Whether the layer normalisation at the end is there. Some HuBERT models have none.
     """
 
     def __init__(
@@ -45,13 +46,14 @@ class Wav2Vec2Frontend(Frontend):
         bias: bool = False,
         normalization: str = "group",
         standardize: bool = True,
+        final_norm: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.sample_rate, self.feature_dim, self.hop = sample_rate, channels[-1], math.prod(strides)
         self.channels, self.kernel_sizes, self.strides = list(channels), list(kernel_sizes), list(strides)
         self.normalization = one_of("normalization", normalization, ("group", "layer"))
-        self.bias, self.standardize = bias, standardize
+        self.bias, self.standardize, self.final_norm = bias, standardize, final_norm
         self.window = 1 + sum((size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernel_sizes))
 
     def build(self, input_shape: Any = None) -> None:
@@ -61,7 +63,8 @@ class Wav2Vec2Frontend(Frontend):
             if index == 0 or self.normalization == "layer":
                 self.add_norm(f"conv_{index}/norm", outputs)
             inputs = outputs
-        self.add_norm("norm", self.feature_dim)
+        if self.final_norm:
+            self.add_norm("norm", self.feature_dim)
 
     def output_lengths(self, samples: Any) -> Any:
         return _windows(samples, self.window, self.hop)
@@ -83,4 +86,4 @@ class Wav2Vec2Frontend(Frontend):
                 x = tf.nn.bias_add(_standardize(x, windows, 1e-5, norm["scale"]), norm["bias"])
             x = gelu(x)
         frames = self.output_lengths(lengths)
-        return zero_padding(layer_norm(p["norm"], x), frames), frames
+        return zero_padding(layer_norm(p["norm"], x) if self.final_norm else x, frames), frames
