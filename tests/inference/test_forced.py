@@ -23,7 +23,9 @@ def aligned(tokenizer, text):
         list(waveforms)
         return Decoded(ids=ids, frames=list(range(len(ids))), log_probs=[-0.1] * len(ids), score=0.0)
 
-    backend = SimpleNamespace(align=align, frame_samples=1, frame_seconds=1.0, sample_rate=1)
+    backend = SimpleNamespace(
+        align=align, times_by_attention=False, frame_samples=1, frame_seconds=1.0, sample_rate=1
+    )
     piece = Piece(audio=np.zeros(99), offset=0, start=0, end=99, last=True)
     return force_align(backend, tokenizer, [piece], text)
 

@@ -5,12 +5,15 @@ from typing import Annotated
 
 import typer
 
+from asrkit._console import escape_controls
 from asrkit.cli import _recognition as shared
 from asrkit.cli._recognition import Format
 
 
 def align(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model with a CTC or transducer head.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="Whisper, or a model with a CTC or transducer head.")
+    ],
     audio: Annotated[str, typer.Argument(metavar="AUDIO", help="An audio file of any length.")],
     transcript: Annotated[
         Path | None, typer.Argument(metavar="[TRANSCRIPT]", help="A text file of what is said in it.")
@@ -20,6 +23,8 @@ def align(
         Format, typer.Option("--format", help="text has a line per word: start, end, confidence, word.")
     ] = Format.TEXT,
     head: shared.Head = None,
+    language: shared.Language = None,
+    channel: shared.Channel = None,
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
@@ -31,17 +36,19 @@ def align(
     if (transcript is None) == (text is None):
         raise typer.BadParameter('give either a text file or --text "the words".', param_hint="TRANSCRIPT")
     said = " ".join(line for _, line in read_lines(transcript)) if transcript else text or ""
+    shared.check_audio(audio)
     recognizer = shared.load_recognizer(
         model,
         trust_code=trust_code,
         head=head,
+        language=language,
         piece_seconds=piece_seconds,
         device=device,
         precision=precision,
     )
-    result = recognizer.align(audio, said)
+    result = recognizer.align(audio, said, channel=channel)
     if form != Format.TEXT:
         print(shared.formatted(result, form, audio), end="")
         return
     for word in result.words:
-        print(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.3f}\t{word.text}")
+        print(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.3f}\t{escape_controls(word.text)}")

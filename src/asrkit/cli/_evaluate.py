@@ -1,6 +1,5 @@
 """`asrkit evaluate`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,8 @@ import typer
 from asrkit._console import console
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
-from asrkit.cli._options import ColumnOption, CorpusArgument, parse_columns
+from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
+from asrkit.cli._outputs import check_output
 from asrkit.errors import ConfigError, CorpusError
 
 _LISTED_PROBLEMS = 10
@@ -38,8 +38,11 @@ def evaluate(
     head: shared.Head = None,
     language: shared.Language = None,
     task: shared.Task = None,
+    prompt: shared.Prompt = None,
+    previous_text: shared.PreviousText = False,
     piece_seconds: shared.PieceSeconds = None,
     column: ColumnOption = None,
+    encoding: EncodingOption = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
@@ -47,17 +50,21 @@ def evaluate(
     """Measure a model's word error rate on a corpus."""
     from asrkit import scoring
     from asrkit.corpora import read_corpus
+    from asrkit.text import scoring_normalizer
 
-    source = read_corpus(corpus, columns=parse_columns(column))
-    for option, path in ("--hypotheses", hypotheses), ("--report", report):
-        if (
-            path
-            and path.exists()
-            and (path.is_dir() or (source.path.exists() and path.samefile(source.path)))
-        ):
-            raise ConfigError(
-                f"{option} {path} is {'a folder' if path.is_dir() else 'the corpus'}. Name another file."
-            )
+    source = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
+    outputs = (
+        ("--hypotheses", hypotheses, scoring.is_hypothesis_file),
+        ("--report", report, scoring.is_report),
+    )
+    for option, path, is_ours in outputs:
+        if path and path.exists() and source.path.exists() and path.samefile(source.path):
+            raise ConfigError(f"{option} {path} is the corpus. Name another file.")
+        if path:
+            check_output(path, option, is_ours)
+    if hypotheses and report and hypotheses.resolve() == report.resolve():
+        raise ConfigError(f"--hypotheses and --report both name {report}. Give each its own file.")
+    scoring_normalizer(normalizer)  # A wrong name should not wait for TensorFlow.
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
         beam=beam,
@@ -66,6 +73,8 @@ def evaluate(
         ctc_weight=ctc_weight,
         stream=stream,
         chunk_ms=chunk_ms,
+        prompt=prompt,
+        previous_text=previous_text,
         **weights,
     )
     recognizer = shared.load_recognizer(
@@ -86,7 +95,7 @@ def evaluate(
         seconds = sum(each.seconds or 0.0 for each in result.hypotheses)
         problems = [{"id": problem.id, "reason": problem.reason} for problem in result.problems]
         extras = {"wer_interval": [low, high], "seconds": round(seconds, 3), "normalizer": normalizer}
-        print(json.dumps({**score.as_dict(), **extras, "problems": problems}, ensure_ascii=False))
+        print(shared.json_line({**score.as_dict(), **extras, "problems": problems}), end="")
     else:
         print(f"WER {score.wer:.2%} (95% interval {low:.2%} to {high:.2%}), CER {score.cer:.2%}")
         print(

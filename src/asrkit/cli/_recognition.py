@@ -3,10 +3,14 @@
 import enum
 import json
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from asrkit._console import escape_controls, escape_controls_in_json
+from asrkit.errors import ConfigError
 
 if TYPE_CHECKING:
     from asrkit.inference import Recognizer, Transcript
@@ -15,6 +19,15 @@ if TYPE_CHECKING:
 class Format(enum.StrEnum):
     TEXT, JSON, SRT, VTT = "text", "json", "srt", "vtt"
 
+
+class Timestamps(enum.StrEnum):
+    NONE, SEGMENT, WORD = "none", "segment", "word"
+
+
+# A path that starts with a folder's mark, or ends as lists of words do.
+_FILE_NAME = re.compile(
+    r"(\.{0,2}|~)[/\\].*|.*\.(txt|text|lst|list|csv|tsv|json|jsonl|yaml|yml|md|dat|dic|gz)", re.IGNORECASE
+)
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model folder, a run folder, a Hugging Face id or an export.")
@@ -25,6 +38,16 @@ Head = Annotated[
 ]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the classes that the model names.")]
 Language = Annotated[str | None, typer.Option(help="For Whisper: the language spoken, such as de.")]
+Prompt = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="For Whisper: text to go on from, with names as they are spelled."),
+]
+PreviousText = Annotated[
+    bool, typer.Option("--previous-text", help="For Whisper: go on, in long audio, from the text so far.")
+]
+Channel = Annotated[
+    int | None, typer.Option(min=0, help="The one channel to hear, from 0; by default, their average.")
+]
 Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or translate.")]
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this; by default, as in training.")
@@ -57,38 +80,62 @@ ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this ma
 def load_recognizer(
     model: str, *, device: str = "auto", precision: str = "float32", **options: Any
 ) -> "Recognizer":
-    from asrkit.inference import claim_for_process, load
+    from asrkit.inference import Search, claim_for_process, load
 
+    Search(task=options.get("task"))  # A task that no model has should not wait for TensorFlow.
     claim_for_process(model, device, precision)
     return load(model, device=device, precision=precision, **options)
 
 
 def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, Any]:
     """The options that were given, as `asrkit.inference.Search` takes them."""
+    from asrkit.inference import Search
+
     given = {name: value for name, value in options.items() if value is not None}
     if hotwords:
         given["hotwords"] = [phrase for entry in hotwords for phrase in _phrases(entry)]
     for name, needed in ("lm_weight", "lm"), ("word_bonus", "lm"), ("hotword_weight", "hotwords"):
         if name in given and needed not in given:
             raise typer.BadParameter(f"it needs --{needed}.", param_hint=f"--{name.replace('_', '-')}")
+    Search(**given)  # What it refuses should not wait for TensorFlow.
+    if "lm" in given and not os.path.isfile(given["lm"]):
+        raise ConfigError(f"--lm {given['lm']}: there is no such file. `asrkit lm` writes one.")
     return given
 
 
 def _phrases(entry: str) -> list[str]:
     from asrkit._textfiles import read_lines
 
-    if os.path.isfile(entry) or entry.endswith(".txt"):
+    if os.path.isfile(entry):
         return [line for _, line in read_lines(entry)]
-    return entry.split(",")
+    in_a_folder = "/" in entry and os.path.isdir(os.path.dirname(entry))
+    if "," not in entry and (in_a_folder or _FILE_NAME.fullmatch(entry)):
+        raise ConfigError(
+            f"--hotwords {entry}: there is no such file. If it is a phrase, put a comma after it."
+        )
+    return [phrase for phrase in entry.split(",") if phrase.strip()] or [entry]
+
+
+def check_audio(path: str) -> None:
+    """Raise the AudioError of a file that is not there."""
+    if not os.path.exists(path):
+        from asrkit.audio import probe_audio
+
+        probe_audio(path)
+
+
+def json_line(content: dict[str, Any]) -> str:
+    return escape_controls_in_json(json.dumps(content, ensure_ascii=False)) + "\n"
 
 
 def formatted(transcript: "Transcript", form: Format, path: str) -> str:
+    """Control characters, which a vocabulary may hold and a terminal would obey, are spelled out."""
     match form:
         case Format.JSON:
-            return json.dumps({"file": path, **transcript.as_dict()}, ensure_ascii=False) + "\n"
+            return json_line({"file": path, **transcript.as_dict()})
         case Format.SRT:
-            return transcript.as_srt()
+            return escape_controls(transcript.as_srt())
         case Format.VTT:
-            return transcript.as_vtt()
+            return escape_controls(transcript.as_vtt())
         case Format.TEXT:
-            return transcript.text + "\n"
+            return escape_controls(transcript.text) + "\n"

@@ -1,6 +1,6 @@
 """`asrkit transcribe`."""
 
-import json
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asrkit._console import console, log, progress
+from asrkit._console import console, escape_controls, log, progress
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
-from asrkit.cli._recognition import Format, formatted
+from asrkit.cli._outputs import OutputFolder
+from asrkit.cli._recognition import Format, Timestamps, formatted
 from asrkit.errors import AudioError, ConfigError
 
 if TYPE_CHECKING:
@@ -46,6 +47,12 @@ def transcribe(
     head: shared.Head = None,
     language: shared.Language = None,
     task: shared.Task = None,
+    prompt: shared.Prompt = None,
+    previous_text: shared.PreviousText = False,
+    timestamps: Annotated[
+        Timestamps | None, typer.Option(help="What to time. By default, words for json, srt and vtt.")
+    ] = None,
+    channel: shared.Channel = None,
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
@@ -63,7 +70,10 @@ def transcribe(
         raise typer.BadParameter("it is for standard input; a file states its own.", param_hint="--rate")
     if (nbest or 1) > 1 and form != Format.JSON:
         raise typer.BadParameter("it needs --format json.", param_hint="--nbest")
-    targets = _targets(paths, out_dir, form) if out_dir else {}
+    if not paths and channel is not None:
+        raise typer.BadParameter("it is for files; standard input has one.", param_hint="--channel")
+    folder = OutputFolder(out_dir, paths, "txt" if form == Format.TEXT else form) if out_dir else None
+    timestamps = timestamps or (Timestamps.NONE if form == Format.TEXT else Timestamps.WORD)
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
         beam=beam,
@@ -73,8 +83,13 @@ def transcribe(
         ctc_weight=ctc_weight,
         stream=stream,
         chunk_ms=chunk_ms,
+        prompt=prompt,
+        previous_text=previous_text,
+        timestamps=timestamps.value,
         **weights,
     )
+    if paths and not any(map(os.path.exists, paths)):
+        shared.check_audio(paths[0])
     recognizer = shared.load_recognizer(
         model,
         trust_code=trust_code,
@@ -85,34 +100,25 @@ def transcribe(
         device=device,
         precision=precision,
     )
-    if form != Format.TEXT and not recognizer.has_word_times:
+    if timestamps == Timestamps.WORD and not recognizer.has_word_times:
         log.info(
             "This model has only an attention decoder, so it gives the times of segments and not of words."
         )
+    recognizer.check(**search)
     if paths:
-        _transcribe_files(recognizer, paths, form, targets, search)
-        return
-    from asrkit.inference import Search
-
-    _listen(recognizer.stream(rate, chunk_ms=Search(**search).chunk_ms), form)
-
-
-def _targets(paths: list[str], folder: Path, form: Format) -> dict[str, Path]:
-    sources: dict[Path, str] = {}
-    for path in paths:
-        target = folder / f"{Path(path).stem}.{'txt' if form == Format.TEXT else form}"
-        if sources.setdefault(target, path) != path:
-            raise ConfigError(
-                f"{sources[target]} and {path} would both be written to {target}. Transcribe them apart."
-            )
-    return {path: target for target, path in sources.items()}
+        _transcribe_files(recognizer, paths, form, folder, search | {"channel": channel})
+    else:
+        _listen(recognizer.stream(rate, chunk_ms=chunk_ms), form)
 
 
 def _transcribe_files(
-    recognizer: "Recognizer", paths: list[str], form: Format, targets: dict[str, Path], search: dict[str, Any]
+    recognizer: "Recognizer",
+    paths: list[str],
+    form: Format,
+    folder: OutputFolder | None,
+    search: dict[str, Any],
 ) -> None:
     from asrkit.inference import known_seconds
-    from asrkit.scoring import write_result
 
     held: list[str] = []  # On a terminal, text printed now would collide with the bar.
     emit: Callable[[str], object] = held.append if console.is_terminal and sys.stdout.isatty() else _print_now
@@ -124,17 +130,17 @@ def _transcribe_files(
             ):
                 if not isinstance(result, AudioError):
                     text = formatted(result, form, path)
-                    write_result(targets[path], text) if targets else emit(text)
+                    folder.write(path, text) if folder else emit(text)
                     continue
                 if len(paths) == 1:
                     raise result
                 failures += 1
                 console.print(f"error: {printable(str(result))}", style="red")
-                if not targets and form in (Format.TEXT, Format.JSON):  # Line n stays the nth file's.
+                if not folder and form in (Format.TEXT, Format.JSON):  # Line n stays the nth file's.
                     emit(
                         "\n"
                         if form == Format.TEXT
-                        else json.dumps({"file": path, "error": str(result)}) + "\n"
+                        else shared.json_line({"file": path, "error": str(result)})
                     )
     finally:
         _print_now("".join(held))
@@ -155,7 +161,7 @@ def _listen(stream: "Stream", form: Format) -> None:
         while block := sys.stdin.buffer.read1(_READ_BYTES):  # type: ignore[union-attr]
             data += block
             whole = len(data) // 2 * 2
-            text, data = stream.feed(np.frombuffer(data[:whole], "<i2")), data[whole:]
+            text, data = escape_controls(stream.feed(np.frombuffer(data[:whole], "<i2"))), data[whole:]
             if form == Format.TEXT:
                 _print_now(text[len(shown) :])
                 shown = text

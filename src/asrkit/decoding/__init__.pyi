@@ -1,4 +1,6 @@
 from ._alignment import align_ctc as align_ctc
+from ._attention_beam import AttentionBeam as AttentionBeam
+from ._beam import ranked as ranked
 from ._ctc_prefix import CTCPrefixScorer as CTCPrefixScorer
 from ._labels import Decoded as Decoded, Labels as Labels, unpack as unpack
 from ._packing import pack as pack

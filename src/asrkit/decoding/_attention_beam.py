@@ -25,7 +25,7 @@ class _AttentionPath(NamedTuple):
     parent: int  # The place in the beam of the path that this one extends.
 
 
-class _AttentionBeam:
+class AttentionBeam:
     """One utterance's paths: those that go on, and those that have ended."""
 
     def __init__(
@@ -113,9 +113,7 @@ class AttentionBeamSearch:
         """Up to `beam` sequences for each row of `[B, T, D]`, the best first. `ctc` has an entry per row."""
         head, frames = self._head, tf.constant(lengths, tf.int32)
         beams = [
-            _AttentionBeam(
-                beam, head.end, limit, scorer, ctc[row] if ctc and ctc_weight else None, ctc_weight
-            )
+            AttentionBeam(beam, head.end, limit, scorer, ctc[row] if ctc and ctc_weight else None, ctc_weight)
             for row, limit in enumerate(head.max_labels(frames).numpy())
         ]
         everyones_memory, state = self._begin(tf.cast(encoded, tf.float32), frames)

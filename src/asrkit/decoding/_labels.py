@@ -26,16 +26,35 @@ class Decoded:
         log_probs: Each label's log probability where it was chosen.
         frames: Each label's encoder frame, if the head knows it.
         score: What a beam search ranked it by.
+        ends: The frame at which each label ends, if the head knows that too.
     """
 
     ids: tuple[int, ...] = ()
     log_probs: tuple[float, ...] = ()
     frames: tuple[int, ...] | None = ()
     score: float | None = None
+    ends: tuple[int, ...] | None = None
 
     def extended(self, label: int, log_prob: float, frame: int | None = None) -> "Decoded":
         frames = None if frame is None or self.frames is None else (*self.frames, frame)
         return Decoded((*self.ids, label), (*self.log_probs, log_prob), frames)
+
+    def followed_by(self, other: "Decoded", frame: int) -> "Decoded":
+        """These labels, and then `other`, whose frames count from `frame`."""
+
+        def joined(ours: tuple[int, ...] | None, theirs: tuple[int, ...] | None) -> tuple[int, ...] | None:
+            if (self.ids and ours is None) or (other.ids and theirs is None):
+                return None
+            return (*(ours or ()), *(frame + each for each in theirs or ()))
+
+        score = None if self.score is None and other.score is None else (self.score or 0) + (other.score or 0)
+        return Decoded(
+            self.ids + other.ids,
+            self.log_probs + other.log_probs,
+            joined(self.frames, other.frames),
+            score,
+            joined(self.ends, other.ends),
+        )
 
 
 def unpack(labels: Labels) -> list[Decoded]:

@@ -1,5 +1,6 @@
 """All that a recogniser asks of a network, so that a model and its exports can stand in for each other."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,10 @@ import numpy as np
 
 from asrkit.decoding import Decoded
 from asrkit.errors import ModelError
+from asrkit.inference._search import Search
 from asrkit.text import Scorer
+
+AUTO = "auto"
 
 
 class Streamer(NamedTuple):
@@ -23,6 +27,37 @@ class Streamer(NamedTuple):
     step: Callable[[np.ndarray, int, Any], tuple[Decoded, Any]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A piece of audio and, for a network that takes them, its language and the tokens of earlier text."""
+
+    audio: np.ndarray
+    language: str | None = None
+    context: tuple[int, ...] = ()
+
+
+class Note(NamedTuple):
+    """A warning about a piece's samples from `start` to `end`."""
+
+    start: int
+    end: int
+    text: str
+
+
+class Heard(NamedTuple):
+    """A piece's label sequences, the best first, and its language if the network knows that."""
+
+    best: list[Decoded]
+    language: str | None = None
+    notes: tuple[Note, ...] = ()
+
+
+def padded(waveforms: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`audio` `[B, S]` and `lengths` `[B]`."""
+    lengths = np.array(list(map(len, waveforms)), np.int32)
+    return np.stack([np.pad(x, (0, lengths.max() - len(x))) for x in waveforms]), lengths
+
+
 class Backend(ABC):
     """Turns padded waveforms (`audio` `[B, S]` float32, `lengths` `[B]` int32, none 0) into labels.
 
@@ -34,6 +69,13 @@ class Backend(ABC):
         max_samples: For a network that pads every input to a fixed length, that length.
         longest_seconds: The longest utterance that the network was trained on, if that is known.
         has_word_times: Whether its labels come with frames.
+        times_by_attention: Whether those are read off attention, one piece at a time. They are then rough
+            at a piece's edges, and `place` serves for `align`.
+        writes_timestamps: Whether it can time segments itself. A label's frames are then its segment's.
+        padded_rows: With `max_samples`, the rows of a batch. Each hypothesis counts.
+        language: The code that it is set to, or "auto" if it detects one.
+        languages, tasks: Those that a request may name.
+        context_limit: The most tokens of earlier text that it reads.
     """
 
     sample_rate: int
@@ -41,10 +83,30 @@ class Backend(ABC):
     max_samples: int | None = None
     longest_seconds: float | None = None
     has_word_times: bool = True
+    times_by_attention: bool = False
+    writes_timestamps: bool = False
+    padded_rows: int = 8
+    language: str | None = None
+    languages: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    context_limit: int = 0
 
     @property
     def frame_samples(self) -> int:
         return round(self.frame_seconds * self.sample_rate)
+
+    def language_code(self, name: str) -> str | None:
+        """The one of `languages` that a user or a corpus means by `name`, if any."""
+        return name if name in self.languages else None
+
+    def read(self, requests: Sequence[Request], search: Search, scorer: Scorer | None) -> list[Heard]:
+        """Run `search` on a batch of pieces."""
+        audio, lengths = padded([request.audio for request in requests])
+        language = None if self.language == AUTO else self.language
+        if search.is_greedy:
+            return [Heard([labels], language) for labels in self.greedy(audio, lengths)]
+        found = self.beam(audio, lengths, search.width, scorer, search.ctc_weight)
+        return [Heard(best, language) for best in found]
 
     @abstractmethod
     def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]: ...
@@ -63,6 +125,10 @@ class Backend(ABC):
         The recording comes as waveforms, each with the slice of its frames that counts.
         """
         raise ModelError("An export cannot align a transcript. Give the model's folder.")
+
+    def place(self, request: Request, ids: Sequence[int]) -> Decoded | None:
+        """With `times_by_attention`: place `ids` in one piece, or give `None` if they do not fit."""
+        raise NotImplementedError
 
     def streamer(self, chunk_frames: int | None) -> Streamer:
         """A search over chunks of so many encoder frames; by default, the network's own choice."""

@@ -12,8 +12,10 @@ from asrkit._console import progress
 from asrkit.audio import stream_audio
 from asrkit.corpora import AudioFile, Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, CorpusError
+from asrkit.inference._backend import AUTO
 from asrkit.inference._recognizer import Recognizer
-from asrkit.inference._search import Search
+from asrkit.inference._recording import Recording
+from asrkit.inference._search import search_from
 from asrkit.text import scoring_normalizer
 
 
@@ -39,8 +41,9 @@ class Evaluation:
 
 
 def _blocks(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
-    if utterance.audio == AudioFile(utterance.audio.path):  # A whole file, which may run for hours.
-        yield from stream_audio(utterance.audio.path, sample_rate=sample_rate)
+    path, channel = utterance.audio.path, utterance.channel
+    if utterance.audio == AudioFile(path, channel=channel):  # A whole file, which may run for hours.
+        yield from stream_audio(path, sample_rate=sample_rate, channel=channel)
     else:
         yield utterance.load(sample_rate)
 
@@ -59,21 +62,34 @@ def evaluate(
     normalizer: str = "default",
     **search: Any,
 ) -> Evaluation:
-    """Transcribe and score every utterance, whatever its length. `search` holds the options of `Search`."""
+    """Transcribe and score every utterance, whatever its length. `search` holds the options of `Search`.
+
+    Each is scored in its row's language and, unless the caller has named one, decoded in it.
+    """
+    options = search_from({"timestamps": "none", **search})
     scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.
     corpus = corpus if isinstance(corpus, Corpus) else read_corpus(corpus)
     entries = list(corpus.entries())
     utterances = [entry for entry in entries if isinstance(entry, Utterance)]
     problems = [entry for entry in entries if isinstance(entry, Problem)]
-    recordings, hypotheses = (_blocks(each, recognizer.sample_rate) for each in utterances), []
+    if utterances:
+        scoring.require_references((each.text for each in utterances), str(corpus.source), normalizer)
+    recordings = (
+        Recording(_blocks(each, recognizer.sample_rate), each.id, each.language) for each in utterances
+    )
+    told = recognizer._language_for(options)
+    told, hypotheses = None if told == AUTO else told, []
     with progress("Transcribing", sum(map(_known_seconds, utterances))) as advance:
-        results = recognizer._run(recordings, Search(**search), advance)
+        results = recognizer._run(recordings, options, advance)
         for each, result in zip(utterances, results, strict=True):
             if isinstance(result, AudioError):
                 problems.append(Problem(each.id, str(result), each.place))
             else:
+                language = each.language or told
                 hypotheses.append(
-                    scoring.Hypothesis(each.id, each.text, result.text, each.speaker, result.seconds)
+                    scoring.Hypothesis(
+                        each.id, each.text, result.text, each.speaker, result.seconds, language
+                    )
                 )
     if not hypotheses:
         raise CorpusError(

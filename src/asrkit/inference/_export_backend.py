@@ -47,7 +47,7 @@ class ExportBackend(Backend):
         self.manifest, self.tokenizer = manifest, tokenizer
         self.sample_rate, self.frame_seconds = manifest.sample_rate, manifest.frame_seconds
         self.max_samples, self.longest_seconds = manifest.max_samples, manifest.longest_seconds
-        self.has_word_times = manifest.has_word_times
+        self.has_word_times, self.language = manifest.has_word_times, manifest.language
 
     @abstractmethod
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays: ...

@@ -8,9 +8,11 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from asrkit._console import log
+from asrkit.decoding import Decoded
 from asrkit.errors import DataError
 from asrkit.inference._backend import Backend
 from asrkit.inference._pieces import Piece
+from asrkit.inference._piecewise import align_piece_by_piece
 from asrkit.inference._transcript import Transcript, Word, join_words, phrases
 from asrkit.inference._words import to_words
 from asrkit.text import Tokenizer, fold, is_unspaced, match_case
@@ -18,28 +20,24 @@ from asrkit.text import Tokenizer, fold, is_unspaced, match_case
 _NAMED_WORDS = 5
 
 
-def force_align(backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], text: str) -> Transcript:
+def force_align(
+    backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], text: str, language: str | None = None
+) -> Transcript:
     written = text.split()
-    tokenizer = match_case(tokenizer, written)
-    spelled = [tokenizer.decode(tokenizer.encode(word)) for word in written]
+    if backend.times_by_attention:  # Whisper has seldom read whole sentences in capitals.
+        read = text.lower().split() if text.isupper() else written
+    else:
+        read, tokenizer = written, match_case(tokenizer, written)
+    spelled = [tokenizer.decode(tokenizer.encode(word)) for word in read]
     if not any(spelled):
         raise DataError(
             "The transcript has no word that the model's vocabulary can spell. Give what was said."
         )
-    ids, samples, size = tokenizer.encode(" ".join(spelled)), 0, backend.frame_samples
-
-    def waveforms() -> Iterator[tuple[np.ndarray, slice]]:
-        nonlocal samples
-        for piece in pieces:
-            first, samples = (piece.start - piece.offset) // size, piece.end
-            if piece.last and len(piece.audio):
-                yield piece.audio, slice(first, None)
-            elif not piece.last:
-                # Some front ends give a frame fewer than the samples hold, which would shift all later times.
-                spare = min(size, (backend.max_samples or len(piece.audio) + size) - len(piece.audio))
-                yield np.pad(piece.audio, (0, spare)), slice(first, (piece.end - piece.offset) // size)
-
-    labels = backend.align(waveforms(), ids)
+    ids = tokenizer.encode(" ".join(spelled))
+    if backend.times_by_attention:
+        labels, samples, language = align_piece_by_piece(backend, tokenizer, pieces, ids, language)
+    else:
+        labels, samples = _align_frames(backend, pieces, ids)
     seconds = samples / backend.sample_rate
     if labels is None:
         raise DataError(
@@ -58,7 +56,28 @@ def force_align(backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece],
             len(lost),
             ", ".join(map(repr, lost[:_NAMED_WORDS])),
         )
-    return Transcript(join_words(words), seconds, words, tuple(phrases(words)))
+    return Transcript(join_words(words), seconds, words, tuple(phrases(words)), language=language)
+
+
+def _align_frames(
+    backend: Backend, pieces: Iterable[Piece], ids: Sequence[int]
+) -> tuple[Decoded | None, int]:
+    """The labels, if they fit, and the recording's samples."""
+    samples, size = 0, backend.frame_samples
+
+    def waveforms() -> Iterator[tuple[np.ndarray, slice]]:
+        nonlocal samples
+        for piece in pieces:
+            first, samples = (piece.start - piece.offset) // size, piece.end
+            if piece.last and len(piece.audio):
+                yield piece.audio, slice(first, None)
+            elif not piece.last:
+                # Some front ends give a frame fewer than the samples hold, which would shift all later times.
+                spare = min(size, (backend.max_samples or len(piece.audio) + size) - len(piece.audio))
+                yield np.pad(piece.audio, (0, spare)), slice(first, (piece.end - piece.offset) // size)
+
+    labels = backend.align(waveforms(), ids)
+    return labels, samples
 
 
 def _as_written(heard: Sequence[Word], written: Sequence[str], spelled: Sequence[str]) -> Iterator[Word]:

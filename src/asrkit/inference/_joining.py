@@ -5,11 +5,20 @@ import difflib
 import heapq
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from asrkit.inference._pieces import Piece
-from asrkit.inference._transcript import Alternative, Segment, Transcript, Word, join_words, phrases
+from asrkit.inference._transcript import (
+    Alternative,
+    Segment,
+    Transcript,
+    Word,
+    join_words,
+    phrases,
+    untimed_phrases,
+)
 from asrkit.text import fold, is_unspaced
 
 _SAME_WORD_SECONDS = 0.25  # How far apart two pieces may place one word.
@@ -64,11 +73,13 @@ def _seam_by_text(left: Sequence[Word], right: Sequence[Word], reach: float) -> 
     return seam
 
 
-def seam(left: Sequence[Word], right: Sequence[Word], cut: float, reach: float) -> tuple[int, int]:
+def seam(
+    left: Sequence[Word], right: Sequence[Word], cut: float, reach: float, *, by_text: bool = False
+) -> tuple[int, int]:
     """`i` and `j` such that `left[:i] + right[j:]` has each word once. Both pieces pass `cut` by `reach`."""
     if not reach:
         return len(left), 0
-    if all(word.start is not None for word in (*left, *right)):
+    if not by_text and all(word.start is not None for word in (*left, *right)):
         return _seam_by_time(left, right, cut, reach)
     return _seam_by_text(left, right, reach)
 
@@ -79,11 +90,18 @@ class _Draft(NamedTuple):
 
 
 class Assembly:
-    """Builds one recording's transcript from its pieces' readings, in order."""
+    """Builds one recording's transcript from its pieces' readings, in order.
 
-    def __init__(self, rate: int, nbest: int | None) -> None:
-        """`nbest` is `None` for a search that gives no scores."""
-        self._rate, self._nbest = rate, nbest
+    Args:
+        nbest: `None` for a search that gives no scores.
+        by_text: Join pieces by their words alone, since their times are rough.
+        in_segments: Each word has the times of its segment.
+    """
+
+    def __init__(
+        self, rate: int, nbest: int | None, *, by_text: bool = False, in_segments: bool = False
+    ) -> None:
+        self._rate, self._nbest, self._by_text, self._in_segments = rate, nbest, by_text, in_segments
         self._drafts = [_Draft(0.0, ())]
         self._edges = [0.0]
 
@@ -94,39 +112,50 @@ class Assembly:
         pairs = itertools.product(self._drafts, distinct.values())
         scored = ((draft.score + (reading.score or 0.0), draft, reading) for draft, reading in pairs)
         self._drafts = [
-            _Draft(score, _appended(draft.parts, reading.words, cut, reach))
+            _Draft(score, _appended(draft.parts, reading.words, cut, reach, self._by_text))
             for score, draft, reading in heapq.nlargest(self._nbest or 1, scored, key=lambda entry: entry[0])
         ]
 
     def transcript(self) -> Transcript:
         parts = self._drafts[0].parts
         words = tuple(itertools.chain(*parts))
-        if all(word.start is not None for word in words):
-            segments = tuple(phrases(words))
+        segments: list[Segment] = []
+        if any(word.start is None for word in words):
+            for part, (start, end) in zip(parts, itertools.pairwise(self._edges), strict=True):
+                segments += untimed_phrases(part, start, end)
+        elif self._in_segments:
+            for (start, end), group in itertools.groupby(words, operator.attrgetter("start", "end")):
+                segments += untimed_phrases(list(group), start, end)
         else:
-            spans = zip(parts, itertools.pairwise(self._edges), strict=True)
-            segments = tuple(
-                Segment(join_words(part), round(a, 3), round(b, 3)) for part, (a, b) in spans if part
-            )
+            segments += phrases(words)
         scores: dict[str, float] = {}
         for draft in self._drafts if self._nbest else ():
             scores.setdefault(join_words(itertools.chain(*draft.parts)), draft.score)
         nbest = tuple(itertools.starmap(Alternative, scores.items()))
-        return Transcript(join_words(words), self._edges[-1], words, segments, nbest)
+        return Transcript(join_words(words), self._edges[-1], words, tuple(segments), nbest)
 
 
 def _appended(
-    parts: tuple[list[Word], ...], words: list[Word], cut: float, reach: float
+    parts: tuple[list[Word], ...], words: list[Word], cut: float, reach: float, by_text: bool
 ) -> tuple[list[Word], ...]:
     if not parts:
         return (words,)
-    i, j = seam(parts[-1], words, cut, reach)
+    i, j = seam(parts[-1], words, cut, reach, by_text=by_text)
     left, right = parts[-1][:i], words[j:]
     if left and right:
         before, after = left[-1], right[0]
         if not j and is_unspaced(before.text[-1]) and is_unspaced(after.text[0]):
             right[0] = dataclasses.replace(after, attached=True)
-        if before.start is not None and before.end is not None and after.start is not None:
-            end = min(before.end, after.start)
-            left[-1] = dataclasses.replace(before, start=min(before.start, end), end=end)
+        if before.end is not None and after.start is not None and before.end > after.start:
+            # Rough times meet at the cut. A frame's time is trusted.
+            meeting = min(max(cut, after.start), before.end) if by_text else after.start
+            left = [_within(word, 0.0, meeting) for word in left]
+            right = [_within(word, meeting, math.inf) for word in right]
     return (*parts[:-1], left, right)
+
+
+def _within(word: Word, earliest: float, latest: float) -> Word:
+    if word.start is None or word.end is None:
+        return word
+    start, end = (round(min(max(time, earliest), latest), 3) for time in (word.start, word.end))
+    return dataclasses.replace(word, start=start, end=end)

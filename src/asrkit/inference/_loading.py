@@ -1,15 +1,18 @@
 """From a model's name to a recogniser."""
 
+import inspect
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 from asrkit._tensorflow import collector_paused, import_quietly
-from asrkit.errors import ConfigError
+from asrkit.errors import ConfigError, ModelError
 from asrkit.inference._manifest import SAVEDMODEL, apparent_format
 from asrkit.inference._recognizer import Recognizer
+from asrkit.inference._search import check_keywords
 
+_RECOGNIZER_OPTIONS = ["piece_seconds", "batch_seconds"]
 _PRECISIONS = "auto", "float32", "bfloat16", "float16"
 
 
@@ -36,7 +39,8 @@ def load(
         precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 on GPUs from Ampere on.
         options: `piece_seconds` and `batch_seconds`, as in `Recognizer`.
     """
-    _check_hardware(model, device, precision)
+    check_keywords(options, [*inspect.signature(load).parameters][1:-1] + _RECOGNIZER_OPTIONS)
+    _check_request(model, device, precision)
     if apparent_format(path := Path(model).expanduser()):
         from asrkit.inference._export_backend import open_export
 
@@ -57,16 +61,22 @@ def load(
             precision = "bfloat16" if runtime.has_native_bfloat16(target) else "float32"
         with tf.device(device_name):
             network = store.build_stored(stored, model, precision=precision)
-        return Recognizer(network, stored.tokenizer, head=head, device=device, **options)
+        return Recognizer(network, stored.tokenizer, head=head, device=device, language=language, **options)
 
 
-def _check_hardware(model: str | os.PathLike[str], device: str, precision: str) -> None:
+def _check_request(model: str | os.PathLike[str], device: str, precision: str) -> None:
     """Refuse what can be refused before TensorFlow is imported."""
     if not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", device.lower()):
         raise ConfigError(f"device: must be auto, cpu, gpu or gpu:N, not {device!r}.")
     if precision not in _PRECISIONS:
         raise ConfigError(f"precision: must be one of {', '.join(_PRECISIONS)}, not {precision!r}.")
-    export = apparent_format(Path(model).expanduser())
+    path = Path(model).expanduser()
+    if not os.path.lexists(path) and (len(path.parts) != 2 or path.parent.exists()):  # No `owner/name`.
+        raise ModelError(
+            f"{model} is not a model folder or a run folder. There is no such folder. Check the path, "
+            "or give a Hugging Face id such as openai/whisper-tiny."
+        )
+    export = apparent_format(path)
     if export and precision not in ("auto", "float32"):
         raise ConfigError(f"{model} is an export, and its precision is settled. Leave out {precision}.")
     if export not in (None, SAVEDMODEL) and device.lower().startswith("gpu"):
@@ -75,7 +85,7 @@ def _check_hardware(model: str | os.PathLike[str], device: str, precision: str) 
 
 def claim_for_process(model: str | os.PathLike[str], device: str, precision: str) -> None:
     """For a command: hide every other GPU, so that nothing is reserved on it."""
-    _check_hardware(model, device, precision)
+    _check_request(model, device, precision)
     if apparent_format(Path(model).expanduser()) in (None, SAVEDMODEL):
         import_quietly()
         from asrkit.runtime import claim_device

@@ -43,7 +43,7 @@ def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experiment
     return tf.function(without_xla, input_signature=signature, autograph=False)
 
 
-def _on_device(method: Callable[..., Any]) -> Callable[..., Any]:
+def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
     """Run a backend's method on its device, with graphs that suit that device."""
 
     @functools.wraps(method)
@@ -76,7 +76,9 @@ def choose_head(model: SpeechModel, name: str | None) -> str:
 
 
 class ModelBackend(Backend):
-    def __init__(self, model: SpeechModel, head: str | None = None, device: str | None = None) -> None:
+    def __init__(
+        self, model: SpeechModel, head: str | None = None, device: str | None = None, **encoder_options: Any
+    ) -> None:
         self._device = None if device is None else claim_device(device, exclusive=False)
         self._model, self._head = model, model.heads[choose_head(model, head)]
         self._searches = searches_for(self._head)
@@ -85,21 +87,21 @@ class ModelBackend(Backend):
         self.max_samples = model.frontend.max_samples
         self.longest_seconds = model.longest_seconds
         self.has_word_times = self._head.has_frames or self._ctc is not None
-        self._encode = _graph(model.encode, *_WAVEFORMS)
+        self._encode = _graph(functools.partial(model.encode, **encoder_options), *_WAVEFORMS)
         encoded = tf.TensorSpec([None, None, model.encoder.output_dim], model.encoder.compute_dtype)
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
 
-    @_on_device
+    @on_device
     def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:
         encoded, frames = self._encode_batch(audio, lengths)
         found = unpack(self._greedy(encoded, frames))
         if self._head.has_frames or self._ctc is None:
             return found
         rows, blank = self._ctc.log_probs(encoded, frames.numpy()), self._ctc.head.blank
-        return [_with_frames(labels, row, blank) for labels, row in zip(found, rows, strict=True)]
+        return [with_frames(labels, row, blank) for labels, row in zip(found, rows, strict=True)]
 
-    @_on_device
+    @on_device
     def beam(
         self, audio: np.ndarray, lengths: np.ndarray, beam: int, scorer: Scorer | None, ctc_weight: float
     ) -> list[list[Decoded]]:
@@ -109,9 +111,9 @@ class ModelBackend(Backend):
         rows, blank = self._ctc.log_probs(encoded, frames), self._ctc.head.blank
         ctc = [CTCPrefixScorer(row, blank) for row in rows]
         found = self._searches.beam(encoded, frames, beam, scorer, ctc, ctc_weight)
-        return [[_with_frames(x, row, blank) for x in best] for best, row in zip(found, rows, strict=True)]
+        return [[with_frames(x, row, blank) for x in best] for best, row in zip(found, rows, strict=True)]
 
-    @_on_device
+    @on_device
     def align(self, pieces: Iterable[tuple[np.ndarray, slice]], ids: Sequence[int]) -> Decoded | None:
         searches = self._searches if self._searches.aligns else self._ctc
         if searches is None:
@@ -123,7 +125,7 @@ class ModelBackend(Backend):
 
         return searches.align((encode(audio)[kept] for audio, kept in pieces), ids)
 
-    @_on_device
+    @on_device
     def streamer(self, chunk_frames: int | None) -> Streamer:
         model, head = self._model, self._head
         if obstacle := streaming_obstacle(model, head):
@@ -138,7 +140,7 @@ class ModelBackend(Backend):
                 tf.nest.map_structure(tf.TensorSpec.from_tensor, first),
             )
 
-            @_on_device
+            @on_device
             def step(_: ModelBackend, audio: np.ndarray, length: int, state: State) -> tuple[Decoded, State]:
                 labels, state = graph(audio, length, state)
                 return unpack(labels)[0], state
@@ -157,7 +159,7 @@ class ModelBackend(Backend):
             (tf.constant(x[None, :n], tf.float32), tf.constant([n], tf.int32))
             for x, n in zip(audio, lengths, strict=True)
         ]
-        encode_row = _on_device(lambda _, row: encode(*row))
+        encode_row = on_device(lambda _, row: encode(*row))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _ROWS_AT_ONCE)) as pool:
             rows, frames = zip(*pool.map(functools.partial(encode_row, self), inputs), strict=True)
         longest = max(row.shape[1] for row in rows)
@@ -183,7 +185,7 @@ class ModelBackend(Backend):
         return encoded, frames.numpy()
 
 
-def _with_frames(labels: Decoded, log_probs: np.ndarray, blank: int) -> Decoded:
+def with_frames(labels: Decoded, log_probs: np.ndarray, blank: int) -> Decoded:
     """An attention decoder's labels, with the frames where the CTC head finds them if it has room."""
     path = align_ctc(log_probs, labels.ids, blank)
     return dataclasses.replace(labels, frames=path.frames) if path else labels

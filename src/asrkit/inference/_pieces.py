@@ -8,6 +8,7 @@ import numpy as np
 _TICK_SECONDS = 0.01
 _PAUSE_TICKS, _BREAK_TICKS, _WIDE_TICKS = 30, 50, 100
 _PAUSE_DB = 20.0  # How far a pause lies below the loud parts around it.
+_BELOW_PEAK_DB = 25.0
 _OVERLAP_SECONDS = 1.5
 _FLOOR_DB, _QUIET_DB, _STEADY_DB = -80.0, -35.0, 6.0
 
@@ -50,27 +51,42 @@ class _Loudness:
     def __init__(self, audio: np.ndarray, rate: int) -> None:
         self._tick = round(_TICK_SECONDS * rate)
         self._power = _power(audio, self._tick)
-        self._pause_level = np.percentile(self._around(_PAUSE_TICKS), 90) - _PAUSE_DB
+        self._pause_level = np.percentile(self.around(_PAUSE_TICKS), 90) - _PAUSE_DB
 
-    def _around(self, ticks: int) -> np.ndarray:
+    def around(self, ticks: int) -> np.ndarray:
         padded = np.pad(self._power, (ticks // 2, ticks // 2 - 1), "reflect")
         return _decibels(np.convolve(padded, np.full(ticks, 1 / ticks), "valid"))
 
     def quietest(self, earliest: int, latest: int) -> tuple[int, bool]:
         """The quietest place, and whether that is a pause."""
-        near, first, last = self._around(_PAUSE_TICKS), earliest // self._tick, latest // self._tick
+        near, first, last = self.around(_PAUSE_TICKS), earliest // self._tick, latest // self._tick
         # Of equally quiet places, as in digital silence, the last makes the fewest pieces.
-        best = last - int((near + self._around(_WIDE_TICKS))[last:first:-1].argmin())
+        best = last - int((near + self.around(_WIDE_TICKS))[last:first:-1].argmin())
         return best * self._tick, bool(near[best] < self._pause_level)
 
     def first_break(self, earliest: int) -> int | None:
         """The middle of the first pause that is long enough to part two utterances."""
-        quiet = self._around(_BREAK_TICKS) < self._pause_level
+        quiet = self.around(_BREAK_TICKS) < self._pause_level
         starts = np.flatnonzero(quiet[1:] & ~quiet[:-1]) + 1
         start = next((int(tick) for tick in starts if tick >= earliest // self._tick + _BREAK_TICKS), None)
         if start is None:
             return None
         return (start + int(np.append(quiet[start:], False).argmin()) // 2) * self._tick
+
+
+def middle_pause(audio: np.ndarray, rate: int) -> int:
+    """The quietest place in the middle half."""
+    return _Loudness(audio, rate).quietest(len(audio) // 4, 3 * len(audio) // 4)[0]
+
+
+def quiet_stretches(audio: np.ndarray, rate: int) -> list[tuple[int, int]]:
+    """Where each stretch that is far below the loudest part begins and ends."""
+    tick = round(_TICK_SECONDS * rate)
+    if len(audio) < _PAUSE_TICKS * tick:
+        return []
+    levels = _Loudness(audio, rate).around(_PAUSE_TICKS)
+    edges = np.flatnonzero(np.diff(levels < levels.max() - _BELOW_PEAK_DB, prepend=False, append=False))
+    return [(start * tick, end * tick) for start, end in edges.reshape(-1, 2).tolist()]
 
 
 def cut(

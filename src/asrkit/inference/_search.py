@@ -1,18 +1,21 @@
 """The options that choose and steer the search."""
 
+import dataclasses
+import difflib
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from asrkit.errors import ConfigError
 from asrkit.text import HotwordScorer, NGramModel, NGramScorer, Scorer, SumScorer, Tokenizer
 
 _STEERED_BEAM = 8
 _MAX_BEAM = 1024
+_TIMESTAMPS, _TASKS = ("none", "segment", "word"), ("transcribe", "translate")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Search:
     """The keyword options of a recogniser's methods. With none of them, the search is greedy.
 
@@ -28,6 +31,11 @@ class Search:
         ctc_weight: The CTC head's share of the score in an attention decoder's beam search.
         stream: Decode chunk by chunk, as `Recognizer.stream` does.
         chunk_ms: The length of those chunks. It implies `stream`.
+        timestamps: "word", "segment" or "none". For Whisper, words take a little longer, and segments are
+            marked by its own timestamp tokens.
+        language, task: For Whisper, in place of what the model is set to.
+        prompt: For Whisper: text to go on from, which shows it spellings and a style.
+        previous_text: For Whisper: go on, in each piece of a long recording, from the text before it.
     """
 
     beam: int | None = None
@@ -41,6 +49,11 @@ class Search:
     ctc_weight: float = 0.3
     stream: bool = False
     chunk_ms: float | None = None
+    timestamps: str = "word"
+    language: str | None = None
+    task: str | None = None
+    prompt: str | None = None
+    previous_text: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -53,6 +66,9 @@ class Search:
             raise ConfigError(f"nbest is {self.nbest}, but the beam keeps only {self.width}. Widen the beam.")
         if not 0 <= self.ctc_weight < 1:
             raise ConfigError(f"ctc_weight is {self.ctc_weight}. Give a number from 0 up to, but below, 1.")
+        for name, choices in ("timestamps", _TIMESTAMPS), ("task", (*_TASKS, None)):
+            if (chosen := getattr(self, name)) not in choices:
+                raise ConfigError(f"{name} is {chosen!r}. Use one of: {', '.join(filter(None, choices))}.")
         if self.streams and not self.is_greedy:
             raise ConfigError("A stream is decoded greedily. Leave out beam, nbest, lm and hotwords.")
 
@@ -82,3 +98,16 @@ class Search:
         if self.hotwords:
             scorers.append(HotwordScorer(self.hotwords, tokenizer, weight=self.hotword_weight))
         return SumScorer(scorers) if len(scorers) > 1 else next(iter(scorers), None)
+
+
+def search_from(options: dict[str, Any]) -> Search:
+    check_keywords(options, [field.name for field in dataclasses.fields(Search)])
+    return Search(**options)
+
+
+def check_keywords(given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            fix = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
+            raise ConfigError(f"There is no option {name!r}. {fix}")

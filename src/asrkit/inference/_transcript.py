@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import itertools
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,8 +51,10 @@ class Transcript:
     """What was said in a recording of so many `seconds`.
 
     Attributes:
-        segments: Phrases that suit subtitles or, without word times, the pieces that were decoded.
+        segments: Phrases that suit subtitles. Without word times, where they are cut is an estimate.
         nbest: After a beam search, the best texts, this one first.
+        language: Its code, from a model that is told it or detects it.
+        warnings: What may make the text wrong, such as a loop that was cut.
     """
 
     text: str
@@ -59,6 +62,8 @@ class Transcript:
     words: tuple[Word, ...] = dataclasses.field(default=(), repr=False)
     segments: tuple[Segment, ...] = dataclasses.field(default=(), repr=False)
     nbest: tuple[Alternative, ...] = dataclasses.field(default=(), repr=False)
+    language: str | None = dataclasses.field(default=None, repr=False)
+    warnings: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def has_word_times(self) -> bool:
@@ -76,6 +81,8 @@ class Transcript:
             "words": words,
             "segments": list(map(dataclasses.asdict, self.segments)),
             "nbest": list(map(dataclasses.asdict, self.nbest)),
+            "language": self.language,
+            "warnings": list(self.warnings),
         }
 
     def as_srt(self) -> str:
@@ -109,17 +116,50 @@ def join_words(words: Iterable[Word]) -> str:
     return "".join(word.text if word.attached else f" {word.text}" for word in words).lstrip()
 
 
-def phrases(words: Sequence[Word]) -> Iterator[Segment]:
+def without_word_times(transcript: Transcript) -> Transcript:
+    words = tuple(dataclasses.replace(word, start=None, end=None) for word in transcript.words)
+    return dataclasses.replace(transcript, words=words)
+
+
+def phrases(words: Iterable[Word]) -> Iterator[Segment]:
     """Group timed words into cues, which end at a pause, at a sentence's end, or when they are full."""
     cue: list[Word] = []
     start = end = 0.0
-    for word in words:
+    for word in itertools.chain.from_iterable(map(_fitting_a_cue, words)):
         assert word.start is not None and word.end is not None
         full = word.end - start > _CUE_SECONDS or len(join_words([*cue, word])) > _CUE_LETTERS
         if cue and (full or word.start - end > _CUE_GAP or cue[-1].text.endswith(_SENTENCE_ENDS)):
-            yield Segment(join_words(cue), start, end)
+            yield _cue(join_words(cue), start, end)
             cue = []
         start, end = start if cue else word.start, word.end
         cue.append(word)
     if cue:
-        yield Segment(join_words(cue), start, end)
+        yield _cue(join_words(cue), start, end)
+
+
+def untimed_phrases(words: Sequence[Word], start: float, end: float) -> Iterator[Segment]:
+    """Cues for words of which only the whole is timed. If one will not do, the pace is taken to be even."""
+    text = join_words(words)
+    if len(text) > _CUE_LETTERS or end - start > _CUE_SECONDS:
+        yield from phrases(_spread(words, start, end))
+    elif text:
+        yield _cue(text, start, end)
+
+
+def _cue(text: str, start: float, end: float) -> Segment:
+    start = round(start, 3)
+    return Segment(text, start, round(min(end, start + _CUE_SECONDS), 3))
+
+
+def _spread(words: Sequence[Word], start: float, end: float) -> Iterator[Word]:
+    letters = list(itertools.accumulate((len(word.text) for word in words), initial=0))
+    times = (start + (end - start) * count / max(letters[-1], 1) for count in letters)
+    for word, (begins, ends) in zip(words, itertools.pairwise(times), strict=True):
+        yield dataclasses.replace(word, start=begins, end=ends)
+
+
+def _fitting_a_cue(word: Word) -> Iterable[Word]:
+    if len(word.text) <= _CUE_LETTERS or word.start is None or word.end is None:
+        return [word]
+    parts = [dataclasses.replace(word, text=text) for text in textwrap.wrap(word.text, _CUE_LETTERS)]
+    return _spread(parts, word.start, word.end)

@@ -22,7 +22,7 @@ class _Span:
     attached: bool
 
 
-def _spans(surfaces: Sequence[bytes]) -> Iterator[_Span]:
+def word_spans(surfaces: Sequence[bytes]) -> Iterator[_Span]:
     """Each word, with the places of its first and last tokens. A character's bytes may lie in several."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     word, first = None, 0
@@ -53,13 +53,31 @@ def to_words(
     """The words of `labels`, which were heard from `start` to `end`. They never overlap."""
     surfaces = [piece_bytes[label] for label in labels.ids]
     words, limit = [], end
-    for span in reversed(list(_spans(surfaces))):
-        confidence = math.exp(min(labels.log_probs[span.first : span.last + 1]))
+    for span in reversed(list(word_spans(surfaces))):
+        confidence = _confidence(labels, span)
         if labels.frames is None:
             words.append(Word(span.text, None, None, confidence, span.attached))
             continue
         begins, last = (start + labels.frames[place] * frame_seconds for place in (span.first, span.last))
         ends = min(limit, last + max(frame_seconds, _SECONDS_PER_BYTE * len(surfaces[span.last].strip())))
+        if labels.ends is not None:
+            ends = min(limit, start + labels.ends[span.last] * frame_seconds)
         limit = min(limit, begins)
         words.append(Word(span.text, round(limit, 3), round(ends, 3), confidence, span.attached))
     return words[::-1]
+
+
+def to_segment_words(
+    labels: Decoded, piece_bytes: Sequence[bytes], frame_seconds: float, start: float
+) -> list[Word]:
+    """The words of `labels`, whose frames are those of their segments. So are the words' times."""
+    words = []
+    for span in word_spans([piece_bytes[label] for label in labels.ids]):
+        assert labels.frames is not None and labels.ends is not None
+        begins, ends = (start + frames[span.first] * frame_seconds for frames in (labels.frames, labels.ends))
+        words.append(Word(span.text, begins, ends, _confidence(labels, span), span.attached))
+    return words
+
+
+def _confidence(labels: Decoded, span: _Span) -> float:
+    return math.exp(min(labels.log_probs[span.first : span.last + 1]))

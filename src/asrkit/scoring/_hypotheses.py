@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 
 from asrkit._files import write_text
@@ -48,6 +48,16 @@ def read_hypotheses(path: str | os.PathLike[str]) -> list[Hypothesis]:
     if not hypotheses:
         raise CorpusError(f"{path}: is empty. {_FIX}")
     return hypotheses
+
+
+def is_hypothesis_file(path: Path) -> bool:
+    """Whether it holds nothing but what `write_hypotheses` writes."""
+    known = {field.name for field in fields(Hypothesis)}
+    try:
+        read_hypotheses(path)
+    except CorpusError:
+        return False
+    return all(json.loads(line).keys() <= known for _, line in read_lines(path) if line.strip())
 
 
 def write_result(path: str | os.PathLike[str], text: str) -> None:

@@ -210,3 +210,10 @@ def write_report(
 </html>
 """,
     )
+
+
+def is_report(path: os.PathLike[str]) -> bool:
+    """Whether it opens as the pages of `write_report` do."""
+    with open(path, "rb") as file:
+        opening = file.read(1024)
+    return opening.startswith(b"<!doctype html>") and _POLICY.encode() in opening

@@ -1,0 +1,65 @@
+"""Aligning with a model that times one piece at a time, as Whisper does.
+
+A long transcript is first shared out: each piece is transcribed, and takes the text that matches its own.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from asrkit.decoding import Decoded
+from asrkit.inference._backend import AUTO, Backend, Request
+from asrkit.inference._pieces import Piece, is_silent
+from asrkit.inference._search import Search
+from asrkit.inference._words import word_spans
+from asrkit.text import Tokenizer, fold
+
+
+def align_piece_by_piece(
+    backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], ids: Sequence[int], language: str | None
+) -> tuple[Decoded | None, int, str | None]:
+    """The labels, if they fit; the recording's samples; and its language, if that is known."""
+    piece_bytes, language = tokenizer.piece_bytes(), language or backend.language
+    starts, waveforms, heard, samples = [], [], [], 0
+    for piece in pieces:
+        audio, samples = piece.audio[piece.start - piece.offset : piece.end - piece.offset], piece.end
+        if is_silent(audio, backend.sample_rate):
+            continue
+        if piece.start or not piece.last or language == AUTO:
+            (found,) = backend.read([Request(audio, language)], Search(timestamps="none"), None)
+            if language == AUTO and found.language:
+                language = found.language
+            heard.append(
+                [_key(span.text) for span in word_spans([piece_bytes[i] for i in found.best[0].ids])]
+            )
+        starts.append(piece.start // backend.frame_samples)
+        waveforms.append(audio)
+    if not waveforms:
+        return None, samples, None
+
+    spans = list(word_spans([piece_bytes[label] for label in ids]))
+    places = [0, *(span.first for span in spans[1:]), len(ids)]
+    edges = [0, *(places[word] for word in share_out([_key(span.text) for span in spans], heard)), len(ids)]
+    labels = Decoded()
+    for start, audio, (first, last) in zip(starts, waveforms, itertools.pairwise(edges), strict=True):
+        placed = backend.place(Request(audio, language), ids[first:last]) if last > first else Decoded()
+        if placed is None:
+            return None, samples, None
+        labels = labels.followed_by(placed, start)
+    return labels, samples, None if language == AUTO else language
+
+
+def _key(word: str) -> str:
+    return fold(word).strip()
+
+
+def share_out(written: Sequence[str], heard: Sequence[Sequence[str]]) -> list[int]:
+    """For each piece but the first, the place in `written` where its words begin."""
+    everything = list(itertools.chain(*heard))
+    blocks = SequenceMatcher(None, everything, written, autojunk=False).get_matching_blocks()
+    # Between matches, the words that differ are shared in proportion.
+    anchors = {0: 0} | {i + step: j + step for i, j, size in blocks for step in (0, size)}
+    cuts = list(itertools.accumulate(map(len, heard)))[:-1]
+    return np.interp(cuts, list(anchors), list(anchors.values())).round().astype(int).tolist()

@@ -1,0 +1,150 @@
+"""The backend of a Whisper that has its prompt: it takes a language and earlier text, and times its words."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from asrkit.decoding import AttentionBeam, CTCPrefixScorer, Decoded
+from asrkit.inference._backend import AUTO, Heard, Note, Request, padded
+from asrkit.inference._model_backend import ModelBackend, on_device, with_frames
+from asrkit.inference._pieces import is_silent, middle_pause, quiet_stretches
+from asrkit.inference._search import Search
+from asrkit.models import SpeechModel
+from asrkit.pretrained.whisper import (
+    BeamPlan,
+    Memory,
+    Result,
+    WhisperDecoder,
+    WhisperSearch,
+    Window,
+    language_code,
+    without_pauses,
+)
+from asrkit.text import Scorer, Tokenizer
+
+_SHORTEST_HALVED_SECONDS = 4.0  # No speech takes Whisper's 448 tokens in less.
+_SHORTEST_REST_SECONDS = 0.5
+_FAULTS = {
+    "no_speech": "the model hears no speech, so its guess at words is left out",
+    "retried": "the model fell into a loop, so the passage was decoded again, by sampling",
+    "cut": "the model fell into a loop, which was cut; words may be missing",
+    "overflow": "the text is longer than the decoder has positions for; words may be missing",
+}
+
+
+def is_prompted_whisper(head: object) -> bool:
+    """A subclass may decode otherwise, and a new vocabulary has no prompt."""
+    return type(head) is WhisperDecoder and head.prompt is not None and not head.monotonic_prior
+
+
+class WhisperBackend(ModelBackend):
+    """A CTC head beside the decoder still steers its beams and times its words."""
+
+    padded_rows = 16
+
+    def __init__(self, model: SpeechModel, tokenizer: Tokenizer, head: str, device: str | None) -> None:
+        # Every row that a backend gets has audio, and with the full context each fills its window.
+        self._full = not getattr(model.frontend, "short_context", True)
+        super().__init__(model, head, device, **({"full": True} if self._full else {}))
+        decoder = self._head
+        assert isinstance(decoder, WhisperDecoder) and decoder.prompt is not None
+        self._search = WhisperSearch(decoder, tokenizer, self.frame_seconds, as_published=self._full)
+        self._end, self._label_limit = decoder.end, decoder.label_limit
+        self._piece_bytes = tokenizer.piece_bytes()
+        self.language = decoder.prompt_options()["language"]
+        self.languages = (AUTO, *sorted(decoder.prompt.languages or ["en"]))
+        self.tasks = tuple(decoder.prompt.tasks or ["transcribe"])
+        self.context_limit = self._search.context_limit
+        self.has_word_times, self.times_by_attention = True, self._ctc is None
+        self.writes_timestamps = self._search.timestamps is not None and self.times_by_attention
+
+    def language_code(self, name: str) -> str | None:
+        code = language_code(name)
+        return code if code in self.languages else None
+
+    @on_device
+    def read(self, requests: Sequence[Request], search: Search, scorer: Scorer | None) -> list[Heard]:
+        memory = self._memory([request.audio for request in requests])
+        windows = [self._window(request, search.task) for request in requests]
+        rows = [] if self._ctc is None else self._ctc.log_probs(memory.encoded, memory.lengths.numpy())
+        segments = search.timestamps == "segment" and self.writes_timestamps
+        beam = (
+            None
+            if search.is_greedy
+            else BeamPlan(search.width, functools.partial(self._beam, search, scorer, rows))
+        )
+        results = self._search.decode(memory, windows, segments=segments, beam=beam)
+
+        found = []
+        for row, (request, result) in enumerate(zip(requests, results, strict=True)):
+            request = dataclasses.replace(request, language=result.language)
+            if parts := self._halves(request, result):
+                found.append(self._joined(request, self.read(parts, search, scorer), len(parts[0].audio)))
+                continue
+            best = result.best
+            if self._ctc is not None:
+                best = [with_frames(labels, rows[row], self._ctc.head.blank) for labels in best]
+            elif search.timestamps != "none" and not segments:
+                timed = self._timed(memory.rows([row]), request, best[0].ids, search.task)
+                best = [dataclasses.replace(best[0], frames=timed.frames, ends=timed.ends), *best[1:]]
+            notes = (Note(0, len(request.audio), _FAULTS[result.fault]),) if result.fault else ()
+            heard = Heard(best, None if result.fault == "no_speech" else result.language, notes)
+            if rest := self._rest(request, result):
+                first = len(request.audio) - len(rest.audio)
+                heard = self._joined(request, [heard, *self.read([rest], search, scorer)], first)
+            found.append(heard)
+        return found
+
+    @on_device
+    def place(self, request: Request, ids: Sequence[int]) -> Decoded | None:
+        if len(ids) > self._label_limit:
+            return None
+        return self._timed(self._memory([request.audio]), request, ids, None, score=True)
+
+    def _memory(self, waveforms: Sequence[np.ndarray]) -> Memory:
+        return self._search.memory(*self._encode_batch(*padded(waveforms)))
+
+    def _window(self, request: Request, task: str | None) -> Window:
+        frames = max(1, len(request.audio) // self.frame_samples)
+        return Window(frames, request.language, task, request.context)
+
+    def _beam(
+        self, search: Search, scorer: Scorer | None, ctc_rows: Sequence[np.ndarray], row: int, limit: int
+    ) -> AttentionBeam:
+        ctc = (
+            CTCPrefixScorer(ctc_rows[row], self._ctc.head.blank) if self._ctc and search.ctc_weight else None
+        )
+        return AttentionBeam(search.width, self._end, limit, scorer, ctc, search.ctc_weight)
+
+    def _timed(
+        self, memory: Memory, request: Request, ids: Sequence[int], task: str | None, *, score: bool = False
+    ) -> Decoded:
+        labels, size = self._search.time(memory, self._window(request, task), ids, score=score), self.frame_samples
+        pauses = [(start // size, end // size) for start, end in quiet_stretches(request.audio, self.sample_rate)]
+        return without_pauses(labels, pauses, self._piece_bytes)
+
+    def _halves(self, request: Request, result: Result) -> list[Request]:
+        """Half a minute of Malayalam takes twice the tokens that the decoder has positions for."""
+        audio = request.audio
+        if result.fault != "overflow" or len(audio) < _SHORTEST_HALVED_SECONDS * self.sample_rate:
+            return []
+        cut = middle_pause(audio, self.sample_rate) // self.frame_samples * self.frame_samples
+        return [dataclasses.replace(request, audio=part) for part in (audio[:cut], audio[cut:])]
+
+    def _rest(self, request: Request, result: Result) -> Request | None:
+        """The audio that the model has left for another window."""
+        if not result.left_off_at:
+            return None
+        rest = request.audio[result.left_off_at * self.frame_samples :]
+        if len(rest) < _SHORTEST_REST_SECONDS * self.sample_rate or is_silent(rest, self.sample_rate):
+            return None
+        return dataclasses.replace(request, audio=rest)
+
+    def _joined(self, request: Request, parts: Sequence[Heard], cut: int) -> Heard:
+        """Two stretches as one. The second begins at the sample `cut`."""
+        left, right = parts
+        best = [left.best[0].followed_by(labels, cut // self.frame_samples) for labels in right.best]
+        later = (Note(note.start + cut, note.end + cut, note.text) for note in right.notes)
+        return Heard(best, request.language, (*left.notes, *later))
