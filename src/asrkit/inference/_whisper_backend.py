@@ -121,8 +121,13 @@ class WhisperBackend(ModelBackend):
     def _timed(
         self, memory: Memory, request: Request, ids: Sequence[int], task: str | None, *, score: bool = False
     ) -> Decoded:
-        labels, size = self._search.time(memory, self._window(request, task), ids, score=score), self.frame_samples
-        pauses = [(start // size, end // size) for start, end in quiet_stretches(request.audio, self.sample_rate)]
+        labels, size = (
+            self._search.time(memory, self._window(request, task), ids, score=score),
+            self.frame_samples,
+        )
+        pauses = [
+            (start // size, end // size) for start, end in quiet_stretches(request.audio, self.sample_rate)
+        ]
         return without_pauses(labels, pauses, self._piece_bytes)
 
     def _halves(self, request: Request, result: Result) -> list[Request]:

@@ -49,7 +49,9 @@ def warp(costs: np.ndarray) -> np.ndarray:
     return starts
 
 
-def without_pauses(labels: Decoded, pauses: Sequence[tuple[int, int]], piece_bytes: Sequence[bytes]) -> Decoded:
+def without_pauses(
+    labels: Decoded, pauses: Sequence[tuple[int, int]], piece_bytes: Sequence[bytes]
+) -> Decoded:
     """The warping gives every frame to some token. Take long pauses, given in frames, back from them."""
     assert labels.frames is not None and labels.ends is not None
     starts, ends = list(labels.frames), list(labels.ends)
