@@ -69,8 +69,10 @@ def saved(tmp_path_factory):
 def test_a_loaded_savedmodel_gives_the_models_words_times_and_confidences(saved, family):
     original, path = saved[family]
     exported = asrkit.load(path)
-    assert exported.has_word_times == original.has_word_times == (family == "las")
-    found, wanted = (each.transcribe_batch(WAVEFORMS, 16000) for each in (exported, original))
+    assert exported.has_word_times == (family == "las")  # Whisper times words only as a model.
+    timestamps = "word" if exported.has_word_times else "none"
+    found = exported.transcribe_batch(WAVEFORMS, 16000)
+    wanted = original.transcribe_batch(WAVEFORMS, 16000, timestamps=timestamps)
     assert_same_transcripts(found, wanted)
     assert (found[0].words[0].start is not None) == exported.has_word_times
 

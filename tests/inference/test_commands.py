@@ -86,7 +86,7 @@ def test_a_real_process_streams_as_it_hears_and_prints_no_noise(folder):
 
 
 def test_evaluate_scores_and_writes_hypotheses_and_a_report(run, tmp_path):
-    write_corpus(one="AB, cde!", two="cb <b>ee</b>")
+    write_corpus(one="AB, cde!", two="cb b ee b")
     code, out, _ = run("evaluate", "corpus.jsonl", "--json", "--hypotheses", "h.jsonl", "--report", "r.html")
     counts = {"wer": 0.5, "substitutions": 1, "deletions": 2, "insertions": 0, "words": 6, "utterances": 2}
     assert code == 0

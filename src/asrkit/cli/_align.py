@@ -26,6 +26,7 @@ def align(
     language: shared.Language = None,
     channel: shared.Channel = None,
     piece_seconds: shared.PieceSeconds = None,
+    attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
@@ -43,6 +44,7 @@ def align(
         head=head,
         language=language,
         piece_seconds=piece_seconds,
+        attention_context=attention_context,
         device=device,
         precision=precision,
     )

@@ -43,6 +43,7 @@ def evaluate(
     piece_seconds: shared.PieceSeconds = None,
     column: ColumnOption = None,
     encoding: EncodingOption = None,
+    attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
@@ -84,6 +85,7 @@ def evaluate(
         language=language,
         task=task,
         piece_seconds=piece_seconds,
+        attention_context=attention_context,
         device=device,
         precision=precision,
     )

@@ -52,6 +52,13 @@ Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or trans
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this; by default, as in training.")
 ]
+AttentionContext = Annotated[
+    int | None,
+    typer.Option(
+        metavar="FRAMES",
+        help="For FastConformer models such as Parakeet: frames on each side to attend to, to save memory.",
+    ),
+]
 Device = Annotated[str, typer.Option(help="auto (the first GPU, or else the CPU), cpu, gpu or gpu:N.")]
 Precision = Annotated[
     str, typer.Option(help="float32, bfloat16, float16, or auto for bfloat16 on GPUs from Ampere on.")

@@ -54,6 +54,7 @@ def transcribe(
     ] = None,
     channel: shared.Channel = None,
     piece_seconds: shared.PieceSeconds = None,
+    attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
@@ -97,6 +98,7 @@ def transcribe(
         language=language,
         task=task,
         piece_seconds=piece_seconds,
+        attention_context=attention_context,
         device=device,
         precision=precision,
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from asrkit._tensorflow import collector_paused, import_quietly
 from asrkit.errors import ConfigError, ModelError
+from asrkit.inference._export_backend import open_export
 from asrkit.inference._manifest import SAVEDMODEL, apparent_format
 from asrkit.inference._recognizer import Recognizer
 from asrkit.inference._search import check_keywords
@@ -24,6 +25,7 @@ def load(
     language: str | None = None,
     task: str | None = None,
     short_context: bool | None = None,
+    attention_context: int | None = None,
     device: str = "auto",
     precision: str = "float32",
     **options: Any,
@@ -35,16 +37,21 @@ def load(
         head: "transducer", "attention" or "ctc"; by default the first of these that the model has.
         language, task: For Whisper: a code such as "de", and "transcribe" or "translate".
         short_context: For Whisper: encode only the audio's own length, and not 30 s.
+        attention_context: For FastConformer models: the frames on each side to attend to.
         device: "auto" (the first GPU, or else the CPU), "cpu", "gpu" or "gpu:N". GPU memory grows on demand.
         precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 on GPUs from Ampere on.
         options: `piece_seconds` and `batch_seconds`, as in `Recognizer`.
     """
     check_keywords(options, [*inspect.signature(load).parameters][1:-1] + _RECOGNIZER_OPTIONS)
     _check_request(model, device, precision)
+    choices = {
+        "language": language,
+        "task": task,
+        "short_context": short_context,
+        "attention_context": attention_context,
+    }
     if apparent_format(path := Path(model).expanduser()):
-        from asrkit.inference._export_backend import open_export
-
-        export = open_export(path, head=head, language=language, task=task, short_context=short_context)
+        export = open_export(path, head=head, **choices)
         return Recognizer(export, export.tokenizer, **options)
 
     import_quietly()
@@ -53,9 +60,7 @@ def load(
     with collector_paused():
         from asrkit import runtime, store
 
-        stored = store.read_model(
-            model, trust_code=trust_code, language=language, task=task, short_context=short_context
-        )
+        stored = store.read_model(model, trust_code=trust_code, **choices)
         target, device_name = runtime.claim_device(device, exclusive=False)
         if precision == "auto":
             precision = "bfloat16" if runtime.has_native_bfloat16(target) else "float32"
