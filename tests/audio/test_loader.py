@@ -121,6 +121,13 @@ def test_a_telephone_codec_without_the_extra_names_it(tmp_path, monkeypatch):
         load_audio(data)
 
 
+@pytest.mark.parametrize(("container", "codec"), [("wav", "aac"), ("w64", "g722"), ("asf", "wmav2")])
+def test_an_intact_file_that_cannot_be_decoded_is_not_called_damaged(tmp_path, container, codec):
+    data = encode_with_ffmpeg(tmp_path / "a", chirp(1), 16000, container, codec, 32000)
+    with pytest.raises(AudioError, match=r"cannot be decoded as audio \(.*\). If it plays, convert it"):
+        load_audio(data)
+
+
 def test_amr():
     data = b"#!AMR\n" + (b"\x3c" + bytes(31)) * 50  # Frames of 20 ms at 12.2 kbit/s.
     assert probe_audio(data) == AudioInfo(8000, 1, 8000, 1.0)

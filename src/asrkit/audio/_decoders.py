@@ -63,7 +63,12 @@ def open_decoder(source: Source, name: str) -> Iterator[Decoder]:
     except OSError as error:
         raise AudioError(f"{name}: cannot be read: {error.strerror or error}.") from error
     except soundfile.LibsndfileError as error:
-        raise AudioError(f"{name}: cannot be decoded as audio: {error.error_string.rstrip('.')}.") from error
+        raise AudioError(f"{name}: {_undecodable('libsndfile', error.error_string)}.") from error
+
+
+def _undecodable(decoder: str, words: str) -> str:
+    """A decoder says the same of damage and of a codec that it lacks, so its words are only quoted."""
+    return f"cannot be decoded as audio ({decoder}: {words.rstrip('.')}). If it plays, convert it to FLAC"
 
 
 def _examine_path(path: str) -> Layout:
@@ -172,10 +177,11 @@ def _demuxed(view: FileView, layout: Layout) -> Iterator[Any]:
         # Naming the demuxer keeps FFmpeg from following playlists to other files or hosts.
         with av.open(view, "r", layout.demuxer, metadata_errors="ignore") as container:
             yield container
-    except (av.InvalidDataError, av.EOFError) as error:
-        raise AudioError(f"is truncated or damaged ({error.strerror})") from error
     except av.FFmpegError as error:
-        raise AudioError(f"cannot be decoded as audio: {error.strerror}") from error
+        # A WAV or Ogg file is known to be whole by now, and may hold any codec.
+        if layout.demuxer in _FFMPEG_ONLY and isinstance(error, av.InvalidDataError | av.EOFError):
+            raise AudioError(f"is truncated or damaged ({error.strerror})") from error
+        raise AudioError(_undecodable("FFmpeg", error.strerror)) from error
 
 
 class _FFmpeg:

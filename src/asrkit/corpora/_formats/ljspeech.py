@@ -46,7 +46,7 @@ class LJSpeechReader(RowReader):
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         if any(map(_CSV_QUOTING.search, self._lines())):
-            return ((number, cells) for number, _, cells in read_records(self._lines(), 1, "|", 2))
+            return ((number, cells) for number, _, cells in read_records(self._lines(), 1, "|", len(_NAMES)))
         return ((number, line.split("|")) for number, line in enumerate(self._lines(), 1))
 
     def _lines(self) -> Iterator[str]:
