@@ -54,9 +54,12 @@ class Remembering:
     """Lets the trials share one hearing of the recording."""
 
     def __init__(self, recognizer) -> None:
-        self._hear = functools.cache(recognizer.transcribe)
+        self._recognizer, self._hear = recognizer, functools.cache(recognizer.transcribe)
 
-    def transcribe_files(self, paths, advance):
+    def __getattr__(self, name):
+        return getattr(self._recognizer, name)
+
+    def transcribe_files(self, paths, **_):
         return map(self._hear, paths)
 
 

@@ -87,6 +87,11 @@ def test_numbers_that_cannot_be_times_are_no_obstacle(read):
     assert read("file,start,end,snr,text\na.wav,0,1,10,one\na.wav,1,3,20,two") == [1, 2]
 
 
+def test_nemos_offset_alone_runs_to_the_end(read):
+    rows = [{"audio_filepath": "a.wav", "text": "x", **row} for row in ({}, {"offset": 1}, {"offset": 3})]
+    assert read(json_lines(rows)) == [4, 3, 1]
+
+
 def test_a_segment_that_lost_its_start(read):
     assert "it has no start, but it lasts 1 s" in read("file,end,text\na.wav,1,x")[0]
     rows = [{"duration": 1}, {"duration": 2, "offset": 1}, {"duration": 4}]

@@ -145,13 +145,28 @@ def test_the_transcript_wins_where_the_teacher_mishears(teacher):
     assert label(teacher, "a.wav", "out", max_seconds=5, min_agreement=0.99).pieces == 1
 
 
-def test_a_teacher_with_no_word_times_gives_its_segments():
+def test_for_a_teacher_with_no_word_times_the_recording_is_cut_first():
     record("a.wav", pause_frames=20)
     write("a.txt", " ".join([*SENTENCES[:5], " ".join(SENTENCES[5].split()[:1]), *SENTENCES[6:]]))
-    teacher = Recognizer(Listener(timed=False), TOKENIZER, piece_seconds=6)
+    teacher = Recognizer(Listener(timed=False), TOKENIZER)
     result = label(teacher, "a.wav", "out", max_seconds=5)
     assert [piece["text"] for piece in rows(result.manifest)] == SENTENCES[:5] + SENTENCES[6:]
     assert said_in(result.manifest) == SENTENCES[:5] + SENTENCES[6:]
+    record("b.wav", [" ".join(SENTENCES[:4])])
+    soundfile.write("c.wav", np.zeros(0), RATE)
+    pieces = rows(label(teacher, ["b.wav", "c.wav"], "out", max_seconds=5).manifest)
+    assert len(pieces) > 2 and max(piece["duration"] for piece in pieces) <= 5
+
+
+def test_one_side_of_a_call(teacher):
+    sides = [say(sentence.split())[0][: 2 * RATE] for sentence in SENTENCES[:2]]
+    soundfile.write("call.wav", np.stack(sides, axis=1), RATE)
+    manifest = label(teacher, "call.wav", "out", channel=1).manifest
+    assert (
+        [piece["text"] for piece in rows(manifest)]
+        == said_in(manifest)
+        == [teacher.transcribe(sides[1], RATE).text]
+    )
 
 
 def test_another_recordings_transcript_and_silence_give_no_pieces(run):

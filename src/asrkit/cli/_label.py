@@ -39,6 +39,7 @@ def label(
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The encoding of those files, as in cp1250 or gbk.")
     ] = None,
+    channel: shared.Channel = None,
     beam: shared.Beam = None,
     lm: shared.Lm = None,
     hotwords: shared.Hotwords = None,
@@ -64,6 +65,7 @@ def label(
         max_seconds=max_seconds,
         min_confidence=min_confidence,
         min_agreement=min_agreement,
+        channel=channel,
         transcripts=transcripts,
         encoding=encoding,
         teacher=" ".join([model, *(f"{name}={value}" for name, value in given.items())]),

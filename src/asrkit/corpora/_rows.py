@@ -227,7 +227,9 @@ class RowReader(Reader):
 
 def _distinctions(fields: _Fields) -> dict[str, str]:
     """The numbers that may make a row a segment, though it will not be read as one with both its ends."""
-    start = {fields.column("offset"): fields.text("offset")} if fields.lacks_end_column else {}
+    # In NeMo's manifests, an offset with no duration is defined to run to the end.
+    is_open = fields.lacks_end_column and dialect_of(fields.row.names) != "nemo"
+    start = {fields.column("offset"): fields.text("offset")} if is_open else {}
     return dict(sorted((start | fields.unexplained_numbers()).items()))
 
 

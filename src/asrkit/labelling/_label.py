@@ -16,12 +16,12 @@ from asrkit.corpora import MAX_CHARACTERS_PER_SECOND, Problem, WholeRecording, f
 from asrkit.errors import AudioError, ConfigError, CorpusError
 from asrkit.labelling._cutting import Cut, Piece, cut_heard, cut_written
 from asrkit.labelling._folder import MANIFEST, SKIPPED, Row, open_folder
-from asrkit.labelling._pauses import Loudness
-from asrkit.labelling._words import heard_words, split_words
+from asrkit.labelling._hearing import Hearing, Teacher
+from asrkit.labelling._words import split_words
 from asrkit.text import MARKER
 
 if TYPE_CHECKING:
-    from asrkit.inference import Recognizer, Transcript
+    from asrkit.inference import Recognizer
 
 _MIN_SECONDS = 0.25
 _SHARE_OF_MEDIAN = 2 / 3  # Teachers' confidences differ in scale, so no one threshold suits them all.
@@ -56,6 +56,7 @@ class _Settings:
     max_seconds: float
     min_confidence: float | None
     min_agreement: float
+    channel: int | None
     encoding: str | None
 
     def __post_init__(self) -> None:
@@ -74,6 +75,7 @@ def label(
     max_seconds: float = 15.0,
     min_confidence: float | None = None,
     min_agreement: float = 0.5,
+    channel: int | None = None,
     transcripts: bool = True,
     encoding: str | None = None,
     teacher: str | None = None,
@@ -86,22 +88,24 @@ def label(
         min_confidence: Leave out a piece with the teacher's own words if their mean confidence is lower.
             By default, two thirds of the median piece's.
         min_agreement: Leave out a piece with a transcript's words if the teacher heard less of its letters.
+        channel: The one to hear and to name in the rows, from 0. By default, their average.
         transcripts: Take the words from a `.txt`, `.srt` or `.vtt` file beside a recording, if there is one.
         encoding: Of those files, if that is not UTF-8, UTF-16 or Windows-1252.
         teacher: A name for the recogniser and its options. A stopped run continues under the same name.
         search: The options of `asrkit.inference.Search`.
     """
-    settings = _Settings(teacher or "", max_seconds, min_confidence, min_agreement, encoding)
+    settings = _Settings(teacher or "", max_seconds, min_confidence, min_agreement, channel, encoding)
     recordings = find_recordings(
         [sources] if isinstance(sources, str | os.PathLike) else sources, transcripts
     )
     keys = {recording: _key(recording, settings) for recording in recordings}
+    listener = Teacher(recognizer, search, channel, max_seconds)
     with open_folder(Path(out)) as folder:
         waiting = [each for each in recordings if teacher is None or keys[each] not in folder]
         if done := len(recordings) - len(waiting):
             log.info("Continuing: %s of %s recordings are done.", f"{done:,}", f"{len(recordings):,}")
         problems = []
-        for recording, result in _label_each(recognizer, waiting, settings, search):
+        for recording, result in _label_each(listener, waiting, settings):
             if isinstance(result, list):
                 folder.add(keys[recording], result)
             else:
@@ -134,10 +138,7 @@ def _key(recording: WholeRecording, settings: _Settings) -> str:
 
 
 def _label_each(
-    recognizer: "Recognizer",
-    recordings: Sequence[WholeRecording],
-    settings: _Settings,
-    search: dict[str, Any],
+    teacher: Teacher, recordings: Sequence[WholeRecording], settings: _Settings
 ) -> Iterator[tuple[WholeRecording, list[Row] | AudioError | CorpusError]]:
     readable, seconds = [], 0.0
     for recording in recordings:  # A fault should not wait for hours of decoding.
@@ -149,18 +150,22 @@ def _label_each(
             log.warning("%s", error)
             yield recording, error
     with progress("Labelling", seconds) as advance:
-        heard = recognizer.transcribe_files([each.audio for each in readable], advance=advance, **search)
-        for recording, transcript in zip(readable, heard, strict=True):
-            if isinstance(transcript, AudioError):
-                log.warning("%s", transcript)
-                yield recording, transcript
+        hearings = teacher.hear([each.audio for each in readable], advance)
+        for recording, hearing in zip(readable, hearings, strict=True):
+            if isinstance(hearing, AudioError):
+                log.warning("%s", hearing)
+                yield recording, hearing
             else:
-                yield recording, _rows(recording, transcript, settings)
+                yield recording, _rows(recording, hearing, settings)
 
 
-def _rows(recording: WholeRecording, transcript: "Transcript", settings: _Settings) -> list[Row]:
+def _rows(recording: WholeRecording, hearing: Hearing, settings: _Settings) -> list[Row]:
     text = recording.read_transcript(settings.encoding)
-    pieces, unspoken = _cut(recording, transcript, text, settings.max_seconds)
+    if text is None:
+        pieces, unspoken = Cut(cut_heard(hearing.words, hearing.boundaries, settings.max_seconds), [])
+    else:
+        written = split_words(MARKER.sub(" ", text))
+        pieces, unspoken = cut_written(written, hearing.words, hearing.boundaries, settings.max_seconds)
     file = {"audio_filepath": str(recording.audio)}
     rows: list[Row] = []
     for piece in pieces:
@@ -169,7 +174,9 @@ def _rows(recording: WholeRecording, transcript: "Transcript", settings: _Settin
             **file,
             "offset": round(piece.start, 3),
             "duration": round(piece.end - piece.start, 3),
+            "channel": settings.channel,
             "text": piece.text,
+            "language": hearing.language,
             "confidence": round(piece.confidence, 3),
             "agreement": None if piece.agreement is None else round(piece.agreement, 3),
             "reason": _reason_to_skip(piece, settings, has_transcript=text is not None),
@@ -180,14 +187,6 @@ def _rows(recording: WholeRecording, transcript: "Transcript", settings: _Settin
     elif text is not None and all("reason" in row for row in rows):
         log.warning("%s: matches nothing that the teacher hears in its recording.", recording.transcripts[0])
     return rows + [{**file, "passage": passage, "reason": "not heard"} for passage in unspoken]
-
-
-def _cut(recording: WholeRecording, transcript: "Transcript", text: str | None, max_seconds: float) -> Cut:
-    heard, written = heard_words(transcript), split_words(MARKER.sub(" ", text or ""))
-    boundaries = Loudness.of_file(recording.audio).boundaries(heard) if heard else [None]
-    if text is None:
-        return Cut(cut_heard(heard, boundaries, max_seconds), [])
-    return cut_written(written, heard, boundaries, max_seconds)
 
 
 def _reason_to_skip(piece: Piece, settings: _Settings, *, has_transcript: bool) -> str | None:

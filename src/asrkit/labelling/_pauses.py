@@ -43,9 +43,23 @@ class Loudness:
         self.seconds = samples / _RATE
 
     @classmethod
-    def of_file(cls, path: str | os.PathLike[str]) -> "Loudness":
+    def of_file(cls, path: str | os.PathLike[str], channel: int | None) -> "Loudness":
         with collect_warnings():  # The teacher has read it, and has given them.
-            return cls(stream_audio(path, sample_rate=_RATE))
+            return cls(stream_audio(path, sample_rate=_RATE, channel=channel))
+
+    def spans(self, max_seconds: float) -> list[tuple[float, float]]:
+        """The whole recording, cut at every clear pause and then wherever a span is still too long."""
+        from scipy.signal import find_peaks
+
+        pauses, _ = find_peaks(-self._decibels, prominence=_CLEAR_DB, distance=_TICKS_PER_SECOND)
+        cuts = [0.0]
+        for end in [*(pauses / _TICKS_PER_SECOND).tolist(), self.seconds]:
+            while end - cuts[-1] > max_seconds:
+                latest = min(cuts[-1] + max_seconds, end - max_seconds / 3)
+                times, levels = self._span(cuts[-1] + max_seconds / 3, latest)
+                cuts.append(float(times[levels.argmin()]))
+            cuts.append(end)
+        return list(itertools.pairwise(cuts))
 
     def boundaries(self, words: Sequence[Heard]) -> list[Boundary | None]:
         """One before each word, and one after the last. None where the teacher gave no time to cut at."""
@@ -61,8 +75,6 @@ class Loudness:
             return Boundary(self._after(left), self._before(right), 1 + gap)
         # Times are rough, and some teachers count a pause to the word beside it.
         first, last = (left.start + left.end) / 2, (right.start + right.end) / 2
-        if left.joined:
-            first = left.end
         times, levels = self._span(first, last)
         inside = np.maximum(left.end - times, times - right.start).clip(0)
         best = (levels + _DB_PER_SECOND * inside).argmin()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from rapidfuzz.distance import Levenshtein
 from asrkit.text import MARKER, is_unspaced, scoring_normalizer, write_numbers
 
 if TYPE_CHECKING:
-    from asrkit.inference import Transcript
+    from asrkit.inference import Word
 
 _normalize = scoring_normalizer("default")
 
@@ -26,7 +26,7 @@ class Written:
 
 @dataclass(frozen=True, slots=True)
 class Heard(Written):
-    """A teacher's word. Those that it timed only together, such as a segment's, share their times."""
+    """A teacher's word. Those that were timed only together, as a token's characters are, share times."""
 
     start: float
     end: float
@@ -77,28 +77,14 @@ def _parts(text: str) -> Iterator[str]:
         yield word[start:]
 
 
-def heard_words(transcript: "Transcript") -> list[Heard]:
-    words = transcript.words
+def heard_words(words: Sequence["Word"]) -> list[Heard]:
     spaces = ["" if word.attached else " " for word in words[1:]] + [" "]
     heard: list[Heard] = []
-    for word, space, (start, end) in zip(words, spaces, _times(transcript), strict=False):
+    for word, space in zip(words, spaces, strict=False):
         parts = split_words(word.text + space)
         if not parts and heard and not MARKER.fullmatch(word.text):  # A sign, such as French "?".
             heard[-1] = dataclasses.replace(heard[-1], text=heard[-1].text + word.text + space)
         for index, part in enumerate(parts):
-            is_untimed = word.start is None and bool(heard) and heard[-1].start == start
-            heard.append(Heard(part.text, part.key, start, end, word.confidence, index > 0 or is_untimed))
+            start, end = word.start or 0.0, word.end or 0.0
+            heard.append(Heard(part.text, part.key, start, end, word.confidence, joined=index > 0))
     return heard
-
-
-def _times(transcript: "Transcript") -> Iterator[tuple[float, float]]:
-    """Each word's own times or, if it has none, its segment's."""
-    if transcript.has_word_times:
-        yield from ((word.start or 0.0, word.end or 0.0) for word in transcript.words)
-        return
-    words = iter(transcript.words)
-    for segment in transcript.segments:
-        letters = len("".join(segment.text.split()))
-        while letters > 0:
-            letters -= len(next(words).text)
-            yield segment.start, segment.end
