@@ -41,9 +41,23 @@ class CorpusSettings(Section):
     """Of its text files, if that is not UTF-8, UTF-16 or Windows-1252: `cp1250`, `gbk`."""
 
 
+class DevCorpusSettings(CorpusSettings):
+    """One dev corpus. It has the keys of a training corpus, and one more."""
+
+    guard: Share | None = None
+    """Make it a guard: it is no part of the dev score, and weights are not saved as `model/` if its error
+    rate is higher than that of `init_from` by more than this. 0.02 is two points."""
+
+
 def _as_corpus_list(value: Any) -> Any:
     entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [{"path": str(entry)} if isinstance(entry, str | Path) else entry for entry in entries]
+    return [_as_corpus(entry) for entry in entries]
+
+
+def _as_corpus(entry: Any) -> Any:
+    if isinstance(entry, CorpusSettings):
+        return entry.model_dump(exclude_defaults=True)
+    return {"path": str(entry)} if isinstance(entry, str | Path) else entry
 
 
 Corpora = Annotated[tuple[CorpusSettings, ...], BeforeValidator(_as_corpus_list)]
@@ -54,8 +68,11 @@ class DataSettings(Section):
 
     train: Annotated[Corpora, Field(min_length=1)]
     """A corpus or a list of them."""
-    dev: Corpora = ()
+    dev: Annotated[tuple[DevCorpusSettings, ...], BeforeValidator(_as_corpus_list)] = ()
     """Corpora to evaluate on. Without any, `model/` holds the last weights."""
+    dev_share: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    """Hold this share of the first training corpus out as a dev corpus, with no speaker or sentence in common
+    where that can be done."""
     cache_dir: Path | None = None
     """Where shards are kept; by default `$ASRKIT_CACHE`, or else `~/.cache/asrkit`."""
     min_seconds: NonNegativeFloat = 0.0
@@ -68,9 +85,14 @@ class DataSettings(Section):
     """Stop if more than this share of the utterances would be left out."""
     buckets: PositiveInt | Literal["auto"] = "auto"
     """Length buckets. More of them mean less padding and more compiling."""
+    join_seconds: PositiveFloat | None = None
+    """Join utterances of one language into windows of up to this length, anew in each epoch. A quarter of the
+    windows have a random length. An update has `train.batch_seconds` / `join_seconds` of them."""
 
     @model_validator(mode="after")
     def _weights_for_all_or_none(self) -> Self:
         if len({corpus.weight is None for corpus in self.train}) > 1:
             raise ValueError("give every training corpus a weight, or none")
+        if self.dev and not self.dev_share and all(corpus.guard is not None for corpus in self.dev):
+            raise ValueError("every dev corpus is a guard, so none picks the best model: add one, or set dev_share")
         return self

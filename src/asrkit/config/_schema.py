@@ -76,6 +76,10 @@ class TokenizerSettings(Section):
     """Remove punctuation from the transcripts."""
     replace: dict[str, str] = Field(default_factory=dict)
     """Strings to replace in the transcripts."""
+    add: tuple[Annotated[str, Field(pattern=r"^\S+$")], ...] = ()
+    """Characters or words that each become one token, after those of the vocabulary of `init_from`."""
+    add_missing: bool = False
+    """Also add every character of the transcripts that this vocabulary lacks, or spells in several bytes."""
 
 
 class OptimizerSettings(Section):
@@ -180,6 +184,10 @@ class LoRASettings(Section):
     """Patterns for the names of the matrices."""
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 class FinetuneSettings(Section):
     """Which weights learn, and how fast. A pattern is a weight's name, a part like `encoder`, or a glob."""
 
@@ -193,6 +201,16 @@ class FinetuneSettings(Section):
     keep_style: bool = False
     """Give one-case transcripts the capitals and punctuation that `init_from` writes, so that it keeps them.
     The training audio is transcribed once for this."""
+    sentence_style: bool = False
+    """Give one-case transcripts a capital at the start and a full stop at the end. Whisper is then left free
+    in its other capitals and punctuation."""
+    interpolation: Annotated[tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1)] = (0.0,)
+    """The share of the starting weights in those that are evaluated and saved, which holds back forgetting.
+    Of several, such as `[0.2, 0.4]`, each is scored and the best is kept."""
+    distillation_weight: NonNegativeFloat = 0.0
+    """Weight of a loss that keeps the model's predictions near those of `init_from`."""
+    timestamp_share: Share = 0.0
+    """Whisper: the share of the rows that are learned with timestamp tokens at their utterances' edges."""
     short_context: bool | None = None
     """Whisper: attend to each utterance's own length, not to 30 s. By default, as in `init_from`."""
     language: str | None = None
@@ -278,4 +296,32 @@ class Config(Section):
             raise ValueError(
                 f"finetune.keep_style and tokenizer.{min(rules)} both rewrite transcripts: set one"
             )
+        rivals = {
+            "finetune.keep_style": self.finetune.keep_style,
+            "tokenizer.case": "case" in rules,
+            "tokenizer.punctuation": "punctuation" in rules,
+        }
+        for key, is_set in rivals.items():
+            if is_set and self.finetune.sentence_style:
+                raise ValueError(f"finetune.sentence_style and {key} both rewrite transcripts: set one")
+        return self
+
+    @model_validator(mode="after")
+    def _there_is_a_start_to_keep(self) -> Self:
+        asked = {
+            "tokenizer.add": self.tokenizer.add,
+            "tokenizer.add_missing": self.tokenizer.add_missing,
+            "finetune.interpolation": any(self.finetune.interpolation),
+            "finetune.distillation_weight": self.finetune.distillation_weight,
+            "a guard under data.dev": any(corpus.guard is not None for corpus in self.data.dev),
+        }
+        for key, is_set in asked.items():
+            if is_set and self.init_from is None:
+                raise ValueError(f"{key} needs init_from, the model to start from")
+            if is_set and key.startswith("tokenizer.") and self.tokenizer.kind:
+                raise ValueError(f"{key} extends the vocabulary that tokenizer.kind replaces: set one")
+        if len(self.finetune.interpolation) > 1 and not (self.data.dev or self.data.dev_share):
+            raise ValueError("finetune.interpolation has several shares, and no dev corpus to choose by")
+        if self.finetune.distillation_weight and self.objective:
+            raise ValueError("finetune.distillation_weight is an objective of its own: set it or objective")
         return self

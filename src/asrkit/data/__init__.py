@@ -7,18 +7,22 @@ from asrkit._cache import default_cache_dir
 from asrkit.data._augment import Noise, Reverb
 from asrkit.data._batch import Batch, Position, Split, Update, batch_spec
 from asrkit.data._dataset import dataset
+from asrkit.data._dev_split import DevSplit, split_dev
 from asrkit.data._filter import TooMuchSkippedError
+from asrkit.data._labels import LabelFormat, Spoken
 from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
 from asrkit.shards import Shards, overlap
 
 __all__ = [
     "Batch",
+    "LabelFormat",
     "Noise",
     "Position",
     "Reverb",
     "Shards",
     "Split",
+    "Spoken",
     "TrainingData",
     "Update",
     "dataset",

@@ -17,7 +17,7 @@ class Batch(NamedTuple):
     label_lengths: Any  # [B] int32
     weights: Any  # [B] float32
     seeds: Any  # [B] int64 in [0, 2**31), from (seed, epoch, utterance)
-    indices: Any  # [B] int64: the utterance, or -1 for filler
+    indices: Any  # [B] int64: the utterance (of a window, its first), or -1 for filler
 
 
 def batch_spec() -> Batch:

@@ -1,6 +1,7 @@
 """Leaving out what cannot be trained on, before training starts. Nothing is ever truncated."""
 
 import dataclasses
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -10,11 +11,13 @@ import numpy as np
 from asrkit._console import log
 from asrkit.audio import HUGE_PEAK
 from asrkit.corpora import Problem
+from asrkit.data._labels import LabelFormat
 from asrkit.data._plan import length_at_speed
 from asrkit.errors import DataError
 from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
+_MOST_UNKNOWN = 0.4  # Under half, since the spaces between unknown words are known.
 _LOUDEST_PEAK = 1.5  # Lossy decoders overshoot a little.
 
 #: (samples at the fastest speed, label counts, adjacent repeats, samples at the slowest speed), each `[N]`,
@@ -38,11 +41,15 @@ class Limits:
     max_skipped_share: float
     length_rule: LengthRule | None
     labelled: bool = True  # False where the objective needs no transcripts.
+    joined: bool = False  # Whether a space may come before each utterance's labels.
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """The utterances to train on. Arrays are `[N]`; `corpora` and `rows` say where each is stored."""
+    """The utterances to train on. Arrays are `[N]`; `corpora` and `rows` say where each is stored.
+
+    `label_counts` has room for control tokens too.
+    """
 
     corpora: np.ndarray
     rows: np.ndarray
@@ -52,14 +59,18 @@ class Selection:
 
 
 def select(
-    shards: Sequence[Shards], tokenizer: Tokenizer, limits: Limits, speed_factors: Sequence[float]
+    shards: Sequence[Shards], label_format: LabelFormat, limits: Limits, speed_factors: Sequence[float]
 ) -> Selection:
     """Apply `limits`, and log what they leave out; raise if that is too much."""
     corpora = np.repeat(np.arange(len(shards)), [len(each) for each in shards])
     rows = np.concatenate([np.arange(len(each)) for each in shards])
     samples = np.concatenate([each.samples for each in shards])
     seconds = samples / shards[0].sample_rate
-    label_counts, repeats = _count_labels(shards, tokenizer)
+    label_counts, repeats, unknowns = _count_labels(shards, label_format.tokenizer)
+    _refuse_mostly_unknown(shards, int(unknowns.sum()), int(label_counts.sum()), label_format.tokenizer)
+    languages = itertools.chain.from_iterable(each.languages for each in shards)
+    controls = np.fromiter(map(functools.cache(label_format.control_labels), languages), np.int64)
+    room = label_counts + controls + int(limits.joined)
 
     rules = _setting_rules(seconds, label_counts, limits)
     peaks = 32767 * np.concatenate([each.gains for each in shards]).astype(np.float64)
@@ -67,7 +78,7 @@ def select(
     rules.insert(0, (~(peaks <= HUGE_PEAK), reason, "scale their audio to within ±1"))
     if limits.length_rule is not None:
         fastest, slowest = (length_at_speed(samples, pick(speed_factors)) for pick in (max, min))
-        rules += limits.length_rule(fastest, label_counts, repeats, slowest)
+        rules += limits.length_rule(fastest, room, repeats, slowest)
 
     skipped = [problem for each in shards for problem in each.problems]
     causes = []
@@ -95,18 +106,31 @@ def select(
             amount = f"{len(found):,} of {kept.sum():,} training utterances ({len(found) / kept.sum():.1%})"
             example = shards[corpora[found[0]]].ids[rows[found[0]]]
             log.warning("%s have %s, such as %r. %s.", amount, fault, example, advice)
-    return Selection(corpora[kept], rows[kept], samples[kept], label_counts[kept], skipped)
+    return Selection(corpora[kept], rows[kept], samples[kept], room[kept], skipped)
 
 
-def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-    """Each text's labels and adjacent repeats. The labels themselves would grow with the corpus."""
-    counts = np.zeros((2, sum(map(len, shards))), np.int64)
+def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> np.ndarray:
+    """`[3, N]`: each text's labels, adjacent repeats and unknown labels. The labels themselves are not kept."""
+    counts = np.zeros((3, sum(map(len, shards))), np.int64)
     texts, done = itertools.chain.from_iterable(each.texts for each in shards), 0
     while chunk := list(itertools.islice(texts, 4096)):
         for labels in tokenizer.encode_batch(chunk):
-            counts[:, done] = len(labels), sum(map(operator.eq, labels, labels[1:]))
+            unknowns = 0 if tokenizer.unknown is None else labels.count(tokenizer.unknown)
+            counts[:, done] = len(labels), sum(map(operator.eq, labels, labels[1:])), unknowns
             done += 1
-    return counts[0], counts[1]
+    return counts
+
+
+def _refuse_mostly_unknown(shards: Sequence[Shards], unknowns: int, labels: int, tokenizer: Tokenizer) -> None:
+    """Such a run's loss falls nicely, and its model writes nothing."""
+    if unknowns < _MOST_UNKNOWN * labels or not unknowns:
+        return
+    lost = tokenizer.lost_characters(itertools.chain.from_iterable(each.texts for each in shards))
+    raise DataError(
+        f"{unknowns / labels:.0%} of the training labels are the unknown token: the vocabulary lacks "
+        f"{len(lost)} characters of the transcripts, such as {' '.join(x for x, _ in lost.most_common(8))}. "
+        "Set tokenizer.kind=characters for a new vocabulary, or tokenizer.add_missing=true to extend this one."
+    )
 
 
 def _setting_rules(

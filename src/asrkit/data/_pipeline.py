@@ -119,7 +119,7 @@ class Pipeline:
             if following.update == len(epoch):
                 following = Position(position.epoch + 1, 0)
             seconds = int(draws.lengths.sum()) / sample_rate
-            yield Update(position, following, micro_batches, draws.indices.copy(), seconds)
+            yield Update(position, following, micro_batches, draws.utterances().indices, seconds)
             position = following
 
     def _addresses(self, epoch: int, first_update: int) -> np.ndarray:

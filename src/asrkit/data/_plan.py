@@ -19,7 +19,10 @@ def length_at_speed(samples: Any, speed: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Draws:
-    """Uses of utterances, each with everything that is random about it. All arrays are `[N]`."""
+    """Uses of utterances, each with everything that is random about it.
+
+    All arrays are `[N]` or, where a row joins several utterances, `[N, K]` with lengths of 0 as padding.
+    """
 
     indices: np.ndarray
     speeds: np.ndarray
@@ -31,6 +34,10 @@ class Draws:
 
     def __getitem__(self, which: slice | np.ndarray) -> "Draws":
         return Draws(self.indices[which], self.speeds[which], self.lengths[which], self.seeds[which])
+
+    def utterances(self) -> "Draws":
+        """Those of all rows, in order: `[N]`."""
+        return self[self.lengths > 0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +57,12 @@ class Epoch:
         return self.draws[start : start + self.sizes[number]], int(self.buckets[number])
 
 
-class _Stream(enum.IntEnum):
+class Stream(enum.IntEnum):
     UTTERANCE = enum.auto()
     SELECTION = enum.auto()
     MATES = enum.auto()
     UPDATES = enum.auto()
+    WINDOWS = enum.auto()
 
 
 class BatchPlan:
@@ -90,17 +98,21 @@ class BatchPlan:
             passes = np.asarray(corpus_weights) / sum(corpus_weights) * audio.sum() / audio
             self._quotas = np.maximum(np.rint(passes * sizes), 1).astype(np.int64)
 
-        lengths = [length_at_speed(samples, speed) for speed in self._speeds]
-        uses = np.repeat(self._quotas / np.maximum(sizes, 1), sizes)
-        shortest = lengths[self._speeds.argmax()]
         #: Each bucket's whole update, from the longest to the shortest.
-        self.buckets = [
-            Shape(bucket.rows, bucket.samples, int(label_counts[shortest <= bucket.samples].max(initial=1)))
-            for bucket in choose_buckets(lengths, uses, batch_samples=batch_samples, count=buckets)
-        ]
+        self.buckets = self._choose_shapes(batch_samples, buckets)
         self._lock = threading.Lock()
         # The pipeline reads ahead of the trainer: across several epochs, if they are short.
         self._epochs = functools.lru_cache(maxsize=2 + 100_000 // len(samples))(self._plan_epoch)
+
+    def _choose_shapes(self, batch_samples: float, count: int | None) -> list[Shape]:
+        lengths = [length_at_speed(self._samples, speed) for speed in self._speeds]
+        sizes = [len(corpus) for corpus in self._corpora]
+        uses = np.repeat(self._quotas / np.maximum(sizes, 1), sizes)
+        shortest, labels = lengths[self._speeds.argmax()], self._label_counts
+        return [
+            Shape(bucket.rows, bucket.samples, int(labels[shortest <= bucket.samples].max(initial=1)))
+            for bucket in choose_buckets(lengths, uses, batch_samples=batch_samples, count=count)
+        ]
 
     def epoch(self, number: int) -> Epoch:
         with self._lock:
@@ -131,7 +143,7 @@ class BatchPlan:
 
     def _plan_epoch(self, epoch: int) -> Epoch:
         draws = self._draw(epoch)
-        mates = self._random(_Stream.MATES, epoch, np.arange(len(draws)))
+        mates = self._random(Stream.MATES, epoch, np.arange(len(draws)))
         order = np.argsort(mates)
         order = order[np.argsort(-draws.lengths[order], kind="stable")]
 
@@ -148,7 +160,7 @@ class BatchPlan:
             updates.append(np.stack([starts, sizes, np.full_like(starts, number)], axis=1))
             start = end
         table = np.concatenate(updates)
-        table = table[np.argsort(self._random(_Stream.UPDATES, epoch, np.arange(len(table))))]
+        table = table[np.argsort(self._random(Stream.UPDATES, epoch, np.arange(len(table))))]
         return Epoch(draws[order], *table.T)
 
     def _draw(self, epoch: int) -> Draws:
@@ -160,17 +172,17 @@ class BatchPlan:
                 number, first = divmod(start, len(corpus))
                 indices = np.arange(corpus.start, corpus.stop)
                 if first or end - start < len(corpus):
-                    shuffled = np.argsort(self._random(_Stream.SELECTION, number, indices))
+                    shuffled = np.argsort(self._random(Stream.SELECTION, number, indices))
                     indices = indices[shuffled[first : first + end - start]]
                 chosen.append(indices)
-                randomness.append(self._random(_Stream.UTTERANCE, number, indices))
+                randomness.append(self._random(Stream.UTTERANCE, number, indices))
                 start += len(indices)
         indices, bits = np.concatenate(chosen), np.concatenate(randomness)
         speeds = self._speeds[(bits & 0xFFFFFFFF) % len(self._speeds)]
         seeds = (bits >> 33).astype(np.int64)
         return Draws(indices, speeds, length_at_speed(self._samples[indices], speeds), seeds)
 
-    def _random(self, stream: _Stream, number: int, counters: np.ndarray) -> np.ndarray:
+    def _random(self, stream: Stream, number: int, counters: np.ndarray) -> np.ndarray:
         """64 bits per counter, by SplitMix64. NumPy's generators may change between releases; this cannot."""
         state = np.zeros(1, np.uint64)
         for key in np.uint64(self._seed % 2**64), np.uint64(stream), np.uint64(number), counters:

@@ -1,9 +1,10 @@
 """Prepared corpora, filtered, planned and served as updates."""
 
+import itertools
 import math
 import os
 from collections.abc import Generator, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from asrkit.corpora import Problem
 from asrkit.data._augment import Augmenter, Noise, Reverb
 from asrkit.data._batch import Batch, Position, Shape, Split, Update
 from asrkit.data._filter import LengthRule, Limits, TooMuchSkippedError, select
+from asrkit.data._joining import JoinedPlan
+from asrkit.data._labels import LabelFormat, Spoken
 from asrkit.data._plan import BatchPlan, Draws
 from asrkit.errors import ConfigError, DataError
 from asrkit.shards import Shards
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from asrkit.data._pipeline import Pipeline
 
 _UNSPLIT, _BEGINNING = Split(), Position()
+_MOST_WINDOW_LABELS = 4096
 
 
 class TrainingData:
@@ -35,6 +39,8 @@ class TrainingData:
         length_rule: The model's own limits; see docs/data.md.
         labelled: False if the transcripts are not needed, and so may all be empty.
         buckets: The most length buckets, or "auto" for the fewest that keep padding under 10%.
+        join_seconds: Join utterances of one language into windows of up to this length, anew in each epoch.
+        label_format: How texts become labels, if the model reads more than their tokens.
         cache_dir: Where the folders of `noise` and `reverb` are prepared.
 
     Raises:
@@ -57,18 +63,28 @@ class TrainingData:
         length_rule: LengthRule | None = None,
         labelled: bool = True,
         buckets: int | Literal["auto"] = "auto",
+        join_seconds: float | None = None,
+        label_format: LabelFormat | None = None,
         noise: Noise | None = None,
         reverb: Reverb | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         _check_arguments(shards, batch_seconds, corpus_weights, speed_factors, buckets)
-        self._shards, self._tokenizer = list(shards), tokenizer
+        self._shards, self._label_format = list(shards), label_format or LabelFormat(tokenizer)
         self.sample_rate = shards[0].sample_rate
-        limits = Limits(min_seconds, max_seconds, max_target_length, max_skipped_share, length_rule, labelled)
-        self._kept = select(shards, tokenizer, limits, speed_factors)
+        limits = Limits(
+            min_seconds,
+            max_seconds,
+            max_target_length,
+            max_skipped_share,
+            length_rule,
+            labelled,
+            joined=join_seconds is not None,
+        )
+        self._kept = select(shards, self._label_format, limits, speed_factors)
         self.skipped: list[Problem] = self._kept.skipped
         self.seconds = int(self._kept.samples.sum()) / self.sample_rate
-        self.longest_seconds = int(self._kept.samples.max()) / self.sample_rate
+        self.longest_seconds = max(int(self._kept.samples.max()) / self.sample_rate, join_seconds or 0.0)
 
         sizes = np.bincount(self._kept.corpora, minlength=len(shards)).tolist()
         if corpus_weights is not None and 0 in sizes:
@@ -77,9 +93,9 @@ class TrainingData:
                 "Remove it from data.train, or relax the limits that leave its utterances out.",
                 self.skipped,
             )
-        self._plan = BatchPlan(
-            self._kept.samples,
-            self._kept.label_counts,
+        self._plan = self._make_plan(
+            join_seconds,
+            limits,
             batch_samples=batch_seconds * self.sample_rate,
             seed=seed,
             speed_factors=speed_factors,
@@ -89,6 +105,23 @@ class TrainingData:
         )
         self._augment = Augmenter(
             sample_rate=self.sample_rate, noise=noise, reverb=reverb, cache_dir=cache_dir
+        )
+
+    def _make_plan(self, join_seconds: float | None, limits: Limits, **options: Any) -> BatchPlan:
+        kept = self._kept
+        if join_seconds is None:
+            return BatchPlan(kept.samples, kept.label_counts, **options)
+        if not 0 < join_seconds < math.inf:
+            raise ConfigError(f"join_seconds is {join_seconds}; it must be positive.")
+        samples = round(join_seconds * self.sample_rate)
+        languages = [shards.languages[row] for shards, row in map(self._locate, range(len(self)))]
+        return JoinedPlan(
+            kept.samples,
+            kept.label_counts,
+            languages=np.unique(languages, return_inverse=True)[1],
+            window_samples=samples,
+            window_labels=_most_labels(samples, join_seconds, limits),
+            **options,
         )
 
     def __len__(self) -> int:
@@ -161,16 +194,36 @@ class TrainingData:
             seeds=np.zeros(shape.rows, np.int64),
             indices=np.full(shape.rows, -1, np.int64),
         )
-        real = slice(len(draws))
-        batch.audio_lengths[real], batch.weights[real] = draws.lengths, 1
-        batch.seeds[real], batch.indices[real] = draws.seeds, draws.indices
-        for row, (shards, stored) in enumerate(map(self._locate, draws.indices)):
-            length, labels = draws.lengths[row], self._tokenizer.encode(shards.texts[stored])
-            batch.audio[row, :length] = self._augment(
-                shards.audio(stored), speed=draws.speeds[row], length=length, seed=draws.seeds[row]
-            )
+        for row in range(len(draws)):
+            members = draws[row : row + 1].utterances()
+            labels = self._fill_row(members, batch.audio[row])
             batch.labels[row, : len(labels)], batch.label_lengths[row] = labels, len(labels)
+            batch.audio_lengths[row], batch.weights[row] = members.lengths.sum(), 1
+            batch.seeds[row], batch.indices[row] = members.seeds[0], members.indices[0]
         return batch
+
+    def _fill_row(self, members: Draws, audio: np.ndarray) -> list[int]:
+        """Write the utterances into `audio`, one after another, and give their labels."""
+        spoken = []
+        for number, (start, end) in enumerate(itertools.pairwise([0, *members.lengths.cumsum().tolist()])):
+            shards, stored = self._locate(members.indices[number])
+            audio[start:end] = self._augment(
+                shards.audio(stored), speed=members.speeds[number], length=end - start, seed=members.seeds[number]
+            )
+            spoken.append(Spoken(shards.texts[stored], start / self.sample_rate, end / self.sample_rate))
+        return self._label_format(spoken, shards.languages[stored], int(members.seeds[0]))
+
+
+def _most_labels(samples: int, seconds: float, limits: Limits) -> int:
+    """The most labels that the settings and the model allow in a window."""
+    labels = np.arange(1, (limits.max_target_length or _MOST_WINDOW_LABELS) + 1)
+    lengths, allowed = np.full_like(labels, samples), np.ones(len(labels), bool)
+    rules = limits.length_rule(lengths, labels, np.zeros_like(labels), lengths) if limits.length_rule else []
+    for applies, reason, _ in rules:
+        if applies.all():
+            raise ConfigError(f"data.join_seconds is {seconds:g}, and such a window is {reason}. Change it.")
+        allowed &= ~applies
+    return int(labels[allowed].max())
 
 
 def _check_arguments(

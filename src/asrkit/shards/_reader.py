@@ -1,5 +1,7 @@
 """Reading a prepared folder."""
 
+import copy
+import hashlib
 import json
 import mmap
 import os
@@ -86,6 +88,18 @@ class Shards:
     @property
     def seconds(self) -> float:
         return int(self.samples.sum()) / self.sample_rate
+
+    def subset(self, rows: np.ndarray, *, with_problems: bool = True) -> "Shards":
+        """Some of the utterances, in the order of `rows`, from the same files."""
+        part, kept = copy.copy(self), rows.tolist()
+        part._index = self._index[rows]
+        part.samples, part.gains = part._index["samples"], part._index["gain"]
+        part.ids, part.texts = _Rows(self.ids, kept), _Rows(self.texts, kept)
+        part.speakers, part.languages = _Rows(self.speakers, kept), _Rows(self.languages, kept)
+        part.warnings = {new: self.warnings[old] for new, old in enumerate(kept) if old in self.warnings}
+        part.problems = self.problems if with_problems else []
+        part.content_hash = hashlib.sha256(json.dumps([self.content_hash, kept]).encode()).hexdigest()
+        return part
 
     def file(self, index: int) -> Path:
         """The TFRecord file that holds an utterance."""
@@ -195,6 +209,25 @@ class _Strings(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         for start in range(0, len(self), 4096):
             yield from self[start : start + 4096]
+
+
+class _Rows(Sequence[str]):
+    """Some entries of another sequence."""
+
+    def __init__(self, strings: Sequence[str], rows: list[int]) -> None:
+        self._strings, self._rows = strings, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self._strings[row] for row in self._rows[index]]
+        return self._strings[self._rows[index]]
 
 
 def _lines(content: mmap.mmap | bytes) -> _Strings:
