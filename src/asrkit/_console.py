@@ -70,6 +70,16 @@ def show_logs() -> None:
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    """Log nothing, for a trial of work that will be done again and say it all then."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
+
+
+@contextmanager
 def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield `advance(amount)`, which moves a bar on a terminal and now and then logs a line elsewhere."""
     if console.is_terminal:

@@ -10,6 +10,7 @@ from asrkit.data import Split, TrainingData, prepare
 from asrkit.layers import LogMel, SpecAugment
 from asrkit.models import CTCHead, SpeechModel, build_model
 from asrkit.store._folder import weight_values
+from asrkit.training._progress import Variant
 from asrkit.training._schedules import LearningRate
 from tests import tiny
 from tests.runs import write_corpus
@@ -165,7 +166,7 @@ def test_update_rules_match_keras(settings, reference):
         for count, value in enumerate(history, 1):
             average += (value - average) * min(max(5 / count, 1 / 2), 1)
         latest = weight_values(updater.model)
-        with updater.finished_weights(averaged=True):
+        with updater.finished_weights(Variant(averaged=True)):
             np.testing.assert_allclose(weight_values(updater.model)["ctc/output/kernel"], average, atol=2e-4)
         np.testing.assert_equal(weight_values(updater.model), latest)
 

@@ -76,10 +76,14 @@ class TokenizerSettings(Section):
     """Remove punctuation from the transcripts."""
     replace: dict[str, str] = Field(default_factory=dict)
     """Strings to replace in the transcripts."""
-    add: tuple[Annotated[str, Field(pattern=r"^\S+$")], ...] = ()
-    """Characters or words that each become one token, after those of the vocabulary of `init_from`."""
+    add: tuple[str, ...] = ()
+    """Characters or words that each become one token of the vocabulary of `init_from`."""
     add_missing: bool = False
     """Also add every character of the transcripts that this vocabulary lacks, or spells in several bytes."""
+
+    @property
+    def extends(self) -> bool:
+        return bool(self.add or self.add_missing)
 
 
 class OptimizerSettings(Section):

@@ -1,4 +1,4 @@
-"""From a YAML tree to a `Config`, or to a message that gives the file, line, key and mend."""
+"""From a YAML tree to a `Config`, or to a message that gives the file, line, key and fix."""
 
 import difflib
 import re

@@ -1,4 +1,4 @@
-"""Holding some of the training data out, as a dev set that shares no speaker and no sentence with the rest."""
+"""Holding part of a corpus out, as a dev set that shares no speaker and no sentence with the rest."""
 
 import dataclasses
 import hashlib
@@ -36,8 +36,8 @@ class DevSplit:
         sentences = "sentences" if self.shares_sentences else "no sentence"
         unused = f"; {self.unused:,} more are left out to keep it so" if self.unused else ""
         return (
-            f"{len(self.dev):,} utterances ({self.dev.seconds / 60:.1f} min) of {self.dev.source} are held out "
-            f"as dev. They share {speakers} and {sentences} with the rest{unused}."
+            f"{len(self.dev):,} utterances ({self.dev.seconds / 60:.1f} min) of {self.dev.source} are held "
+            f"out as dev. They share {speakers} and {sentences} with the rest{unused}."
         )
 
 

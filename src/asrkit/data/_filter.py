@@ -110,7 +110,7 @@ def select(
 
 
 def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> np.ndarray:
-    """`[3, N]`: each text's labels, adjacent repeats and unknown labels. The labels themselves are not kept."""
+    """`[3, N]`: each text's labels, adjacent repeats and unknown labels."""
     counts = np.zeros((3, sum(map(len, shards))), np.int64)
     texts, done = itertools.chain.from_iterable(each.texts for each in shards), 0
     while chunk := list(itertools.islice(texts, 4096)):
@@ -121,7 +121,9 @@ def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> np.ndarray:
     return counts
 
 
-def _refuse_mostly_unknown(shards: Sequence[Shards], unknowns: int, labels: int, tokenizer: Tokenizer) -> None:
+def _refuse_mostly_unknown(
+    shards: Sequence[Shards], unknowns: int, labels: int, tokenizer: Tokenizer
+) -> None:
     """Such a run's loss falls nicely, and its model writes nothing."""
     if unknowns < _MOST_UNKNOWN * labels or not unknowns:
         return
@@ -129,7 +131,7 @@ def _refuse_mostly_unknown(shards: Sequence[Shards], unknowns: int, labels: int,
     raise DataError(
         f"{unknowns / labels:.0%} of the training labels are the unknown token: the vocabulary lacks "
         f"{len(lost)} characters of the transcripts, such as {' '.join(x for x, _ in lost.most_common(8))}. "
-        "Set tokenizer.kind=characters for a new vocabulary, or tokenizer.add_missing=true to extend this one."
+        "Set tokenizer.kind=characters for a new vocabulary, or tokenizer.add_missing=true to extend it."
     )
 
 

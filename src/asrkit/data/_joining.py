@@ -57,7 +57,10 @@ class JoinedPlan(BatchPlan):
 
     def _windows(self, draws: Draws, room: np.ndarray) -> Draws:
         """Fill windows in order. One that opens with draw `i` has `room[i]` samples."""
-        languages, labels = self._languages[draws.indices].tolist(), self._label_counts[draws.indices].tolist()
+        languages, labels = (
+            self._languages[draws.indices].tolist(),
+            self._label_counts[draws.indices].tolist(),
+        )
         windows, places = np.zeros(len(draws), np.int64), np.zeros(len(draws), np.int64)
         window, first, samples_left, labels_left = -1, 0, -1.0, 0
         for index, length in enumerate(draws.lengths.tolist()):

@@ -208,7 +208,10 @@ class TrainingData:
         for number, (start, end) in enumerate(itertools.pairwise([0, *members.lengths.cumsum().tolist()])):
             shards, stored = self._locate(members.indices[number])
             audio[start:end] = self._augment(
-                shards.audio(stored), speed=members.speeds[number], length=end - start, seed=members.seeds[number]
+                shards.audio(stored),
+                speed=members.speeds[number],
+                length=end - start,
+                seed=members.seeds[number],
             )
             spoken.append(Spoken(shards.texts[stored], start / self.sample_rate, end / self.sample_rate))
         return self._label_format(spoken, shards.languages[stored], int(members.seeds[0]))

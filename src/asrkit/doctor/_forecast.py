@@ -1,15 +1,11 @@
 """How long a run will take on this machine, and how much memory and disk."""
 
-import contextlib
 import datetime
-import itertools
 import math
 import os
 import resource
 import shutil
-import statistics
 import sys
-import time
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -17,9 +13,7 @@ import tensorflow as tf
 from asrkit.data import Split
 from asrkit.doctor._machine import Check
 from asrkit.runtime import Runtime, gigabytes
-from asrkit.training import Task, TrainStep
-
-_TIMED_UPDATES = 3
+from asrkit.training import TIMED_UPDATES, Task, TrainStep, seconds_per_update
 
 
 def forecast(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Iterator[Check]:
@@ -28,30 +22,15 @@ def forecast(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Ite
     per_epoch = data.updates_in_epoch(0)
     yield Check("ok", "forecast", f"{total:,} updates are {total / per_epoch:,.1f} epochs of {per_epoch:,}")
 
-    # Updates differ in shape, so time is taken to go with the audio that is fed in, padding included.
-    padded_seconds = data.seconds / per_epoch / (1 - data.padding_share(split))
-    shapes = len(data.shapes(split))
-    seconds = _seconds_per_audio_second(task, step, split) * padded_seconds
+    shapes, seconds = len(data.shapes(split)), seconds_per_update(task, step, split)
     yield Check(
         "ok",
         "forecast",
         f"about {datetime.timedelta(seconds=round(seconds * total))} at {seconds:.2f} s an update, from "
-        f"{_TIMED_UPDATES} timed here; evaluating, and compiling {shapes} shape(s), come on top",
+        f"{TIMED_UPDATES} timed here; evaluating, and compiling {shapes} shape(s), come on top",
     )
     yield Check("ok", "forecast", f"peak memory: {_peak_memory(runtime)}")
     yield _disk(task, step)
-
-
-def _seconds_per_audio_second(task: Task, step: TrainStep, split: Split) -> float:
-    with contextlib.closing(task.data.updates(split)) as updates:
-        micro_batches = next(updates).micro_batches
-    last, seconds = step.rate.total_steps - 1, []
-    for _ in range(1 + _TIMED_UPDATES):
-        started = time.perf_counter()
-        step.apply(step.accumulate(micro_batches, last), last, rehearse=True)
-        seconds.append(time.perf_counter() - started)
-    samples = sum(math.prod(batch.audio.shape) for batch in itertools.chain(*micro_batches))
-    return statistics.median(seconds[1:]) / (samples / task.data.sample_rate)  # The first one compiles.
 
 
 def _peak_memory(runtime: Runtime) -> str:

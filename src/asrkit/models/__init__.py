@@ -3,7 +3,7 @@
 from asrkit._moved import moved_layers
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
-from asrkit.models._head import Encoding, Exclusion, Head, Losses
+from asrkit.models._head import Encoding, Exclusion, Head, Losses, clean_labels
 from asrkit.models._las import LASDecoder
 from asrkit.models._model import HEADS, SpeechModel
 from asrkit.models._parts import (

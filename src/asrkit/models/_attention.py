@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from asrkit.layers import State, dense, probe, training_seed, valid_frames, zero_padding
-from asrkit.models._head import Head, Losses, clean_labels, row_seeds, with_noise
+from asrkit.models._head import Encoding, Head, Losses, clean_labels, row_seeds, with_noise
 
 _LABELS_PER_FRAME, _SPARE_LABELS = 2, 10
 
@@ -88,14 +88,32 @@ class AttentionDecoder(Head):
         history = labels = clean_labels(labels, label_lengths, self.end, self.vocab_size)
         if training:
             history = with_noise(labels, self.label_noise, self.vocab_size, row_seeds(seeds, lengths))
-        logits = probe(self, self.logits(encoded, lengths, history, training_seed(seed, training)))
-        wanted = tf.pad(labels, [[0, 0], [0, 1]], constant_values=self.end)
-        loss = tf.reduce_sum(zero_padding(self._cross_entropy(wanted, logits), label_lengths + 1), 1)
+        loss = self._label_loss(
+            encoded, lengths, labels, history, label_lengths, training_seed(seed, training)
+        )
         if not self.monotonic_prior:
             return {"attention": loss}
         counted = tf.reduce_sum(self._increments(zero_padding(encoded, lengths), lengths), 1)
         miscount = tf.abs(counted - tf.cast(label_lengths, tf.float32))
         return {"attention": loss + miscount, "attention_labels": loss, "attention_count": miscount}
+
+    def predictions(self, encoding: Encoding) -> tuple[tf.Tensor, tf.Tensor]:
+        labels = clean_labels(encoding.labels, encoding.label_lengths, self.end, self.vocab_size)
+        return self.logits(encoding.encoded, encoding.lengths, labels), encoding.label_lengths + 1
+
+    def _label_loss(
+        self,
+        encoded: tf.Tensor,
+        lengths: tf.Tensor,
+        labels: tf.Tensor,
+        history: tf.Tensor,
+        label_lengths: tf.Tensor,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        """`[B]`: the cross-entropy of `labels` and then `end`, for a decoder that reads `history`."""
+        logits = probe(self, self.logits(encoded, lengths, history, seed))
+        wanted = tf.pad(labels, [[0, 0], [0, 1]], constant_values=self.end)
+        return tf.reduce_sum(zero_padding(self._cross_entropy(wanted, logits), label_lengths + 1), 1)
 
     def _cross_entropy(self, wanted: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """`[B, U]`, from ids `[B, U]` and logits `[B, U, V]`."""

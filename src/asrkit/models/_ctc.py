@@ -55,6 +55,9 @@ class CTCHead(Head):
         x = dropout(tf.cast(encoded, self.compute_dtype), self.dropout, seed)
         return tf.cast(dense(self.params()["output"], x), tf.float32)
 
+    def predictions(self, encoding: Encoding) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.logits(encoding.encoded), encoding.lengths
+
     def score(self, encoding: Encoding, **options: Any) -> Losses:
         intermediate = [encoding.hidden_states[index] for index in self.intermediate_layers]
         return super().score(encoding, intermediate=intermediate, paired=encoding.views == 2, **options)
@@ -94,8 +97,8 @@ class CTCHead(Head):
 
     def exclusions(self, frames: np.ndarray, labels: np.ndarray, repeats: np.ndarray) -> list[Exclusion]:
         reason = "more labels, counting repeats, than CTC has frames for at the fastest speed"
-        mend = "lower the encoder's subsampling, or use a larger vocabulary (tokenizer.vocab_size)"
-        return [(labels + repeats > frames, reason, mend)]
+        fix = "lower the encoder's subsampling, or use a larger vocabulary (tokenizer.vocab_size)"
+        return [(labels + repeats > frames, reason, fix)]
 
 
 def _disagreement(logits: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

@@ -1,12 +1,14 @@
 """The base class of heads, and what they share."""
 
 import inspect
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from asrkit._classes import constructor_parameters
+from asrkit.data import LabelFormat
 from asrkit.encoders import Sequences
 from asrkit.layers import Module, State, fold, fresh_seed, uniform_per_row, valid_frames
 from asrkit.text import Tokenizer
@@ -79,6 +81,22 @@ class Head(Module):
         taken = constructor_parameters(cls)
         names = ("vocab_size", "blank", "start", "end")
         return {name: getattr(tokenizer, name) for name in names if name in taken}
+
+    @classmethod
+    def finetuned_arguments(cls, arguments: Mapping[str, Any], *, timestamps: bool) -> dict[str, Any]:
+        """Those of a trained head's `arguments` that more training changes, with or without timestamps."""
+        return {}
+
+    def label_format(self, tokenizer: Tokenizer, *, timestamp_share: float = 0.0) -> LabelFormat | None:
+        """How training rows become labels, if this head reads control tokens among them."""
+        return None
+
+    def leave_style_free(self, tokenizer: Tokenizer) -> None:
+        """From now on, have the loss take any capitals and punctuation as right, if it can."""
+
+    def predictions(self, encoding: Encoding) -> tuple[tf.Tensor, tf.Tensor] | None:
+        """For distillation: float32 logits `[B, N, V]` and their lengths, if it has them in that form."""
+        return None
 
     def score(self, encoding: Encoding, **options: Any) -> tf.Tensor | Losses:
         """Call the head. One that needs more than the encoder's last output takes it from `encoding` here."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from asrkit.layers import Module
 from asrkit.models import PARTS, Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._weight_names import Link
 from asrkit.text import Tokenizer
 
@@ -51,6 +52,10 @@ class Family(ABC):
     def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
         """`spec` with some of `self.options` set. Raises ConfigError if the model cannot take them."""
         return spec
+
+    def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
+        """Settings for `asrkit finetune`, in place of its general ones."""
+        return ()
 
 
 FAMILIES: dict[str, Family] = {}

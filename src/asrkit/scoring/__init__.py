@@ -1,6 +1,6 @@
 """Error rates, their uncertainty, and the error report."""
 
-from asrkit.scoring._bootstrap import Comparison, compare, wer_interval
+from asrkit.scoring._bootstrap import Comparison, compare, difference_interval, wer_interval
 from asrkit.scoring._hypotheses import is_hypothesis_file, read_hypotheses, write_hypotheses, write_result
 from asrkit.scoring._report import is_report, write_report
 from asrkit.scoring._score import Hypothesis, Score, require_references, score

@@ -63,6 +63,17 @@ def wer_interval(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default
     return interval(align(hypotheses, normalizer))
 
 
+def difference_interval(a: Sequence[Hypothesis], b: Sequence[Hypothesis], metric: str) -> tuple[float, float]:
+    """The paired 95% interval of `b`'s "wer" or "cer" minus `a`'s."""
+    pairs = list(zip(align(a, "default"), align(_in_order_of(list(a), list(b)), "default"), strict=True))
+    if metric == "wer":
+        changes, sizes = [two.errors - one.errors for one, two in pairs], [one.words for one, _ in pairs]
+    else:
+        changes = [two.character_errors - one.character_errors for one, two in pairs]
+        sizes = [one.characters for one, _ in pairs]
+    return _central(_resampled_rates(changes, sizes))
+
+
 def _in_order_of(a: list[Hypothesis], b: list[Hypothesis]) -> list[Hypothesis]:
     ids_a, ids_b = [each.id for each in a], [each.id for each in b]
     if ids_a == ids_b:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from asrkit.errors import ModelError
+from asrkit.errors import ConfigError, ModelError
 from asrkit.text._normalizer import Normalizer
 from asrkit.text._tokenizer import BLANK_PIECE, SPACE_PIECE, UNKNOWN_PIECE, Tokenizer
 
@@ -73,6 +73,13 @@ class CharacterTokenizer(Tokenizer):
         renamed = {space: " ", "[UNK]": UNKNOWN_PIECE}
         tokens = [names.get(index, f"<unused{index}>") for index in range(max(vocab_size, max(names) + 1))]
         return cls([renamed.get(token, token) for token in tokens], normalizer=normalizer)
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        if words := [token for token in tokens if len(token) > 1]:
+            raise ConfigError(
+                f"The vocabulary spells character by character, so {words[0]!r} cannot be a token."
+            )
+        return type(self)(list(dict.fromkeys([*self._tokens, *tokens])), normalizer=self.normalizer)
 
     def _encode(self, text: str) -> list[int]:
         ids = (self._ids.get(character, self.unknown) for character in text)

@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import tokenizers
 
-from asrkit.errors import ModelError
+from asrkit.errors import ConfigError, ModelError
+from asrkit.text._merges import with_merges
 from asrkit.text._normalizer import Normalizer
 from asrkit.text._tokenizer import SPACE_PIECE, Tokenizer
 
@@ -17,6 +20,7 @@ _DEFINITION_FILE = "tokenizer.json"
 # Byte-level vocabularies write printable Latin-1 bytes as themselves, and the others from U+0100 up.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _TO_LATIN_1 = dict(enumerate(sorted({*range(0x100)} - {*_PRINTABLE}), start=0x100))
+_FROM_LATIN_1 = {byte: written for written, byte in _TO_LATIN_1.items()}
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -81,6 +85,26 @@ class PretrainedTokenizer(Tokenizer):
             unknown=None,
             normalizer=normalizer,
         )
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        """They take the ids of the rarest words: whisper.cpp cannot load a vocabulary that has grown."""
+        forms = [form for token in tokens for form in (token, f" {token}")]
+        definition = json.loads(self._definition)
+        written = [surface.decode("latin-1").translate(_FROM_LATIN_1) for surface in self.piece_bytes()]
+        spellings = [[written[index] for index in self._backend.encode(form).ids] for form in forms]
+        definition["model"] = with_merges(definition["model"], spellings)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, _DEFINITION_FILE).write_text(
+                json.dumps(definition, ensure_ascii=False), encoding="utf-8"
+            )
+            extended = self._restore(Path(folder), self._stored()[0], self.normalizer)
+        for token in tokens:
+            if len(extended._backend.encode(token).ids) > 1:
+                raise ConfigError(
+                    f"{token!r} cannot be one token: this vocabulary cuts text wherever letters meet digits, "
+                    "marks or signs. Add its parts instead."
+                )
+        return extended
 
     def _encode(self, text: str) -> list[int]:
         return list(self._backend.encode(" " + text if text and self._prefix_space else text).ids)

@@ -1,5 +1,6 @@
 """Giving a transcript the capitals and punctuation that a model would write it with."""
 
+import re
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from asrkit.text._normalizer import fold, tidy
 from asrkit.text._writing import capitalize, lower
 
 _LONGEST_ABBREVIATION = 3  # Mr., Mrs., Dr., St.
+_ENGLISH_I = re.compile(r"(?<!\S)i\b")
+_FIRST_LETTER = re.compile(r"(^[\"¿¡]?|[.?!] )([^\W\d_])")
 
 
 class _Word(NamedTuple):
@@ -36,6 +39,21 @@ def restyle(transcript: str, heard: str, *, language: str | None = None) -> str:
     return (
         opening + "".join(new.letters + (new if own.gap == " " else own).gap for own, new in pairs)
     ).strip()
+
+
+def as_sentence(transcript: str, *, language: str | None = None) -> str:
+    """A one-case transcript with a capital at its start and a full stop at its end.
+
+    `as_sentence("SO I WENT", language="en")` is "So I went." One in mixed case, or in a script without
+    capitals, is not touched.
+    """
+    if (transcript == transcript.lower()) == (transcript == transcript.upper()):
+        return transcript
+    text = tidy(lower(transcript, language))
+    if language and re.split("[-_]", language.lower())[0] in ("en", "english"):
+        text = _ENGLISH_I.sub("I", text)
+    text = _FIRST_LETTER.sub(lambda match: match[1] + capitalize(match[2], language), text)
+    return text + "." if text[-1].isalnum() else text
 
 
 def _split(text: str) -> tuple[str, list[_Word]]:

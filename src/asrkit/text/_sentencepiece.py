@@ -1,5 +1,6 @@
 """BPE and unigram word pieces."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +36,15 @@ class SentencePieceTokenizer(Tokenizer):
             unknown=unknown,
             normalizer=normalizer,
         )
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        model, known = ModelProto.FromString(self._model), set(self.pieces)
+        for piece in dict.fromkeys(token if len(token) == 1 else SPACE_PIECE + token for token in tokens):
+            if piece not in known:
+                model.pieces.add(piece=piece, type=ModelProto.SentencePiece.USER_DEFINED)
+        return type(self)(model.SerializeToString(), normalizer=self.normalizer)
 
     def _encode(self, text: str) -> list[int]:
         return self._processor.encode(text)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 
 from asrkit._console import log
 from asrkit._files import write_json
+from asrkit.errors import ConfigError
 from asrkit.text._normalizer import Normalizer
 
 SETTINGS_FILE = "vocabulary.json"
@@ -95,11 +96,24 @@ class Tokenizer(ABC):
         del counts[" "]
         return Counter({c: count for c, count in counts.items() if self.decode(self._encode(c)) != c})
 
+    def missing_characters(self, texts: Iterable[str]) -> list[str]:
+        """The characters of the normalised texts that have no token of their own, the commonest first."""
+        counts: Counter[str] = Counter()
+        for text in texts:
+            counts.update(self.normalizer(text))
+        del counts[" "]
+        whole = set(self._surfaces.values())
+        return [character for character, _ in counts.most_common() if character.encode() not in whole]
+
     def with_normalizer(self, normalizer: Normalizer) -> Self:
         """The same vocabulary behind another normaliser."""
         other = copy.copy(self)
         other.normalizer = normalizer
         return other
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        """A vocabulary with one token for each of these characters or words. Special tokens stay."""
+        raise ConfigError(f"A {self.kind} vocabulary cannot be extended. Set tokenizer.kind for a new one.")
 
     def _header(self) -> dict[str, Any]:
         rules, version = asdict(self.normalizer), FORMAT_VERSION

@@ -35,7 +35,7 @@ def empty_tokenizer() -> Tokenizer:
 
 def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[Shards]) -> Tokenizer:
     settings, texts = config.tokenizer, chain.from_iterable(shards.texts for shards in corpora)
-    rules = settings.model_dump(exclude={"kind", "vocab_size"}, exclude_defaults=True)
+    rules = settings.model_dump(exclude={"kind", "vocab_size", "add", "add_missing"}, exclude_defaults=True)
     if start is None or settings.kind or not head_names(start.spec):
         kind = settings.kind or "bpe"
         return train_tokenizer(
@@ -47,7 +47,11 @@ def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[
             f"{start.tokenizer.vocab_size} tokens. Leave it out, or set tokenizer.kind for new ones."
         )
     normalizer = dataclasses.replace(start.tokenizer.normalizer, **rules)
-    return match_case(start.tokenizer.with_normalizer(normalizer), texts)
+    tokenizer = match_case(start.tokenizer.with_normalizer(normalizer), texts)
+    tokens = [token for added in settings.add for token in tokenizer.normalizer(added).split()]
+    if settings.add_missing:
+        tokens += tokenizer.missing_characters(chain.from_iterable(shards.texts for shards in corpora))
+    return tokenizer.with_tokens(tokens) if tokens else tokenizer
 
 
 def make_spec(
@@ -72,10 +76,14 @@ def make_spec(
 
     same_tokens = start is not None and tokenizer.pieces == start.tokenizer.pieces
     for name in head_names(spec):
-        if name not in inherited or not same_tokens:
-            part, cls = spec[name], part_class(name, spec[name])
-            arguments = part["options"] if part["type"] == CUSTOM else part
+        part, cls = spec[name], part_class(name, spec[name])
+        arguments = part["options"] if part["type"] == CUSTOM else part
+        if name in inherited and config.tokenizer.extends:
+            arguments["vocab_size"] = tokenizer.vocab_size
+        elif name not in inherited or not same_tokens:
             arguments |= cls.vocabulary_arguments(tokenizer)
+        if name in inherited:
+            arguments |= cls.finetuned_arguments(arguments, timestamps=config.finetune.timestamp_share > 0)
     return spec
 
 

@@ -58,6 +58,10 @@ def show_evaluation(
         notes.append(f"{metric.upper()} on {', '.join(each)}")
     if (average := metrics.get(f"dev_{metric}_averaged")) is not None:
         notes.append(f"with averaged weights, {metric.upper()} {average:.2%}")
+    mixed = f"dev_{metric}_interpolated_"
+    for key, value in metrics.items():
+        if key.startswith(mixed) and "/" not in key:
+            notes.append(f"with {float(key.removeprefix(mixed)):.0%} of the starting weights, {value:.2%}")
     if progress.best_step == progress.step:
         notes.append("the best so far")
     log.info("step %s: %s", f"{progress.step:,}", "; ".join(notes))
@@ -73,7 +77,11 @@ def show_result(config: Config, progress: Progress, *, start_was_changed: bool) 
     result = f"{progress.best_scores[metric]:.2%}"
     if progress.initial_scores:
         result = f"{progress.initial_scores[metric]:.2%} before fine-tuning, {result} after"
-    source = f"step {progress.best_step:,}{', averaged weights' if progress.best_is_averaged else ''}"
+    source = f"step {progress.best_step:,}"
+    if progress.best_is_averaged:
+        source += ", averaged weights"
+    if progress.best_start_share:
+        source += f", mixed with {progress.best_start_share:.0%} of the starting weights"
     log.info("Dev %s: %s (%s). The model is in %s.", metric.upper(), result, source, folder)
     if progress.best_step == 0 and progress.step:
         log.warning(

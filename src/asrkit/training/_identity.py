@@ -1,8 +1,11 @@
 """What makes a run the same run: for a resume, and among workers."""
 
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from asrkit._console import log
 from asrkit.config import Config, differences, leaves
@@ -12,12 +15,12 @@ from asrkit.errors import RunError
 _DEFINING = (
     *("model", "tokenizer", "init_from", "seed", "optimizer.name", "data.train", "data.dev"),
     *("finetune.lora", "finetune.freeze", "finetune.short_context", "finetune.language", "finetune.task"),
-    "finetune.keep_style",
+    *("finetune.keep_style", "finetune.sentence_style", "finetune.timestamp_share", "data.dev_share"),
     "objective",
     "python",
 )
 _PLANNING = (
-    *("train.batch_seconds", "augment.speeds", "data.buckets"),
+    *("train.batch_seconds", "augment.speeds", "data.buckets", "data.join_seconds"),
     *("data.min_seconds", "data.max_seconds", "data.max_target_length"),
 )
 _LOCAL = ("run_dir", "cluster", "devices", "data.cache_dir", "callbacks")
@@ -75,6 +78,13 @@ def check_same_model(stored: Mapping[str, Any], current: Mapping[str, Any], run_
         raise _refusal(run_dir, refused)
 
 
+def weights_digest(weights: Mapping[str, np.ndarray]) -> str:
+    digest = 0
+    for name in sorted(weights):
+        digest = zlib.crc32(np.ascontiguousarray(weights[name]).data, digest)
+    return f"{digest:08x}"
+
+
 def check_resume(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
     """Refuse a different run, and log harmless changes. Returns whether the batch plan has changed."""
     changes = differences(_comparable(stored), _comparable(current))
@@ -83,6 +93,11 @@ def check_resume(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
         refused.pop("init_from", None)
     if refused:
         raise _refusal(current["config"]["run_dir"], refused)
+    if len({each.get("start") for each in (stored, current)} - {None}) > 1:
+        raise RunError(
+            f"The weights of {current['config']['init_from']} have changed since this run began, and the run "
+            "needs them as they were, for finetune.interpolation or distillation_weight. Restore them."
+        )
     if changes:
         lines = (f"{key}: {old} -> {new}" for key, (old, new) in changes.items())
         log.info("Settings changed since the checkpoint: %s", "; ".join(lines))

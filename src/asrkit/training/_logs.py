@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,8 @@ from asrkit._files import write_text
 from asrkit.config import Config, dump_config
 from asrkit.corpora import Problem
 from asrkit.errors import RunError
-from asrkit.scoring import Hypothesis
+from asrkit.scoring import Hypothesis, write_hypotheses
+from asrkit.training._run_files import is_dumped_config
 
 
 @contextlib.contextmanager
@@ -38,16 +38,9 @@ def write_config(config: Config) -> None:
     """Write config.yaml or, if the user has a file of that name in the run folder, config.resolved.yaml."""
     path = config.run_dir / "config.yaml"
     with writing(path):
-        if path.exists() and not _is_dumped_config(path.read_bytes()):
+        if path.exists() and not is_dumped_config(path.read_bytes()):
             path = path.with_name("config.resolved.yaml")
         write_text(path, dump_config(config))
-
-
-def _is_dumped_config(content: bytes) -> bool:
-    """Whether it is what a run writes: every setting, beginning with run_dir, and no comment."""
-    sections = b"\nasserts: ", b"\nfinetune:\n", b"\ncluster:\n", b"\n  stall_limit_seconds: "
-    is_complete = content.startswith(b"run_dir: ") and all(section in content for section in sections)
-    return is_complete and not re.search(rb"^[^'\"\n]*(^|\s)#", content, re.MULTILINE)
 
 
 def write_skipped(run_dir: Path, skipped: Iterable[Problem]) -> None:
@@ -89,6 +82,9 @@ class Logs:
                 rows = [[_literal(text) for text in (s.id, s.reference, s.text)] for s in samples]
                 tf.summary.text("dev_samples", [["id", "reference", "transcript"], *rows])
             self._writer.flush()
+
+    def write_hypotheses(self, name: str, hypotheses: Sequence[Hypothesis]) -> None:
+        write_hypotheses(self._metrics.with_name(name), hypotheses)
 
     def profile(self, on: bool) -> None:
         if on == self._profiling:

@@ -21,9 +21,11 @@ class Objective(Module):
 
     Attributes:
         needs_labels: If false, transcripts are not read, and a model needs no head.
+        unsaved: How the names of weights begin that every start makes alike, and checkpoints leave out.
     """
 
     needs_labels = True
+    unsaved: tuple[str, ...] = ()
 
     def __init__(self, *, name: str = "objective", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)

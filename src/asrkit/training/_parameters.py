@@ -98,6 +98,7 @@ class Parameters:
     Attributes:
         everything: The model's weights, the objective's and LoRA's, by name.
         adapted: The matrices that have a low-rank addition.
+        start_values: What `interpolated` moves towards. The caller fills it.
         copies: How many of this worker's devices hold the weights.
     """
 
@@ -116,6 +117,7 @@ class Parameters:
         self._learnable = {name: weight for name, weight in self.everything.items() if weight.trainable}
         frozen = _all_matching("finetune.freeze", settings.freeze, self._learnable)
 
+        self.start_values: dict[str, np.ndarray] = {}
         self.adapted: list[str] = []
         self._adapters: dict[str, keras.Variable] = {}
         direct = self._learnable
@@ -240,9 +242,22 @@ class Parameters:
             merged[name] = read(name) + np.float32(self._lora_scale) * addition
         return merged
 
+    def interpolated(self, values: Mapping[str, np.ndarray], start_share: float) -> dict[str, np.ndarray]:
+        """`values`, and the other weights that learn, that share of the way back to where they started."""
+        mixed = dict(values)
+        for name, start in self.start_values.items() if start_share else ():
+            value = values[name] if name in values else self.everything[name].numpy()
+            mixed[name] = value + np.float32(start_share) * (start - value)
+        return mixed
+
     def unshipped(self) -> dict[str, keras.Variable]:
-        """The weights that are no part of the model: the objective's, and the adapters."""
-        return {name: weight for name, weight in self.everything.items() if name not in self._shipped}
+        """The weights that checkpoints hold beside the model's: the objective's, and the adapters."""
+        unsaved = tuple(f"objective/{prefix}" for prefix in self.objective.unsaved)
+        return {
+            name: weight
+            for name, weight in self.everything.items()
+            if name not in self._shipped and not name.startswith(unsaved)
+        }
 
 
 def _all_matching(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:

@@ -3,12 +3,23 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from asrkit.data import Position
 
 Scores = dict[str, float]  # "wer" and "cer".
 
 _OPENING_UPDATES = 10
+
+
+class Variant(NamedTuple):
+    """Which weights to ship: the latest or their running average, mixed with a share of the starting ones."""
+
+    averaged: bool = False
+    start_share: float = 0.0
+
+
+LATEST = Variant()
 
 
 @dataclasses.dataclass
@@ -22,9 +33,11 @@ class Progress:
     evaluated_step: int | None = None
     stale_evaluations: int = 0
     initial_scores: Scores | None = None  # Of `init_from`, before any update.
+    initial_by_corpus: dict[str, Scores] = dataclasses.field(default_factory=dict)
     best_scores: Scores | None = None
     best_step: int | None = None
     best_is_averaged: bool = False
+    best_start_share: float = 0.0
     opening_losses: list[float] = dataclasses.field(default_factory=list)
     recent_loss: float | None = None
     unlogged: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # A sum and a count.
@@ -40,15 +53,15 @@ class Progress:
             self.opening_losses.append(loss)
         self.recent_loss = loss if self.recent_loss is None else 0.95 * self.recent_loss + 0.05 * loss
 
-    def add_evaluation(self, scores: Scores, metric: str, *, averaged: bool) -> None:
+    def add_evaluation(self, scores: Scores, metric: str, variant: Variant, *, eligible: bool = True) -> None:
         """Take in this step's dev scores. Of equal ones, the later is the best."""
         best = math.inf if self.best_scores is None else self.best_scores[metric]
+        score = scores[metric] if eligible else math.inf
         self.evaluated_step = self.step
-        self.stale_evaluations = 0 if scores[metric] < best else self.stale_evaluations + 1
-        if scores[metric] <= best:
-            self.best_scores, self.best_step, self.best_is_averaged = scores, self.step, averaged
-        if not self.step:
-            self.initial_scores = scores
+        self.stale_evaluations = 0 if score < best else self.stale_evaluations + 1
+        if score <= best:
+            self.best_scores, self.best_step = scores, self.step
+            self.best_is_averaged, self.best_start_share = variant
 
     def forget_best(self) -> None:
         self.best_scores = self.best_step = self.evaluated_step = None

@@ -10,7 +10,7 @@ from asrkit.models import describe_model
 from asrkit.pretrained import StoredModel
 from asrkit.store import FROZEN, save_stored
 from asrkit.training._checkpoints import UNMERGED, Checkpoints, Snapshot
-from asrkit.training._progress import Progress
+from asrkit.training._progress import LATEST, Progress, Variant
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 
@@ -24,10 +24,10 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "saver")
         self._writing: Future[None] | None = None
 
-    def finished_model(self, *, averaged: bool = False, without: Iterable[str] = ()) -> StoredModel:
+    def finished_model(self, variant: Variant = LATEST, *, without: Iterable[str] = ()) -> StoredModel:
         """A copy of the model as it would be shipped."""
         model, left_out = self._task.model, set(without)
-        finished = self._step.finished_values(averaged=averaged)
+        finished = self._step.finished_values(variant)
         weights = {
             name: finished[name] if name in finished else weight.numpy()
             for name, weight in model.named_weights().items()

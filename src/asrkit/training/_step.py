@@ -18,6 +18,7 @@ from asrkit.training import _asserts
 from asrkit.training._gradients import Accumulator, Traced
 from asrkit.training._optimizer import Optimizer
 from asrkit.training._parameters import Parameters
+from asrkit.training._progress import LATEST, Variant
 from asrkit.training._schedules import LearningRate
 from asrkit.training._sums import Tally, Totals
 
@@ -120,9 +121,9 @@ class TrainStep:
         return self._optimizer.graph(thawed, gradients + Tally.size(len(self.traced(thawed).terms)))
 
     @contextlib.contextmanager
-    def finished_weights(self, *, averaged: bool = False) -> Iterator[None]:
-        """Let the model hold what would be shipped: LoRA merged in and, if asked, the running average."""
-        finished, weights = self.finished_values(averaged=averaged), self.parameters.everything
+    def finished_weights(self, variant: Variant = LATEST) -> Iterator[None]:
+        """Let the model hold what would be shipped, with LoRA merged in."""
+        finished, weights = self.finished_values(variant), self.parameters.everything
         replaced = {name: weights[name].numpy() for name in finished}
         try:
             self.parameters.assign(finished)
@@ -130,9 +131,10 @@ class TrainStep:
         finally:
             self.parameters.assign(replaced)
 
-    def finished_values(self, *, averaged: bool = False) -> dict[str, np.ndarray]:
+    def finished_values(self, variant: Variant = LATEST) -> dict[str, np.ndarray]:
         """Those of the finished model's weights that differ from the ones in training."""
-        return self.parameters.merged(self._optimizer.averages() if averaged else {})
+        merged = self.parameters.merged(self._optimizer.averages() if variant.averaged else {})
+        return self.parameters.interpolated(merged, variant.start_share)
 
     def state(self) -> dict[str, np.ndarray]:
         """All that training changes beside the model's weights."""

@@ -1,4 +1,4 @@
-"""`finetune.keep_style`: transcripts in the capitals and punctuation of the model that a run starts from.
+"""`finetune.keep_style` and `sentence_style`: transcripts as the model that a run starts from writes.
 
 With these transcripts, the model keeps its style, and is corrected only where its words are wrong.
 """
@@ -16,7 +16,7 @@ from asrkit.data import Shards
 from asrkit.errors import RunError
 from asrkit.inference import Recognizer
 from asrkit.runtime import Runtime
-from asrkit.text import restyle
+from asrkit.text import as_sentence, restyle
 from asrkit.training._logs import writing
 from asrkit.training._transfer import load_start
 from asrkit.training._validation import longest_first, transcribe_together
@@ -28,8 +28,13 @@ def restyled(corpora: Sequence[Shards], heard: Sequence[str], language: str | No
     """`heard` is in the order of `longest_first`. Utterances beyond its end just get small letters."""
     texts = {shards: list(shards.texts) for shards in corpora}
     for (shards, row), text in zip(longest_first(corpora), chain(heard, repeat("")), strict=False):
-        texts[shards][row] = restyle(shards.texts[row], text, language=language)
+        texts[shards][row] = restyle(shards.texts[row], text, language=shards.languages[row] or language)
     return [with_texts(shards, texts[shards]) for shards in corpora]
+
+
+def in_sentences(shards: Shards, language: str | None) -> Shards:
+    rows = zip(shards.texts, shards.languages, strict=True)
+    return with_texts(shards, [as_sentence(text, language=own or language) for text, own in rows])
 
 
 def with_texts(shards: Shards, texts: Sequence[str]) -> Shards:

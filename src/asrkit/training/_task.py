@@ -12,7 +12,7 @@ import tensorflow as tf
 from asrkit._console import log
 from asrkit.config import Config, CorpusSettings
 from asrkit.corpora import Corpus, read_corpus
-from asrkit.data import Noise, Position, Reverb, TrainingData, prepare
+from asrkit.data import LabelFormat, Noise, Position, Reverb, TrainingData, prepare, split_dev
 from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
 from asrkit.models import SpeechModel, build_model, describe_model, trial_batch
@@ -23,12 +23,14 @@ from asrkit.text import Tokenizer
 from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint
 from asrkit.training._choices import choose
-from asrkit.training._identity import check_resume, check_same_model, identify
+from asrkit.training._distillation import Distillation
+from asrkit.training._identity import check_resume, check_same_model, identify, weights_digest
 from asrkit.training._objective import Objective
 from asrkit.training._parameters import Parameters
-from asrkit.training._style import hear, restyled, with_texts
+from asrkit.training._style import hear, in_sentences, restyled, with_texts
 from asrkit.training._transfer import transfer
 from asrkit.training._update_rules import make_rule
+from asrkit.training._validation import corpus_names
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
@@ -56,6 +58,8 @@ class Task:
         trial: Do not transcribe the corpora for `finetune.keep_style`, which would write to the run folder.
 
     Attributes:
+        train, dev: The corpora. A dev corpus that is held out of training comes first.
+        dev_by_name, guards: The dev corpora by name, and by how much each guard may worsen.
         loaded: The weights that came from `init_from`.
         plan_changed: Whether the batches are planned differently than at the checkpoint.
     """
@@ -77,6 +81,9 @@ class Task:
             dev = self._open(config.data.dev, transcripts=True)
         with phase("reading the model to start from"):
             start = read_folder(checkpoint.folder) if checkpoint else self._read_init_from()
+            original = None  # `init_from`, if the run goes on needing it.
+            if any(config.finetune.interpolation) or config.finetune.distillation_weight:
+                original = self._read_original()
 
         with phase("preparing the data"):
             built = self._given.built_model
@@ -90,15 +97,21 @@ class Task:
             self.train = [prepare(corpus, **preparing) for corpus in train]
             self.dev = [prepare(corpus, **preparing) for corpus in dev]
             self.identity = identify(config, self.train, self.dev, self._given_classes())
+            if original:
+                self.identity["start"] = weights_digest(original.weights)
         runtime.agree({f"data.{name}": "; ".join(each) for name, each in self.identity["corpora"].items()})
         self.plan_changed = check_resume(checkpoint.identity, self.identity) if checkpoint else False
         self._check_corpora()
+        self._arrange_dev()
         if not self.objective.needs_labels:
             self.train = [with_texts(shards, [""] * len(shards)) for shards in self.train]
         elif config.finetune.keep_style:
             with phase("transcribing the training data"):
                 heard = [] if trial else hear(self.train, config, runtime, bool(checkpoint))
                 self.train = restyled(self.train, heard, config.finetune.language)
+        elif config.finetune.sentence_style:
+            language = config.finetune.language or config.tokenizer.language
+            self.train = [in_sentences(shards, language) for shards in self.train]
 
         with phase("making the tokenizer"):
             self.tokenizer = start.tokenizer if checkpoint and start else self._make_tokenizer(start)
@@ -109,11 +122,18 @@ class Task:
             set_tf32(config.train.tf32)
             self.model, self.loaded = self._make_model(start, checkpoint)
             self._check_model(rate)
+            for head in self.model.heads.values() if config.finetune.sentence_style else ():
+                head.leave_style_free(self.tokenizer)
             with self._scope():
+                if original and config.finetune.distillation_weight:
+                    self.objective = self._distillation(original)
                 self._build_objective()
                 self.parameters = Parameters(
                     self.model, self.objective, rule, config.finetune, set(self.loaded)
                 )
+            if original and any(config.finetune.interpolation):
+                moving = self.parameters.learning_names(True) & set(self.loaded)
+                self.parameters.start_values = {name: original.weights[name] for name in moving}
 
         with phase("planning the batches"):
             self.data = self._plan_batches()
@@ -127,6 +147,18 @@ class Task:
     @property
     def precision(self) -> str:
         return self.model.encoder.compute_dtype
+
+    @property
+    def is_loaded_whole(self) -> bool:
+        return set(self.loaded) == self.model.named_weights().keys()
+
+    @property
+    def start_was_changed(self) -> bool:
+        """Whether the model is `init_from` but for an option, such as a context, that it has yet to learn.
+
+        Step 0 is then `init_from` itself, so that the score to beat is one that the user really had.
+        """
+        return self.is_loaded_whole and bool(self.config.finetune.learned_options)
 
     def total_steps(self, step: int = 0, position: Position | None = None) -> int:
         """The run's length in updates, given that `step` of them have led to `position` in the data."""
@@ -159,7 +191,7 @@ class Task:
     def _open(self, corpora: Sequence[CorpusSettings], *, transcripts: bool) -> list[Corpus]:
         shared: dict[str, Any] = {"cache_dir": self.config.data.cache_dir, "transcripts": transcripts}
         return [
-            read_corpus(each.path, **each.model_dump(exclude={"path", "weight"}), **shared)
+            read_corpus(each.path, **each.model_dump(exclude={"path", "weight", "guard"}), **shared)
             for each in corpora
         ]
 
@@ -173,6 +205,33 @@ class Task:
                 f"finetune.{min(unused)} is an option of a model to start from. Set init_from, or drop it."
             )
         return None
+
+    def _read_original(self) -> StoredModel:
+        config = self.config
+        return read_model(
+            str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options
+        )
+
+    def _distillation(self, original: StoredModel) -> Objective:
+        if self._given.objective is not None:
+            raise ConfigError("finetune.distillation_weight is an objective of its own. Drop it, or yours.")
+        teacher = build_stored(original, self.config.init_from, precision=self.precision)
+        same_tokens = original.tokenizer.pieces == self.tokenizer.pieces
+        shared = [name for name in self.model.heads if name in teacher.heads and same_tokens]
+        return Distillation(teacher, self.config.finetune.distillation_weight, shared)
+
+    def _arrange_dev(self) -> None:
+        settings = self.config.data
+        paths, guards = [each.path for each in settings.dev], [each.guard for each in settings.dev]
+        if settings.dev_share:
+            split = split_dev(self.train[0], settings.dev_share)
+            log.info("%s", split.describe())
+            self.train[0], self.dev = split.train, [split.dev, *self.dev]
+            paths, guards = ["held_out", *paths], [None, *guards]
+            self._check_corpora()
+        names = corpus_names(paths)
+        self.dev_by_name = dict(zip(names, self.dev, strict=True))
+        self.guards = {name: guard for name, guard in zip(names, guards, strict=True) if guard is not None}
 
     def _check_corpora(self) -> None:
         for shards in self.dev:
@@ -234,7 +293,9 @@ class Task:
             assign_weights(model, start.weights, checkpoint.folder)
             return model, checkpoint.loaded
         if start:
-            return model, transfer(start, model, self.tokenizer, str(config.init_from))
+            return model, transfer(
+                start, model, self.tokenizer, str(config.init_from), extended=config.tokenizer.extends
+            )
         return model, list(model.named_weights()) if given.built_model and config.finetune.lora else []
 
     def _check_model(self, rate: int) -> None:
@@ -285,10 +346,22 @@ class Task:
             speed_factors=config.augment.speeds,
             length_rule=self.model.length_rule,
             labelled=self.objective.needs_labels,
+            label_format=self._label_format(),
             noise=Noise(**noise.model_dump()) if noise else None,
             reverb=Reverb(**reverb.model_dump()) if reverb else None,
-            **config.data.model_dump(exclude={"train", "dev"}),
+            **config.data.model_dump(exclude={"train", "dev", "dev_share"}),
         )
+
+    def _label_format(self) -> LabelFormat | None:
+        share = self.config.finetune.timestamp_share
+        for head in self.model.heads.values():
+            if found := head.label_format(self.tokenizer, timestamp_share=share):
+                return found
+        if share:
+            raise ConfigError(
+                "finetune.timestamp_share is for Whisper's decoder, which the model lacks. Drop it."
+            )
+        return None
 
     def _note_longest_utterance(self, start: StoredModel | None) -> None:
         """Inference cuts long audio to this length. For a published model it stays unknown."""

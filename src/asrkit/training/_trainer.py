@@ -22,12 +22,12 @@ from asrkit.training._logs import Logs, write_config, write_skipped
 from asrkit.training._monitor import Monitor
 from asrkit.training._prefetch import on_devices
 from asrkit.training._preflight import conditions, finer, first_split, preflight
-from asrkit.training._progress import Progress
+from asrkit.training._progress import Progress, Variant
+from asrkit.training._run_files import DEV_BEST, DEV_START
 from asrkit.training._saver import Saver
+from asrkit.training._selection import Selector
 from asrkit.training._step import Outcome, TrainStep, is_out_of_memory
 from asrkit.training._task import Given, Task
-from asrkit.training._transfer import load_start
-from asrkit.training._validation import Validator, corpus_names
 from asrkit.training._warnings import collapsed_output, early_warnings, flat_loss
 
 _SAMPLES_RECORDED = 8
@@ -51,8 +51,7 @@ class Trainer:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
 
-        self._dev = dict(zip(corpus_names([each.path for each in config.data.dev]), task.dev, strict=True))
-        self.validator = Validator(task.model, task.tokenizer, self._dev, runtime) if task.dev else None
+        self.selector = Selector(task, self.step, runtime, self.progress) if task.dev else None
         self.saver = self.logs = None
         if runtime.is_chief:
             write_config(config)
@@ -155,8 +154,8 @@ class Trainer:
                     "Trying the worst batches%s", ", and compiling for them" if self.config.train.xla else ""
                 )
                 split = preflight(task.data, runtime, self.step, split)
-                if self.validator:
-                    self.validator.rehearse()
+                if self.selector:
+                    self.selector.validator.rehearse()
             progress.tried_on = conditions(task, runtime, split)
         return split
 
@@ -301,31 +300,31 @@ class Trainer:
     # Evaluating and saving.
 
     def _evaluate(self) -> None:
-        """Score the weights and their average on dev, unless there is no dev or this step has its score."""
-        progress, metric, validator = self.progress, self.config.train.metric, self.validator
-        if validator is None or progress.evaluated_step == progress.step:
+        """Score the weights on dev, unless there is no dev or this step has its score."""
+        progress, metric = self.progress, self.config.train.metric
+        if self.selector is None or progress.evaluated_step == progress.step:
             return
         with self.monitor.phase("evaluating"):
-            if not progress.step and self._start_was_changed():
-                validator = Validator(*load_start(self.config), self._dev, self.runtime)
-            with self.step.finished_weights():
-                best = latest = validator(self._should_stop)
-            metrics = latest.metrics()
-            if self.config.train.average_steps and progress.step:
-                with self.step.finished_weights(averaged=True):
-                    average = validator(self._should_stop)
-                metrics |= average.metrics("_averaged")
-                best = min(latest, average, key=lambda result: result.scores[metric])
+            choice = self.selector.choose(self._should_stop)
 
+        best, metrics = choice.result, choice.metrics
         count = len(best.hypotheses)
         samples = best.hypotheses[count // 4 :: max(count // 10, 1)][:_SAMPLES_RECORDED]
         if self.logs:
             self.logs.write(progress.step, metrics, samples)
-        progress.add_evaluation(best.scores, metric, averaged=best is not latest)
+        progress.add_evaluation(best.scores, metric, choice.variant, eligible=not choice.objections)
         self._publish_best_score()
+        if before := choice.before:
+            progress.initial_scores, progress.initial_by_corpus = before.scores, before.by_corpus
+            if self.logs:
+                self.logs.write_hypotheses(DEV_START, before.hypotheses)
         if progress.best_step == progress.step:
+            if self.logs:
+                self.logs.write_hypotheses(DEV_BEST, best.hypotheses)
             self._checkpoint()
         show_evaluation(progress, metrics, metric, samples)
+        for objection in choice.objections:
+            log.warning("%s. See docs/finetuning.md on forgetting.", objection)
         if progress.step > self.step.rate.warmup_steps and (warning := collapsed_output(best.hypotheses)):
             log.warning("%s", warning)
         if self.saver and self.callbacks:  # They may read model/.
@@ -337,14 +336,6 @@ class Trainer:
     def _publish_best_score(self) -> None:
         scores = self.progress.best_scores
         self.run.best_score = scores[self.config.train.metric] if scores else None
-
-    def _start_was_changed(self) -> bool:
-        """Whether the model is `init_from` but for an option, such as a context, that it has yet to learn.
-
-        Step 0 is then `init_from` itself, so that the score to beat is one that the user really had.
-        """
-        is_whole = set(self.task.loaded) == self.task.model.named_weights().keys()
-        return is_whole and bool(self.config.finetune.learned_options)
 
     def _moment(self) -> tuple[int, int | None]:
         """What tells one checkpoint of a run from another."""
@@ -358,14 +349,15 @@ class Trainer:
 
     def _model_if_best(self, saver: Saver) -> StoredModel | None:
         progress, config = self.progress, self.config
-        if progress.best_step == progress.step == 0 and self._start_was_changed():
+        if progress.best_step == progress.step == 0 and self.task.start_was_changed:
             return read_model(
                 str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options
             )
-        if self.validator is None or progress.best_step == progress.step:
-            return saver.finished_model(
-                averaged=progress.best_is_averaged and bool(config.train.average_steps)
-            )
+        if self.selector is None:
+            return saver.finished_model(Variant(start_share=config.finetune.interpolation[0]))
+        if progress.best_step == progress.step:
+            averaged = progress.best_is_averaged and bool(config.train.average_steps)
+            return saver.finished_model(Variant(averaged, progress.best_start_share))
         return None
 
     def _restore_model_folder(self) -> None:
@@ -396,7 +388,7 @@ class Trainer:
             if self.saver:
                 self.saver.wait()
             self.runtime.gather(None)  # No worker returns before the files are there.
-        show_result(self.config, self.progress, start_was_changed=self._start_was_changed())
+        show_result(self.config, self.progress, start_was_changed=self.task.start_was_changed)
         self.task.parameters.assign(self.step.finished_values())
 
     def _save_what_is_sound(self) -> None:

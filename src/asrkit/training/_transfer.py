@@ -20,8 +20,12 @@ def load_start(config: Config) -> tuple[SpeechModel, Tokenizer]:
     return load_model(str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options)
 
 
-def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, source: str) -> list[str]:
+def transfer(
+    start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, source: str, *, extended: bool = False
+) -> list[str]:
     """Copy what fits, by name. With a new vocabulary, tokens that stay keep their rows.
+
+    In one that is `extended`, an added token starts as the mean of those that spelled it before.
 
     Returns:
         The names of the weights that were copied whole.
@@ -31,6 +35,7 @@ def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, sourc
     staying = {new: old_ids[piece] for new, piece in enumerate(tokenizer.pieces) if piece in old_ids}
     staying[tokenizer.blank] = start.tokenizer.blank
     new_vocabulary = tokenizer.pieces != start.tokenizer.pieces
+    spellings = _old_spellings(start.tokenizer, tokenizer, staying) if extended else {}
 
     weights, loaded, carried = model.named_weights(), [], []
     for name in filter(start.weights.__contains__, weights):
@@ -39,6 +44,8 @@ def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, sourc
             fresh, old = np.moveaxis(np.array(weight.numpy()), axes[name], 0), np.moveaxis(old, axes[name], 0)
             if fresh.shape[1:] == old.shape[1:]:
                 fresh[list(staying)] = old[list(staying.values())]
+                for token, parts in spellings.items():
+                    fresh[token] = old[parts].mean(0)
                 weight.assign(np.moveaxis(fresh, 0, axes[name]))
                 carried.append(name)
         elif old.shape == tuple(weight.shape):
@@ -68,6 +75,16 @@ def transfer(start: StoredModel, model: SpeechModel, tokenizer: Tokenizer, sourc
     if unused := start.weights.keys() - weights.keys():
         log.info("  not used  %s", describe(unused, start.weights))
     return loaded
+
+
+def _old_spellings(old: Tokenizer, new: Tokenizer, staying: Collection[int]) -> dict[int, list[int]]:
+    """For each added token, the old ids of its text. Where there are none, all ids: an average token."""
+    spellings, old_pieces = {}, old.piece_bytes()
+    for token, piece in enumerate(new.piece_bytes()):
+        if token not in staying:
+            ids = [index for index in old.encode(piece.decode(errors="ignore")) if old_pieces[index].strip()]
+            spellings[token] = ids or list(range(old.vocab_size))
+    return spellings
 
 
 def describe(names: Iterable[str], everything: Collection[str]) -> str:

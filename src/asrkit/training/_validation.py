@@ -1,7 +1,7 @@
 """Real decoding of prepared utterances, shared out among the workers and their devices."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
 
@@ -62,7 +62,7 @@ def corpus_names(paths: Sequence[str]) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class DevResult:
-    """The scores over all dev corpora and, if there are several, those of each."""
+    """The result on all dev corpora but the guards and, if there are several, each one's scores."""
 
     scores: Scores
     by_corpus: dict[str, Scores]
@@ -79,12 +79,18 @@ class Validator:
     """Scores a model's current weights on the dev corpora, given by name."""
 
     def __init__(
-        self, model: SpeechModel, tokenizer: Tokenizer, dev: Mapping[str, Shards], runtime: Runtime
+        self,
+        model: SpeechModel,
+        tokenizer: Tokenizer,
+        dev: Mapping[str, Shards],
+        runtime: Runtime,
+        guards: Collection[str] = (),
     ) -> None:
         # Replicas on one CPU would only get in each other's way.
         devices = runtime.devices if runtime.target == "gpu" else runtime.devices[:1]
         self._recognizers = {device: Recognizer(model, tokenizer) for device in devices}
         self._dev, self._runtime, self._places = dev, runtime, longest_first(list(dev.values()))
+        self._guards = [dev[name] for name in guards]
 
     def rehearse(self) -> None:
         """Decode the longest utterances, so that a fault in decoding shows before the first update."""
@@ -110,7 +116,8 @@ class Validator:
         if len(self._dev) > 1:
             for name, shards in self._dev.items():
                 by_corpus[name] = _scores([heard[shards, row] for row in range(len(shards))])
-        return DevResult(_scores(list(heard.values())), by_corpus, list(heard.values()))
+        scored = [hypothesis for (shards, _), hypothesis in heard.items() if shards not in self._guards]
+        return DevResult(_scores(scored), by_corpus, scored)
 
 
 def _scores(hypotheses: Sequence[Hypothesis]) -> Scores:

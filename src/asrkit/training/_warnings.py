@@ -50,7 +50,8 @@ def _of_corpora(task: Task) -> Iterator[str]:
         named = ", ".join(f"{character!r} ({count:,}×)" for character, count in lost.most_common(12))
         yield (
             f"{len(lost)} characters of the transcripts do not survive the tokenizer: {named}. Map them with "
-            "tokenizer.replace or tokenizer.punctuation, or set tokenizer.kind for a new vocabulary."
+            "tokenizer.replace or tokenizer.punctuation, add them with tokenizer.add_missing=true, or set "
+            "tokenizer.kind for a new vocabulary."
         )
     if shared := overlap(task.train, task.dev):
         yield f"{len(shared):,} dev utterances are also in train, such as {shared[0]}. Remove them."
@@ -70,10 +71,11 @@ def _of_the_model(task: Task) -> Iterator[str]:
                 f"The {name} uses BatchNormalization, so padding, batch mates and the number of devices "
                 "change what it learns. Use LayerNormalization."
             )
-    if any(head.prompt_options().get("language") == "auto" for head in task.model.heads.values()):
+    detects = any(head.prompt_options().get("language") == "auto" for head in task.model.heads.values())
+    if detects and not all(all(shards.languages) for shards in task.train):
         yield (
             "The model guesses each utterance's language, and learns under a wrong one where it errs. "
-            "Set finetune.language, such as en."
+            "Set finetune.language, such as en, or give each row a language."
         )
     is_published = config.init_from is not None and task.model.longest_seconds is None
     if is_published and not config.finetune.lora and config.optimizer.name != "sgd":

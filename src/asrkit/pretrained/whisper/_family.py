@@ -1,17 +1,19 @@
 """A published Whisper checkpoint as an asrkit model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
 from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._encoder import WhisperEncoder
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
 from asrkit.pretrained.whisper._options import published_prompt, with_options
 from asrkit.pretrained.whisper._tokenizer import read_tokenizer
+from asrkit.pretrained.whisper._tuning import advise
 from asrkit.text import PretrainedTokenizer
 
 
@@ -50,6 +52,9 @@ class Whisper(Family):
 
     def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
         return with_options(spec, source, **options)
+
+    def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
+        return advise(spec, situation)
 
 
 def _spec(checkpoint: PublishedCheckpoint, tokenizer: PretrainedTokenizer) -> Spec:

@@ -7,27 +7,11 @@ from asrkit.errors import ConfigError, ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained.whisper._decoder import AUTO
+from asrkit.pretrained.whisper._languages import language_code
 from asrkit.text import Tokenizer
 
 _TASKS = "transcribe", "translate"
 _MULTILINGUAL_VOCABULARY = 51865  # English-only models have one token fewer.
-# Fine-tuned checkpoints often give their language by name.
-_LANGUAGE_NAMES = """
-    afrikaans=af, albanian=sq, amharic=am, arabic=ar, armenian=hy, assamese=as, azerbaijani=az, bashkir=ba,
-    basque=eu, belarusian=be, bengali=bn, bosnian=bs, breton=br, bulgarian=bg, cantonese=yue, catalan=ca,
-    chinese=zh, croatian=hr, czech=cs, danish=da, dutch=nl, english=en, estonian=et, faroese=fo, finnish=fi,
-    french=fr, galician=gl, georgian=ka, german=de, greek=el, gujarati=gu, haitian creole=ht, hausa=ha,
-    hawaiian=haw, hebrew=he, hindi=hi, hungarian=hu, icelandic=is, indonesian=id, italian=it, japanese=ja,
-    javanese=jw, kannada=kn, kazakh=kk, khmer=km, korean=ko, lao=lo, latin=la, latvian=lv, lingala=ln,
-    lithuanian=lt, luxembourgish=lb, macedonian=mk, malagasy=mg, malay=ms, malayalam=ml, maltese=mt,
-    maori=mi, marathi=mr, mongolian=mn, myanmar=my, nepali=ne, norwegian=no, nynorsk=nn, occitan=oc,
-    pashto=ps, persian=fa, polish=pl, portuguese=pt, punjabi=pa, romanian=ro, russian=ru, sanskrit=sa,
-    serbian=sr, shona=sn, sindhi=sd, sinhala=si, slovak=sk, slovenian=sl, somali=so, spanish=es,
-    sundanese=su, swahili=sw, swedish=sv, tagalog=tl, tajik=tg, tamil=ta, tatar=tt, telugu=te, thai=th,
-    tibetan=bo, turkish=tr, turkmen=tk, ukrainian=uk, urdu=ur, uzbek=uz, vietnamese=vi, welsh=cy,
-    yiddish=yi, yoruba=yo
-"""
-_CODES = dict(entry.strip().split("=") for entry in _LANGUAGE_NAMES.split(","))
 
 
 def published_prompt(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -59,12 +43,12 @@ def published_prompt(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> d
         (code for code in languages if languages[code] in forced), AUTO
     )
     task = settings.get("task") or next((task for task in tasks if tasks[task] in forced), "transcribe")
-    return prompt | {"languages": languages, "tasks": tasks, "language": _code(language), "task": task}
-
-
-def _code(language: str) -> str:
-    name = language.strip("<|>").lower()
-    return _CODES.get(name, name)
+    return prompt | {
+        "languages": languages,
+        "tasks": tasks,
+        "language": language_code(language),
+        "task": task,
+    }
 
 
 def with_options(
@@ -80,7 +64,7 @@ def with_options(
         if spec["frontend"]["type"] != "whisper":
             raise ConfigError(f"short_context is for Whisper models, and {source} is not one. Leave it out.")
         spec = spec | {"frontend": spec["frontend"] | {"short_context": short_context}}
-    for key, value in ("language", language and _code(language)), ("task", task):
+    for key, value in ("language", language and language_code(language)), ("task", task):
         if value is None:
             continue
         prompt = spec.get("attention", {}).get("prompt")
