@@ -10,6 +10,7 @@ __all__ = ["main", "run_alone"]
 # Each command is the function of its name, in this module of the package. --help lists them in this order.
 _COMMANDS = {
     "train": "_train",
+    "finetune": "_finetune",
     "transcribe": "_transcribe",
     "evaluate": "_evaluate",
     "align": "_align",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from asrkit._console import log
+from asrkit.cli._hints import command, short
 from asrkit.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -42,26 +43,18 @@ def _suggest_next(config: "Config") -> None:
     import asrkit
     from asrkit.corpora import read_corpus
 
-    run_dir, dev = _short(config.run_dir), [corpus.path for corpus in config.data.dev]
+    run_dir, dev = short(config.run_dir), [corpus.path for corpus in config.data.dev]
     if dev != ["quickstart:dev"]:
-        log.info("Next, try:\n  %s", _command("transcribe", run_dir, "AUDIO"))
+        log.info("Next, try:\n  %s", command("transcribe", run_dir, "AUDIO"))
         return
     sample = next(iter(read_corpus(dev[0], cache_dir=config.data.cache_dir)))
-    file = _short(Path(sample.audio.path))
+    file = short(Path(sample.audio.path))
     log.info(
         "A synthetic voice that the model never heard says %r:\n  %s",
         sample.text,
-        _command("transcribe", run_dir, file),
+        command("transcribe", run_dir, file),
     )
     print(asrkit.load(config.run_dir, trust_code=True).transcribe(file).text, flush=True)
-    log.info("Next, try:\n  %s", _command("evaluate", run_dir, dev[0], "--report", "report.html"))
+    log.info("Next, try:\n  %s", command("evaluate", run_dir, dev[0], "--report", "report.html"))
 
 
-def _command(*arguments: str) -> str:
-    script = Path(sys.executable).with_name("asrkit")
-    program = [_short(script)] if script.exists() else [sys.executable, "-m", "asrkit"]
-    return shlex.join([*program, *arguments])
-
-
-def _short(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

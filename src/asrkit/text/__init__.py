@@ -10,7 +10,6 @@ from asrkit.text._pretrained_pieces import PretrainedPieceTokenizer
 from asrkit.text._restyle import as_sentence, restyle
 from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
 from asrkit.text._spoken_numbers import write_numbers
-from asrkit.text._tokenizer import Tokenizer, match_case
 from asrkit.text._tokenizer import Tokenizer, letter_cases, match_case, vocabulary_cases
 from asrkit.text._training import train_tokenizer
 from asrkit.text._writing import MARKER, is_unspaced

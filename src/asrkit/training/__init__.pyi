@@ -7,6 +7,6 @@ from ._schedules import Schedule as Schedule
 from ._step import TrainStep as TrainStep
 from ._task import Task as Task
 from ._timing import TIMED_UPDATES as TIMED_UPDATES, seconds_per_update as seconds_per_update
-from ._train import train as train
+from ._train import monitor_for as monitor_for, train as train
 from ._update_rules import UpdateRule as UpdateRule
 from ._warnings import early_warnings as early_warnings

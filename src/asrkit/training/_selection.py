@@ -77,9 +77,8 @@ class Selector:
     def _objections(self, result: DevResult) -> list[str]:
         objections = []
         for name, allowed in self._task.guards.items():
-            before, now = (
-                each[name][self._metric] for each in (self._progress.initial_by_corpus, result.by_corpus)
-            )
+            before = self._progress.initial_by_corpus[name][self._metric]
+            now = result.by_corpus[name][self._metric]
             if now > before + allowed:
                 objections.append(
                     f"{self._metric.upper()} on the guard {name} went from {before:.2%} to {now:.2%}, "

@@ -22,6 +22,17 @@ if TYPE_CHECKING:
     from asrkit.training._objective import Objective
 
 
+def monitor_for(config: Config) -> Monitor:
+    cluster = find_cluster(config.cluster)
+    return Monitor(
+        config.run_dir,
+        stall_warning_seconds=config.train.stall_warning_seconds,
+        stall_limit_seconds=config.train.stall_limit_seconds,
+        max_memory_share=config.train.max_memory_share,
+        worker_index=cluster.index if cluster else 0,
+    )
+
+
 def train(
     config: Config | str | os.PathLike[str] | None = None,
     overrides: Sequence[str] = (),
@@ -50,14 +61,7 @@ def train(
     elif overrides:
         raise ConfigError("Overrides apply to a file or a recipe. Pass them to load_config instead.")
     show_logs()
-    cluster = find_cluster(config.cluster)
-    monitor = Monitor(
-        config.run_dir,
-        stall_warning_seconds=config.train.stall_warning_seconds,
-        stall_limit_seconds=config.train.stall_limit_seconds,
-        max_memory_share=config.train.max_memory_share,
-        worker_index=cluster.index if cluster else 0,
-    )
+    monitor = monitor_for(config)
     with monitor, contextlib.ExitStack() as stack:
         with monitor.phase("starting TensorFlow"):
             use_compile_cache()
