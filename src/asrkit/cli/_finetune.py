@@ -19,7 +19,9 @@ def finetune(
     out: Annotated[Path, typer.Option(metavar="RUN_DIR", help="Where the run lives.")],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings in place of those that it would choose."),
+        typer.Argument(
+            metavar="[KEY.PATH=VALUE]...", help="Settings in place of those that it would choose."
+        ),
     ] = None,
     dev: Annotated[
         str | None, typer.Option(metavar="CORPUS", help="Score on this. By default, a part is held out.")

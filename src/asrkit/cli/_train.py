@@ -1,7 +1,5 @@
 """`asrkit train`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,5 +54,3 @@ def _suggest_next(config: "Config") -> None:
     )
     print(asrkit.load(config.run_dir, trust_code=True).transcribe(file).text, flush=True)
     log.info("Next, try:\n  %s", command("evaluate", run_dir, dev[0], "--report", "report.html"))
-
-

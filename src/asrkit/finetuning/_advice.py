@@ -1,4 +1,4 @@
-"""The settings for a model and a corpus. A family's own advice overrides this, and the user's overrides both."""
+"""The settings for a model and a corpus. Its family's advice overrides this, and the user's, both."""
 
 from collections.abc import Collection, Iterator
 
@@ -46,7 +46,9 @@ def _vocabulary(survey: Survey, config: Config, given: Collection[str]) -> Itera
         fits = script.characters_per_second * survey.frame_seconds * _FRAMES_PER_CHARACTER <= 1
         settings = {"tokenizer.kind": "characters" if fits or script.is_unspaced else "bpe"}
         head = {} if config.model.transducer or config.model.attention else {"model.ctc": {}}
-        yield Advice(settings | head, "a new vocabulary and head, since the model cannot write these transcripts")
+        yield Advice(
+            settings | head, "a new vocabulary and head, since the model cannot write these transcripts"
+        )
         if not has_style:
             style = {"tokenizer.case": "lower", "tokenizer.punctuation": "remove"}
             yield Advice(style, "a new head learns sounds, and neither capitals nor punctuation")
@@ -58,7 +60,9 @@ def _vocabulary(survey: Survey, config: Config, given: Collection[str]) -> Itera
     if script.loses_punctuation:
         yield Advice({"tokenizer.punctuation": "remove"}, "the vocabulary lacks the transcripts' punctuation")
     elif len(script.vocabulary_cases) == 2 and len(script.cases) == 1:
-        yield Advice({"finetune.sentence_style": True}, "the model writes sentences, and the transcripts have one case")
+        yield Advice(
+            {"finetune.sentence_style": True}, "the model writes sentences, and the transcripts have one case"
+        )
 
 
 def _learning(survey: Survey) -> Iterator[Advice]:
@@ -70,7 +74,9 @@ def _learning(survey: Survey) -> Iterator[Advice]:
     yield Advice(settings, "a rate for a trained model of this size")
     if situation.is_large and not situation.gpus and (layers := survey.spec["encoder"].get("layers")):
         frozen = [f"encoder/block_{index}" for index in range(layers - _TOP_BLOCKS)]
-        yield Advice({"finetune.freeze": frozen}, f"on a CPU, a large model learns in its top {_TOP_BLOCKS} blocks")
+        yield Advice(
+            {"finetune.freeze": frozen}, f"on a CPU, a large model learns in its top {_TOP_BLOCKS} blocks"
+        )
     yield Advice(
         {
             "train.batch_seconds": 120 * situation.gpus or 32,

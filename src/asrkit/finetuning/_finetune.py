@@ -74,7 +74,9 @@ def finetune(
     else:
         config = _plan(config, stated, minutes)
     if not config.data.dev and not config.data.dev_share:
-        raise ConfigError("Fine-tuning needs a dev corpus to show its gain. Give --dev, or set data.dev_share.")
+        raise ConfigError(
+            "Fine-tuning needs a dev corpus to show its gain. Give --dev, or set data.dev_share."
+        )
     return _gain(train(config, callbacks=callbacks))
 
 
@@ -86,8 +88,8 @@ def _path_override(key: str, path: Source) -> str:
 def _plan(config: Config, stated: Sequence[str], minutes: float | None) -> Config:
     if find_cluster(config.cluster):
         raise ConfigError(
-            "finetune chooses its settings on one machine. Start it there, stop it after its first checkpoint, "
-            "and give the config.yaml that it wrote to `asrkit train` on every worker."
+            "finetune chooses its settings on one machine. Start it there, stop it after its first "
+            "checkpoint, and give the config.yaml that it wrote to `asrkit train` on every worker."
         )
     with monitor_for(config) as monitor, monitor.phase("choosing the settings"):
         use_compile_cache()

@@ -48,4 +48,6 @@ def choose_length(situation: Situation, updates_in_epoch: int, costs: Costs, min
         "train.checkpoint_every": math.ceil(_CHECKPOINT_SECONDS / costs.update),
         "train.log_every": min(math.ceil(updates / 20), 100),
     }
-    return Advice(settings, f"{updates / updates_in_epoch:.1f} epochs at {costs.update:.2f} s an update, {reason}")
+    return Advice(
+        settings, f"{updates / updates_in_epoch:.1f} epochs at {costs.update:.2f} s an update, {reason}"
+    )

@@ -64,7 +64,9 @@ def _survey(config: Config, runtime: Runtime) -> tuple[Survey, float]:
         return survey(config, stored.spec, model, stored.tokenizer, shards, gpus), started
 
 
-def _time_a_trial(config: Config, runtime: Runtime, facts: Survey, minutes: float | None, started: float) -> Advice:
+def _time_a_trial(
+    config: Config, runtime: Runtime, facts: Survey, minutes: float | None, started: float
+) -> Advice:
     log.info("Timing a few updates")
     before = time.monotonic()
     with quietly():  # The run itself says all of it again.

@@ -61,10 +61,14 @@ class _Hearing:
     seconds: float = 0.0
 
 
-def survey(config: Config, spec: Spec, model: SpeechModel, tokenizer: Tokenizer, shards: Shards, gpus: int) -> Survey:
+def survey(
+    config: Config, spec: Spec, model: SpeechModel, tokenizer: Tokenizer, shards: Shards, gpus: int
+) -> Survey:
     script = _read_script(shards, tokenizer)
     decodes = any(head.decodes for head in model.heads.values())
-    hearing = _listen(Recognizer(model, tokenizer), shards, config.data.max_seconds) if decodes else _Hearing()
+    hearing = (
+        _listen(Recognizer(model, tokenizer), shards, config.data.max_seconds) if decodes else _Hearing()
+    )
     never_learned = script.tokens_per_character > _SPELLED_IN_BYTES and hearing.cer > _NOT_UNDERSTOOD
     cannot_write = not decodes or script.lost_letter_share > _MOST_LOST_LETTERS or never_learned
     situation = Situation(
@@ -73,7 +77,8 @@ def survey(config: Config, spec: Spec, model: SpeechModel, tokenizer: Tokenizer,
         longest_seconds=int(shards.samples.max()) / shards.sample_rate,
         languages=frozenset(shards.languages),
         heard_language=hearing.language,
-        needs_new_head=bool(config.tokenizer.kind) or (cannot_write and not (decodes and config.tokenizer.extends)),
+        needs_new_head=bool(config.tokenizer.kind)
+        or (cannot_write and not (decodes and config.tokenizer.extends)),
         gpus=gpus,
     )
     return Survey(spec, situation, script, len(shards), model.frame_seconds, hearing.seconds)
@@ -111,7 +116,9 @@ def _listen(recognizer: Recognizer, shards: Shards, max_seconds: float) -> _Hear
     """Transcribe a sample, in two halves. The first pays for tracing, so the second is timed."""
     words = scoring_normalizer("default")
     short = np.flatnonzero(shards.samples <= max_seconds * shards.sample_rate).tolist()
-    rows = _spread([row for row in _spread(short, _TEXTS_READ) if words(shards.texts[row])], _UTTERANCES_HEARD)
+    rows = _spread(
+        [row for row in _spread(short, _TEXTS_READ) if words(shards.texts[row])], _UTTERANCES_HEARD
+    )
     if not rows:
         return _Hearing()
     errors, votes = [], defaultdict[str, float](float)

@@ -15,7 +15,9 @@ def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
     narrowness = _TINY_WIDTH / spec["encoder"]["dim"]
     window = spec["frontend"]["max_frames"] * WhisperFrontend.hop / WhisperFrontend.sample_rate
     if situation.longest_seconds > 0.9 * window:
-        yield Advice({"augment.speeds": [1.0]}, "slowed down, the longest utterances would not fit its window")
+        yield Advice(
+            {"augment.speeds": [1.0]}, "slowed down, the longest utterances would not fit its window"
+        )
     if situation.needs_new_head:
         yield from _under_a_new_head(narrowness, situation)
     elif spec.get("attention", {}).get("prompt"):
@@ -44,7 +46,9 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
         }
         yield Advice(settings, "utterances are joined to fill Whisper's window")
         if spec["attention"]["prompt"].get("first_timestamp"):
-            yield Advice({"finetune.timestamp_share": 0.2}, "the joins give true timestamps, so it keeps them")
+            yield Advice(
+                {"finetune.timestamp_share": 0.2}, "the joins give true timestamps, so it keeps them"
+            )
     if situation.is_large:
         settings = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
         yield Advice(settings, "low-rank additions keep a large model within memory")
@@ -54,7 +58,9 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
             "finetune.freeze": ["attention/embedding"],
         }
         yield Advice(settings, "a rate for its width; words that the corpus lacks keep their embeddings")
-    yield Advice({"finetune.interpolation": [0.3]}, "part of the starting weights is kept, against forgetting")
+    yield Advice(
+        {"finetune.interpolation": [0.3]}, "part of the starting weights is kept, against forgetting"
+    )
 
 
 def _language(prompt: dict, situation: Situation) -> Iterator[Advice]:
