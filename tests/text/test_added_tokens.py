@@ -3,7 +3,13 @@ import json
 import pytest
 
 from asrkit.errors import ConfigError
-from asrkit.text import PretrainedTokenizer, as_sentence, load_tokenizer, train_tokenizer
+from asrkit.text import (
+    PretrainedPieceTokenizer,
+    PretrainedTokenizer,
+    as_sentence,
+    load_tokenizer,
+    train_tokenizer,
+)
 
 WORDS = "the quick brown foxes jumped over seven lazy dogs while ancient kings watched from their towers"
 TEXT = "the മരം asrkit dogs watched മ kings"
@@ -80,3 +86,22 @@ def test_a_trained_vocabulary_grows_and_its_ids_stay(kind, tmp_path):
 )
 def test_one_case_transcripts_become_sentences(text, language, expected):
     assert as_sentence(text, language=language) == expected
+
+
+def test_published_pieces_grow_beyond_the_blank(tmp_path):
+    rules = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}
+    vocab = {token: index for index, token in enumerate(["<unk>", "▁", "a", "b", "▁a"])}
+    model = {"type": "BPE", "unk_token": "<unk>", "vocab": vocab, "merges": [["▁", "a"]]}
+    definition = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": rules,
+        "decoder": rules,
+        "model": model,
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    old = PretrainedPieceTokenizer(tmp_path / "tokenizer.json", blank=5)
+    new = old.with_tokens(["ö", "aöb"])
+    assert new.pieces == [*old.pieces, "ö", "▁aö", "▁aöb"]
+    assert (new.blank, new.encode("aöb bö a")) == (5, [8, 1, 3, 6, 4])
+    assert new.decode([8, 5, 1, 3, 6]) == "aöb bö"

@@ -18,8 +18,6 @@ def advise(survey: Survey, config: Config, given: Collection[str]) -> list[Advic
     advice = [*_dev(survey, config), *_vocabulary(survey, config, given), *_learning(survey)]
     if family := FAMILIES.get(survey.spec["frontend"]["type"]):
         advice += family.advise(survey.spec, survey.situation)
-    if config.tokenizer.extends and not survey.situation.is_large:
-        advice.append(Advice({"finetune.freeze": []}, "the added tokens have to be learned"))
 
     kept, settled = [], set(given)
     for settings, reason in reversed(advice):
@@ -72,11 +70,7 @@ def _learning(survey: Survey) -> Iterator[Advice]:
     if situation.needs_new_head:
         settings = {"optimizer.lr": 3 * rate, "finetune.lr_multipliers": {"ctc": 10}}
     yield Advice(settings, "a rate for a trained model of this size")
-    if situation.is_large and not situation.gpus and (layers := survey.spec["encoder"].get("layers")):
-        frozen = [f"encoder/block_{index}" for index in range(layers - _TOP_BLOCKS)]
-        yield Advice(
-            {"finetune.freeze": frozen}, f"on a CPU, a large model learns in its top {_TOP_BLOCKS} blocks"
-        )
+    yield from _frozen(survey)
     yield Advice(
         {
             "train.batch_seconds": 120 * situation.gpus or 32,
@@ -94,3 +88,18 @@ def _learning(survey: Survey) -> Iterator[Advice]:
     dropout = {"model.dropout": 0.1 if situation.needs_new_head else 0.0}
     why = "many epochs over little speech" if situation.needs_new_head else "a few epochs"
     yield Advice(augmentation | dropout, f"regularisation for {why}")
+
+
+def _frozen(survey: Survey) -> Iterator[Advice]:
+    frontend = ["frontend"] if any(name.startswith("frontend/") for name in survey.learnable) else []
+    parts = dict.fromkeys(
+        "/".join(name.split("/")[:2]) for name in survey.learnable if name.startswith("encoder/")
+    )
+    top = [part for part in parts if part.startswith("encoder/block_")][-_TOP_BLOCKS:]
+    if top and survey.situation.is_large and not survey.situation.gpus:
+        frozen = [*frontend, *(part for part in parts if part not in top)]
+        yield Advice(
+            {"finetune.freeze": frozen}, f"on a CPU, a large encoder learns in its top {len(top)} blocks"
+        )
+    elif frontend:
+        yield Advice({"finetune.freeze": frontend}, "a learned front end stays as it is")

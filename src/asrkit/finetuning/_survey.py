@@ -43,12 +43,14 @@ class Survey:
     """The facts.
 
     Attributes:
+        learnable: The names of the weights that can learn.
         decoding_seconds: What the model takes for an utterance, on this machine.
     """
 
     spec: Spec
     situation: Situation
     script: Script
+    learnable: list[str]
     utterances: int
     frame_seconds: float
     decoding_seconds: float
@@ -79,9 +81,11 @@ def survey(
         heard_language=hearing.language,
         needs_new_head=bool(config.tokenizer.kind)
         or (cannot_write and not (decodes and config.tokenizer.extends)),
+        adds_tokens=config.tokenizer.extends,
         gpus=gpus,
     )
-    return Survey(spec, situation, script, len(shards), model.frame_seconds, hearing.seconds)
+    learnable = [name for name, weight in model.named_weights().items() if weight.trainable]
+    return Survey(spec, situation, script, learnable, len(shards), model.frame_seconds, hearing.seconds)
 
 
 def _spread(rows: Sequence[int], count: int) -> list[int]:

@@ -15,6 +15,7 @@ class Situation:
         languages: Those that rows name, with "" if some name none.
         heard_language: The one that the model hears in a sample of the corpus, if it says.
         needs_new_head: Whether the model cannot write the corpus's script, or has no head.
+        adds_tokens: Whether the user extends its vocabulary.
     """
 
     parameters: int
@@ -23,6 +24,7 @@ class Situation:
     languages: frozenset[str]
     heard_language: str | None
     needs_new_head: bool
+    adds_tokens: bool
     gpus: int
 
     @property

@@ -1,4 +1,4 @@
-"""Adding merges to a byte-level BPE, without changing its size."""
+"""Adding merges to the BPE `model` of a tokenizer.json, so that each of some spellings becomes one token."""
 
 import itertools
 import re
@@ -14,13 +14,18 @@ _PLAIN_WORD = re.compile("Ġ?[A-Za-z]{4,}")  # Ġ is a space. No model suppresse
 
 
 def with_merges(model: Mapping[str, Any], spellings: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """The `model` of a tokenizer.json, with merges after its own that make one token of each spelling."""
-    merges = [_as_pair(merge) for merge in model["merges"]]
-    added: list[Merge] = []
-    for spelling in spellings:
-        parts = _merged(list(spelling), added)
-        added += [("".join(parts[:count]), parts[count]) for count in range(1, len(parts))]
+    """New tokens, and parts that the vocabulary lacks, get the ids after its last."""
+    added, vocab = _new_merges(spellings), dict(model["vocab"])
+    ids = itertools.count(max(vocab.values()) + 1)
+    for token in [*itertools.chain(*spellings), *map("".join, added)]:
+        if token not in vocab:
+            vocab[token] = next(ids)
+    return {**model, "vocab": vocab, "merges": [*map(_as_pair, model["merges"]), *added]}
 
+
+def with_merges_in_place(model: Mapping[str, Any], spellings: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """New tokens take the ids of the rarest words of a byte-level vocabulary."""
+    merges, added = list(map(_as_pair, model["merges"])), _new_merges(spellings)
     vocab = dict(model["vocab"])
     new = [token for token in dict.fromkeys(map("".join, added)) if token not in vocab]
     spared = list(itertools.islice(_spare_tokens(merges, " ".join(map("".join, spellings))), len(new)))
@@ -33,6 +38,14 @@ def with_merges(model: Mapping[str, Any], spellings: Sequence[Sequence[str]]) ->
         vocab[token] = vocab.pop(old)
     kept = [merge for merge in merges if "".join(merge) in vocab]
     return {**model, "vocab": vocab, "merges": [" ".join(merge) for merge in kept + added]}
+
+
+def _new_merges(spellings: Sequence[Sequence[str]]) -> list[Merge]:
+    added: list[Merge] = []
+    for spelling in spellings:
+        parts = _merged(list(spelling), added)
+        added += [("".join(parts[:count]), parts[count]) for count in range(1, len(parts))]
+    return added
 
 
 def _as_pair(merge: str | Sequence[str]) -> Merge:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,7 @@ from typing import Any, Self
 import tokenizers
 
 from asrkit.errors import ConfigError, ModelError
-from asrkit.text._merges import with_merges
+from asrkit.text._merges import with_merges_in_place
 from asrkit.text._normalizer import Normalizer
 from asrkit.text._tokenizer import SPACE_PIECE, Tokenizer
 
@@ -92,12 +91,8 @@ class PretrainedTokenizer(Tokenizer):
         definition = json.loads(self._definition)
         written = [surface.decode("latin-1").translate(_FROM_LATIN_1) for surface in self.piece_bytes()]
         spellings = [[written[index] for index in self._backend.encode(form).ids] for form in forms]
-        definition["model"] = with_merges(definition["model"], spellings)
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, _DEFINITION_FILE).write_text(
-                json.dumps(definition, ensure_ascii=False), encoding="utf-8"
-            )
-            extended = self._restore(Path(folder), self._stored()[0], self.normalizer)
+        definition["model"] = with_merges_in_place(definition["model"], spellings)
+        extended = self._with_files({_DEFINITION_FILE: json.dumps(definition, ensure_ascii=False)})
         for token in tokens:
             if len(extended._backend.encode(token).ids) > 1:
                 raise ConfigError(

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import tokenizers
 
 from asrkit.errors import ModelError
+from asrkit.text._merges import with_merges
 from asrkit.text._normalizer import Normalizer
 from asrkit.text._tokenizer import SPACE_PIECE, Tokenizer
 
@@ -70,6 +72,21 @@ class PretrainedPieceTokenizer(Tokenizer):
             unknown=unknown,
             normalizer=normalizer,
         )
+
+    def with_tokens(self, tokens: Sequence[str]) -> Self:
+        if json.loads(self._definition)["model"]["type"] != "BPE":
+            return super().with_tokens(tokens)
+        spelled = self._with_spellings([[character] for token in tokens for character in token])
+        words = (spelled._encode(token) for token in tokens if len(token) > 1)
+        return spelled._with_spellings([[spelled.pieces[index] for index in ids] for ids in words])
+
+    def _with_spellings(self, spellings: Sequence[Sequence[str]]) -> Self:
+        definition = json.loads(self._definition)
+        definition["model"]["vocab"][self.pieces[self.blank]] = (
+            self.blank
+        )  # So that no new token takes its id.
+        definition["model"] = with_merges(definition["model"], spellings)
+        return self._with_files({_DEFINITION_FILE: json.dumps(definition, ensure_ascii=False)})
 
     def _encode(self, text: str) -> list[int]:
         return list(self._backend.encode(text).ids) if text else []

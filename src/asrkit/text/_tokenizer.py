@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import os
+import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -113,7 +114,14 @@ class Tokenizer(ABC):
 
     def with_tokens(self, tokens: Sequence[str]) -> Self:
         """A vocabulary with one token for each of these characters or words. Special tokens stay."""
-        raise ConfigError(f"A {self.kind} vocabulary cannot be extended. Set tokenizer.kind for a new one.")
+        raise ConfigError("This kind of vocabulary cannot be extended. Set tokenizer.kind for a new one.")
+
+    def _with_files(self, files: dict[str, str]) -> Self:
+        """The tokenizer that has these settings, and other files."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name, text in files.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
+            return self._restore(Path(folder), self._stored()[0], self.normalizer)
 
     def _header(self) -> dict[str, Any]:
         rules, version = asdict(self.normalizer), FORMAT_VERSION

@@ -1,5 +1,6 @@
 """Real decoding of prepared utterances, shared out among the workers and their devices."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +36,9 @@ def transcribe_together(
 
     def transcribe(device: str, share: Sequence[ShardRow]) -> list[str]:
         recognizer, waveforms = recognizers[device], [shards.audio(row) for shards, row in share]
-        with tf.device(device), graph_options(target=runtime.target):
+        # Outside the strategy's scope, every device would read the first one's copy of the weights.
+        scope = runtime.strategy.scope() if len(recognizers) > 1 else contextlib.nullcontext()
+        with scope, tf.device(device), graph_options(target=runtime.target):
             return [result.text for result in recognizer.transcribe_batch(waveforms, recognizer.sample_rate)]
 
     with ThreadPoolExecutor(len(recognizers), "validation") as threads:

@@ -53,11 +53,11 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
         settings = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
         yield Advice(settings, "low-rank additions keep a large model within memory")
     else:
-        settings = {
-            "optimizer.lr": float(f"{6e-5 * narrowness**1.5:.1g}"),
-            "finetune.freeze": ["attention/embedding"],
-        }
-        yield Advice(settings, "a rate for its width; words that the corpus lacks keep their embeddings")
+        yield Advice({"optimizer.lr": float(f"{6e-5 * narrowness**1.5:.1g}")}, "a rate for its width")
+        if not situation.adds_tokens:
+            yield Advice(
+                {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
+            )
     yield Advice(
         {"finetune.interpolation": [0.3]}, "part of the starting weights is kept, against forgetting"
     )
