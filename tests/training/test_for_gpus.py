@@ -64,7 +64,11 @@ def test_dev_is_shared_among_the_devices_and_scored_by_corpus(tmp_path, runtime)
 
     task.model.named_weights()["ctc/output/bias"].value.values[1].assign(99 * np.eye(8)[0])
     silenced = Validator(task.model, task.tokenizer, dev, runtime)(lambda: None)
-    assert [each.text == "" for each in silenced.hypotheses] == [False, True] * 3 + [False]
+    assert any(each.text for each in shared.hypotheses[::2]) and any(
+        each.text for each in shared.hypotheses[1::2]
+    )
+    assert silenced.hypotheses[::2] == shared.hypotheses[::2]
+    assert [each.text for each in silenced.hypotheses[1::2]] == [""] * 3
 
 
 @pytest.mark.parametrize(

@@ -124,13 +124,14 @@ def test_added_characters_get_rows_and_before_is_the_model_that_the_user_had(tun
     ("overrides", "message"),
     [
         (["init_from=null", "finetune.interpolation=0.2"], "finetune.interpolation needs init_from"),
-        (["data.dev=[{path: a, guard: 0.1}]"], "every dev corpus is a guard"),
+        (["data.dev=[{path: dev.jsonl, guard: 0.1}]"], "Every dev corpus is a guard"),
         (["data.dev=[]", "finetune.interpolation=[0, 0.2]"], "no dev corpus to choose by"),
         (["tokenizer.add=[x]", "tokenizer.kind=bpe"], "extends the vocabulary that tokenizer.kind replaces"),
         (["finetune.sentence_style=true", "tokenizer.case=lower"], "both rewrite transcripts"),
         (["finetune.timestamp_share=0.5"], "is for Whisper's decoder"),
     ],
 )
-def test_settings_that_cannot_work_are_named(tuning, overrides, message):
+def test_settings_that_cannot_work_are_named(tuning, monkeypatch, overrides, message):
+    monkeypatch.chdir(tuning.folder)
     with pytest.raises(ConfigError, match=message):
         run(tuning.config, *overrides)

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from asrkit._console import log
-from asrkit.cli._options import ColumnOption, parse_columns
-from asrkit.cli._recognition import TrustCode, load_recognizer
+from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
+from asrkit.cli._recognition import Device, Language, Precision, TrustCode, load_recognizer
 from asrkit.errors import ConfigError
 
 
@@ -22,6 +22,10 @@ def compare(
     corpus: Annotated[str | None, typer.Argument(help="What a run or a model is to transcribe.")] = None,
     column: ColumnOption = None,
     trust_code: TrustCode = False,
+    encoding: EncodingOption = None,
+    language: Language = None,
+    device: Device = "auto",
+    precision: Precision = "float32",
 ) -> None:
     """Say whether two runs, models or hypothesis files differ significantly in WER."""
     from asrkit import scoring
@@ -29,14 +33,16 @@ def compare(
     from asrkit.text import scoring_normalizer
 
     scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.
-    source = None if corpus is None else read_corpus(corpus, columns=parse_columns(column))
+    source = None if corpus is None else read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
 
     def hypotheses(path: Path) -> list[scoring.Hypothesis]:
         if source is None and path.is_dir():
             raise ConfigError(f"{path} is a folder. To compare runs or models, name a corpus after the two.")
-        if source is None or (path.is_file() and path.suffix != ".tflite"):
+        if source is None or (path.is_file() and path.suffix not in (".tflite", ".onnx")):
             return scoring.read_hypotheses(path)
-        recognizer = load_recognizer(str(path), trust_code=trust_code)
+        recognizer = load_recognizer(
+            str(path), trust_code=trust_code, language=language, device=device, precision=precision
+        )
         from asrkit.inference import evaluate
 
         evaluation = evaluate(recognizer, source, normalizer=normalizer)

@@ -93,6 +93,4 @@ class DataSettings(Section):
     def _weights_for_all_or_none(self) -> Self:
         if len({corpus.weight is None for corpus in self.train}) > 1:
             raise ValueError("give every training corpus a weight, or none")
-        if self.dev and not self.dev_share and all(corpus.guard is not None for corpus in self.dev):
-            raise ValueError("every dev corpus is a guard, so none picks the best model: add one that is not")
         return self

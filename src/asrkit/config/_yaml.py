@@ -109,18 +109,19 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: Path | None) -
     )
 
 
-class _Loader(yaml.composer.Composer, yaml.CBaseLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CBaseLoader):
     """libyaml's parser, which takes tabs between tokens, with the composer in Python, which cannot crash."""
 
-    DEFAULT_SCALAR_TAG = ""
+    DEFAULT_SCALAR_TAG = ""  # type: ignore[misc]
 
     def __init__(self, text: str) -> None:
         yaml.CBaseLoader.__init__(self, text)
         yaml.composer.Composer.__init__(self)
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if not self.check_event(yaml.AliasEvent):  # The standard lets an anchor's name be used again.
-            self.anchors.pop(self.peek_event().anchor, None)
+        event = self.peek_event()
+        if isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent):
+            self.anchors.pop(event.anchor, None)  # The standard lets an anchor's name be used again.
         return super().compose_node(parent, index)
 
 

@@ -61,7 +61,7 @@ def split_dev(shards: Shards, share: float) -> DevSplit:
         dev, train = held & is_unseen, ~held & ~is_unseen
 
     def is_shared(keys: Sequence[str]) -> bool:
-        in_dev, in_train = ({keys[row] for row in np.flatnonzero(part)} for part in (dev, train))
+        in_dev, in_train = ({keys[row] for row in np.flatnonzero(part).tolist()} for part in (dev, train))
         return bool((in_dev & in_train) - {""})
 
     parts = shards.subset(np.flatnonzero(train)), shards.subset(np.flatnonzero(dev), with_problems=False)

@@ -21,11 +21,13 @@ class Encoder(Module):
         output_dim: The width of the output.
         stride: Feature frames per output frame.
         gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
+        takes_full: Whether it is faster with the option `full=True`, which says that no row has padding.
     """
 
     output_dim: int
     stride: int = 1
     gains_from_batches = True
+    takes_full = False
 
     def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)

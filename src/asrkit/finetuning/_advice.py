@@ -43,7 +43,9 @@ def _vocabulary(survey: Survey, config: Config, given: Collection[str]) -> Itera
     if survey.situation.needs_new_head:
         fits = script.characters_per_second * survey.frame_seconds * _FRAMES_PER_CHARACTER <= 1
         settings = {"tokenizer.kind": "characters" if fits or script.is_unspaced else "bpe"}
-        head = {} if config.model.transducer or config.model.attention else {"model.ctc": {}}
+        head: dict[str, object] = (
+            {} if config.model.transducer or config.model.attention else {"model.ctc": {}}
+        )
         yield Advice(
             settings | head, "a new vocabulary and head, since the model cannot write these transcripts"
         )

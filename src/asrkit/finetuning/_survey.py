@@ -30,7 +30,6 @@ class Script:
 
     cases: set[str]
     vocabulary_cases: set[str]
-    is_punctuated: bool
     is_unspaced: bool
     characters_per_second: float
     tokens_per_character: float
@@ -103,17 +102,12 @@ def _read_script(shards: Shards, tokenizer: Tokenizer) -> Script:
     return Script(
         cases=letter_cases(texts),
         vocabulary_cases=known,
-        is_punctuated=sum(any(map(_is_punctuation, text)) for text in texts) > len(texts) / 4,
         is_unspaced=sum(sum(map(is_unspaced, text)) for text in texts) > characters / 2,
         characters_per_second=characters * shards.sample_rate / max(int(shards.samples[rows].sum()), 1),
         tokens_per_character=sum(map(len, tokenizer.encode_batch(in_its_case))) / characters,
         lost_letter_share=lost_letters / characters,
         loses_punctuation=lost.total() > lost_letters,
     )
-
-
-def _is_punctuation(character: str) -> bool:
-    return unicodedata.category(character) == "Po" and character != "'"
 
 
 def _listen(recognizer: Recognizer, shards: Shards, max_seconds: float) -> _Hearing:

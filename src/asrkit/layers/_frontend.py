@@ -25,6 +25,7 @@ class Frontend(Module):
         hop: Samples per feature frame.
         max_samples: The longest input that it can take, if there is a limit.
         has_constant_matrices: Whether it multiplies by constants, which an 8-bit export would round.
+        fills_rows: Whether every row that is not empty comes out with all the frames.
     """
 
     sample_rate: int
@@ -32,6 +33,7 @@ class Frontend(Module):
     hop: int
     max_samples: int | None = None
     has_constant_matrices = False
+    fills_rows = False
 
     def __init__(self, *, name: str = "frontend", **kwargs: Any) -> None:
         super().__init__(name=name, **{**kwargs, "dtype": "float32"})

@@ -160,6 +160,8 @@ class SpeechModel(keras.Model):
         if self.augment is not None:
             x, _ = self.augment(x, frames, training=training, seeds=augment_seeds)
         options = self.encoder.training_options(fold(seeds, 2)) if training else {}
+        if self.frontend.fills_rows and self.encoder.takes_full:
+            options["full"] = True
         with tf.name_scope(self.encoder.name):
             x = tf.cast(x, self.encoder.compute_dtype)
             states = list(self.encoder.hidden_states(x, frames, fold(seed, 0), **options))

@@ -38,7 +38,7 @@ class SentencePieceTokenizer(Tokenizer):
         )
 
     def with_tokens(self, tokens: Sequence[str]) -> Self:
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model, known = ModelProto.FromString(self._model), set(self.pieces)
         for piece in dict.fromkeys(token if len(token) == 1 else SPACE_PIECE + token for token in tokens):

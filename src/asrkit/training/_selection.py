@@ -45,7 +45,8 @@ class Selector:
         if not self._progress.step and self._task.config.init_from:
             return self._score_the_start(between)
         settings = self._task.config
-        results, metrics = {}, {}
+        results: dict[Variant, DevResult] = {}
+        metrics: dict[str, float] = {}
         for averaged in [False, True] if settings.train.average_steps else [False]:
             for number, share in enumerate(settings.finetune.interpolation):
                 with self._step.finished_weights(Variant(averaged, share)):

@@ -229,6 +229,10 @@ class Task:
             self.train[0], self.dev = split.train, [split.dev, *self.dev]
             paths, guards = ["held_out", *paths], [None, *guards]
             self._check_corpora()
+        if guards and None not in guards:
+            raise ConfigError(
+                "Every dev corpus is a guard, so none picks the best model. Add one, or set data.dev_share."
+            )
         names = corpus_names(paths)
         self.dev_by_name = dict(zip(names, self.dev, strict=True))
         self.guards = {name: guard for name, guard in zip(names, guards, strict=True) if guard is not None}

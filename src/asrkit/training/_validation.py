@@ -36,10 +36,14 @@ def transcribe_together(
 
     def transcribe(device: str, share: Sequence[ShardRow]) -> list[str]:
         recognizer, waveforms = recognizers[device], [shards.audio(row) for shards, row in share]
+        languages = [shards.languages[row] or None for shards, row in share]
         # Outside the strategy's scope, every device would read the first one's copy of the weights.
         scope = runtime.strategy.scope() if len(recognizers) > 1 else contextlib.nullcontext()
         with scope, tf.device(device), graph_options(target=runtime.target):
-            return [result.text for result in recognizer.transcribe_batch(waveforms, recognizer.sample_rate)]
+            results = recognizer.transcribe_batch(
+                waveforms, recognizer.sample_rate, languages=languages, timestamps="none"
+            )
+        return [result.text for result in results]
 
     with ThreadPoolExecutor(len(recognizers), "validation") as threads:
         for start in range(0, len(places), _UTTERANCES_AT_ONCE * shares):

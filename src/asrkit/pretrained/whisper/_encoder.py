@@ -36,6 +36,7 @@ class WhisperEncoder(Encoder):
 
     stride = 2
     gains_from_batches = False
+    takes_full = True
 
     def __init__(
         self,

@@ -45,6 +45,7 @@ class WhisperFrontend(Frontend):
         super().__init__(**kwargs)
         self.feature_dim, self.max_frames, self.short_context = mels, max_frames, short_context
         self.max_samples = max_frames * self.hop
+        self.fills_rows = not short_context
 
     def build(self, input_shape: Any = None) -> None:
         self._filters = mel_filters(self.feature_dim)

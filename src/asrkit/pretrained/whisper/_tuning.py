@@ -50,8 +50,8 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
                 {"finetune.timestamp_share": 0.2}, "the joins give true timestamps, so it keeps them"
             )
     if situation.is_large:
-        settings = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
-        yield Advice(settings, "low-rank additions keep a large model within memory")
+        lora = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
+        yield Advice(lora, "low-rank additions keep a large model within memory")
     else:
         yield Advice({"optimizer.lr": float(f"{6e-5 * narrowness**1.5:.1g}")}, "a rate for its width")
         if not situation.adds_tokens:

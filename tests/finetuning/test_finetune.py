@@ -1,0 +1,109 @@
+"""`asrkit finetune`, on a small random Whisper."""
+
+import json
+import re
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from asrkit.cli import main
+from asrkit.config import load_config
+from asrkit.errors import ConfigError, CorpusError, RunError
+from asrkit.finetuning import _planning, finetune
+from asrkit.store import load_model
+from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
+from tests.store.checkpoints import whisper, write
+
+pytestmark = pytest.mark.slow
+
+SMALL = ["train.xla=false", "devices=cpu", "train.checkpoint_every=2"]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fine$tune")
+    start = write(folder / "whisper", whisper(decoder_layers=1))
+    corpus = write_corpus(folder, "train", [text.upper() for text in TEXTS])
+    rows = [row | {"language": ["en", "de"][number % 2]} for number, row in enumerate(read_lines(corpus))]
+    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with logged() as messages, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_planning, "seconds_per_update", lambda *_: 0.075)  # Half of 0.6 s buys four updates.
+        gain = finetune(start, corpus, folder / "run", minutes=0.0101, overrides=SMALL)
+    return SimpleNamespace(
+        start=start, corpus=corpus, run_dir=folder / "run", gain=gain, said="\n".join(messages)
+    )
+
+
+def test_it_says_what_it_chose_and_writes_an_ordinary_config(tuned):
+    config = load_config(tuned.run_dir / "config.yaml")
+    assert config == tuned.gain.run.config
+    assert (config.data.join_seconds, config.data.dev_share, config.train.max_steps) == (1, 0.2, 4)
+    assert (config.finetune.language, config.finetune.sentence_style) == ("auto", True)
+    for setting in (
+        "data.join_seconds=1",
+        "finetune.sentence_style=true",
+        "train.max_steps=4",
+        "optimizer.lr=",
+    ):
+        assert setting in tuned.said
+    assert "train.checkpoint_every" not in tuned.said
+    assert tuned.said.count("are held out as dev") == 1
+    assert "guesses each utterance's language" not in tuned.said
+    assert not load_model(tuned.run_dir)[0].frontend.short_context
+
+
+def test_the_same_command_resumes_exactly_and_ends_with_the_gain_and_the_next_command(
+    tuned, tmp_path, capsys
+):
+    run_dir = shutil.copytree(tuned.run_dir, tmp_path / "run")
+    shutil.rmtree(newest_checkpoint(run_dir))
+    command = [
+        "finetune",
+        str(tuned.start),
+        str(tuned.corpus),
+        "--out",
+        str(run_dir),
+        "--minutes",
+        "99",
+        *SMALL,
+    ]
+    with logged() as messages, pytest.raises(SystemExit, match="0"):
+        main(command)
+    np.testing.assert_equal(*(stored_weights(newest_checkpoint(each)) for each in (run_dir, tuned.run_dir)))
+    assert "Resuming from step 2." in messages
+    assert re.search(r"asrkit export \S+ --format transformers", messages[-1])
+    figures = f"on 2 utterances: {tuned.gain.before:.2%} before, {tuned.gain.after:.2%} after"
+    assert re.fullmatch(rf"Dev WER {figures}\. The change .* \(95% interval .*\n", capsys.readouterr().out)
+
+    other = write_corpus(tmp_path, "other", TEXTS[:9])
+    with pytest.raises(RunError, match="holds a different run"):
+        finetune(tuned.start, other, run_dir, overrides=SMALL)
+
+
+def test_a_script_that_the_model_cannot_write_gets_characters_and_a_ctc_head(tuned, tmp_path):
+    letters = str.maketrans("abcde", "അകതപമ")
+    corpus = write_corpus(tmp_path, "train", TEXTS)
+    rows = [row | {"text": row["text"].translate(letters) + "."} for row in read_lines(corpus)]
+    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    gain = finetune(
+        tuned.start, corpus, tmp_path / "run", dev=corpus, overrides=[*SMALL, "train.max_steps=1"]
+    )
+    model, tokenizer = load_model(tmp_path / "run")
+    assert (list(model.heads), gain.metric, gain.utterances) == (["ctc"], "cer", len(TEXTS))
+    assert set(tokenizer.pieces[2:]) == {"▁", *"അകതപമ"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"minutes": 0}, ConfigError, "positive"),
+        ({"minutes": 5, "overrides": ["train.max_epochs=2"]}, ConfigError, "both set the length"),
+        ({"overrides": ["optimizer.learning_rate=1"]}, ConfigError, "optimizer.lr"),
+        ({"dev": "no/such/dev.jsonl"}, CorpusError, "dev.jsonl"),
+    ],
+)
+def test_mistakes_are_named_before_the_model_is_read(tuned, tmp_path, arguments, error, message):
+    with pytest.raises(error, match=message):
+        finetune("./no/such/model", tuned.corpus, tmp_path / "run", **arguments)
