@@ -4,12 +4,14 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorflow as tf
 
 from asrkit.errors import ModelError
-from asrkit.store import load_model, read_model, save_model
+from asrkit.store import load_model, read_model, save_model, shared_value
 from asrkit.text import train_tokenizer
 from tests import tiny
 
@@ -127,3 +129,12 @@ def test_a_folder_of_format_version_1_still_opens_and_computes_the_same():
     model, tokenizer = load_model(Path(__file__).with_name("version_1"))
     assert tokenizer.pieces == tiny.TOKENIZER.pieces
     np.testing.assert_allclose(model(tiny.batch())["loss"], VERSION_1_LOSSES, rtol=1e-4)
+
+
+def test_a_shared_value_is_no_copy_and_stays_when_its_weight_changes():
+    with tf.device("CPU"):
+        weight = keras.Variable(np.ones(64, np.float32))
+        value = shared_value(weight)
+        assert np.shares_memory(value, shared_value(weight))
+        weight.assign_add(np.ones(64, np.float32))
+    assert (value == 1).all() and (shared_value(weight) == 2).all()

@@ -6,6 +6,7 @@ from asrkit.store._folder import (
     read_folder,
     save_model,
     save_stored,
+    shared_value,
     weight_values,
     write_arrays,
     write_model_files,

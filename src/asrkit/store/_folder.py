@@ -7,9 +7,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import keras
 import numpy as np
 import safetensors
 import safetensors.numpy
+import tensorflow as tf
 
 from asrkit import __version__
 from asrkit._files import atomic_folder, check_version, write_json
@@ -26,9 +28,8 @@ SETTINGS, WEIGHTS, FROZEN = "model.json", "weights.safetensors", "frozen.safeten
 
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
     """Write a model folder, whole or not at all. It replaces an earlier model's files, and no others."""
-    save_stored(
-        StoredModel(describe_model(model), weight_values(model), tokenizer, model.longest_seconds), folder
-    )
+    weights = {name: shared_value(weight) for name, weight in model.named_weights().items()}
+    save_stored(StoredModel(describe_model(model), weights, tokenizer, model.longest_seconds), folder)
 
 
 def save_stored(stored: StoredModel, folder: str | os.PathLike[str]) -> None:
@@ -112,6 +113,11 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     except safetensors.SafetensorError as error:  # It wraps a full disk, too.
         raise OSError(str(error)) from error
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes the file private.
+
+
+def shared_value(weight: keras.Variable) -> np.ndarray:
+    """A weight as it is now, read-only. On a CPU, it takes no memory of its own until the weight changes."""
+    return np.asarray(tf.convert_to_tensor(weight.value))
 
 
 def weight_values(model: SpeechModel) -> dict[str, np.ndarray]:
