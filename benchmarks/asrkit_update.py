@@ -15,12 +15,14 @@ ROWS, SAMPLES, LABELS, VOCABULARY = 4, 160_000, 40, 1024
 _open_runtimes = contextlib.ExitStack()
 
 
-def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[[], float]:
+def make_update(*, low_memory: bool = False, fast: bool = False, devices: str = "auto") -> Callable[[], float]:
     """A function that makes one update of a Conformer-S transducer on 4 × 10 s, and returns its loss.
 
     `low_memory` sets `train.recompute: true` and `train.accumulation_steps: 2`.
+    `fast` takes a FastConformer-TDT of the same size in its place.
     """
     import_quietly()
+    import asrkit.pretrained  # noqa: F401  It registers the front end of the FastConformer.
     from asrkit.data import Batch
     from asrkit.data._pipeline import as_tensors
     from asrkit.layers import SpecAugment
@@ -33,9 +35,9 @@ def make_update(*, low_memory: bool = False, devices: str = "auto") -> Callable[
     config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory})
     runtime = _open_runtimes.enter_context(start_runtime(devices, None, agreement={}, run_dir=Path()))
     spec = {
-        "frontend": {"type": "log_mel"},
-        "encoder": {"type": "conformer"},
-        "transducer": {"type": "transducer", "vocab_size": VOCABULARY},
+        "frontend": {"type": "parakeet" if fast else "log_mel"},
+        "encoder": {"type": "fastconformer" if fast else "conformer"},
+        "transducer": {"type": "tdt" if fast else "transducer", "vocab_size": VOCABULARY},
     }
     with runtime.strategy.scope():
         model = build_model(spec, augment=SpecAugment())

@@ -8,6 +8,7 @@ OURS = update_flop(positions=5, relative=True)
 CONTESTANTS = {
     "asrkit": Contestant("asrkit_update:make_update", OURS),
     "asrkit_low_memory": Contestant("asrkit_update:make_update", OURS, settings=({"low_memory": True},)),
+    "asrkit_fastconformer_tdt": Contestant("asrkit_update:make_update", settings=({"fast": True},)),
     "tensorflowasr": Contestant(
         "harness.tensorflowasr_steps:update",
         update_flop(positions=UPDATE.labels + 1, relative=True),
@@ -43,6 +44,7 @@ def main() -> None:
         "first_step_speedup": contest.ratios(results, "first_step_seconds", "asrkit", PEERS),
         "memory_saving": contest.ratios(results, "peak_bytes", "asrkit", PEERS),
         "low_memory_saving": contest.ratios(results, "peak_bytes", "asrkit_low_memory", PEERS),
+        "share_of_conformer_time": contest.ratios(results, "step_seconds", "asrkit", ["asrkit_fastconformer_tdt"]),
     }
     report.show(outcome, comparisons, memory="peak", as_json=options.json)
 

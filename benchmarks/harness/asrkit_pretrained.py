@@ -47,14 +47,14 @@ def update(short_context: bool) -> Callable[[], float]:
     return lambda: updater.update([[batch]], next(counter)).metrics["loss"]
 
 
-def _transcribe(name: str, **options: str) -> Callable[[], float]:
+def transcribe(name: str, **options: str) -> Callable[[], float]:
     recognizer, (audio, _) = asrkit.load(name, **options), read_speech("dev-clean")
     return lambda: word_count([result.text for result in recognizer.transcribe_batch(audio, RATE)])
 
 
 def whisper() -> Callable[[], float]:
-    return _transcribe(WHISPER, language="en")
+    return transcribe(WHISPER, language="en")
 
 
 def wav2vec2() -> Callable[[], float]:
-    return _transcribe(WAV2VEC2)
+    return transcribe(WAV2VEC2)

@@ -64,3 +64,22 @@ def wav2vec2() -> Callable[[], float]:
         return word_count([processor.batch_decode(model(x).logits.argmax(-1))[0] for x in inputs])
 
     return step
+
+
+def parakeet(name: str, batch: int) -> Callable[[], float]:
+    """Sorted by length, so that a batch has little padding."""
+    kind = transformers.ParakeetForCTC if "ctc" in name else transformers.ParakeetForTDT
+    model = kind.from_pretrained(name, dtype=torch.float32).to(DEVICE)
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    audio = sorted(read_speech("dev-clean")[0], key=len)
+
+    @torch.inference_mode()
+    def step() -> float:
+        texts = []
+        for start in range(0, len(audio), batch):
+            inputs = processor(audio[start : start + batch], sampling_rate=RATE, return_tensors="pt")
+            found = model.generate(**inputs.to(DEVICE), return_dict_in_generate=True)
+            texts += processor.batch_decode(found.sequences, skip_special_tokens=True)
+        return word_count(texts)
+
+    return step
