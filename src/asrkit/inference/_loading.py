@@ -1,8 +1,10 @@
 """From a model's name to a recogniser."""
 
+import gc
 import inspect
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +94,11 @@ def claim_for_process(model: str | os.PathLike[str], device: str, precision: str
     """For a command: hide every other GPU, so that nothing is reserved on it."""
     _check_request(model, device, precision)
     if apparent_format(Path(model).expanduser()) in (None, SAVEDMODEL):
-        import_quietly()
-        from asrkit.runtime import claim_device
+        is_first = "tensorflow" not in sys.modules
+        with collector_paused():
+            import_quietly()
+            from asrkit.runtime import claim_device
 
+            if is_first:  # What was imported lasts, and each search of it for garbage takes half a second.
+                gc.freeze()
         claim_device(device)

@@ -1,10 +1,12 @@
 """The backend of a Whisper that has its prompt: it takes a language and earlier text, and times its words."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from asrkit.decoding import AttentionBeam, CTCPrefixScorer, Decoded
 from asrkit.inference._backend import AUTO, Heard, Note, Request, padded
@@ -22,10 +24,12 @@ from asrkit.pretrained.whisper import (
     language_code,
     without_pauses,
 )
+from asrkit.runtime import current_options, without_grappler
 from asrkit.text import Scorer, Tokenizer
 
 _SHORTEST_HALVED_SECONDS = 4.0  # No speech takes Whisper's 448 tokens in less.
 _SHORTEST_REST_SECONDS = 0.5
+_GPU_ROWS = 8  # For the encoder, whose attention takes 180 MB a row in the largest Whisper.
 _FAULTS = {
     "no_speech": "the model hears no speech, so its guess at words is left out",
     "retried": "the model fell into a loop, so the passage was decoded again, by sampling",
@@ -39,10 +43,15 @@ def is_prompted_whisper(head: object) -> bool:
     return type(head) is WhisperDecoder and head.prompt is not None and not head.monotonic_prior
 
 
+def _as_traced() -> contextlib.AbstractContextManager[None]:
+    """On a CPU, optimising these graphs gains nothing, and takes longer than a short recording does."""
+    return contextlib.nullcontext() if current_options().for_gpu else without_grappler()
+
+
 class WhisperBackend(ModelBackend):
     """A CTC head beside the decoder still steers its beams and times its words."""
 
-    padded_rows = 16
+    padded_rows = 32
 
     def __init__(self, model: SpeechModel, tokenizer: Tokenizer, head: str, device: str | None) -> None:
         # Every row that a backend gets has audio, and with the full context each fills its window.
@@ -66,6 +75,10 @@ class WhisperBackend(ModelBackend):
 
     @on_device
     def read(self, requests: Sequence[Request], search: Search, scorer: Scorer | None) -> list[Heard]:
+        with _as_traced():
+            return self._read(requests, search, scorer)
+
+    def _read(self, requests: Sequence[Request], search: Search, scorer: Scorer | None) -> list[Heard]:
         memory = self._memory([request.audio for request in requests])
         windows = [self._window(request, search.task) for request in requests]
         rows = [] if self._ctc is None else self._ctc.log_probs(memory.encoded, memory.lengths.numpy())
@@ -81,7 +94,7 @@ class WhisperBackend(ModelBackend):
         for row, (request, result) in enumerate(zip(requests, results, strict=True)):
             request = dataclasses.replace(request, language=result.language)
             if parts := self._halves(request, result):
-                found.append(self._joined(request, self.read(parts, search, scorer), len(parts[0].audio)))
+                found.append(self._joined(request, self._read(parts, search, scorer), len(parts[0].audio)))
                 continue
             best = result.best
             if self._ctc is not None:
@@ -93,7 +106,7 @@ class WhisperBackend(ModelBackend):
             heard = Heard(best, None if result.fault == "no_speech" else result.language, notes)
             if rest := self._rest(request, result):
                 first = len(request.audio) - len(rest.audio)
-                heard = self._joined(request, [heard, *self.read([rest], search, scorer)], first)
+                heard = self._joined(request, [heard, *self._read([rest], search, scorer)], first)
             found.append(heard)
         return found
 
@@ -101,10 +114,18 @@ class WhisperBackend(ModelBackend):
     def place(self, request: Request, ids: Sequence[int]) -> Decoded | None:
         if len(ids) > self._label_limit:
             return None
-        return self._timed(self._memory([request.audio]), request, ids, None, score=True)
+        with _as_traced():
+            return self._timed(self._memory([request.audio]), request, ids, None, score=True)
 
     def _memory(self, waveforms: Sequence[np.ndarray]) -> Memory:
-        return self._search.memory(*self._encode_batch(*padded(waveforms)))
+        if not current_options().for_gpu:
+            return self._search.memory(*self._encode_batch(*padded(waveforms)))
+        audio, lengths = padded(waveforms)
+        groups = (slice(start, start + _GPU_ROWS) for start in range(0, len(audio), _GPU_ROWS))
+        encoded, frames = zip(
+            *(self._encode_batch(audio[rows], lengths[rows]) for rows in groups), strict=True
+        )
+        return self._search.memory(tf.concat(encoded, 0), tf.concat(frames, 0))
 
     def _window(self, request: Request, task: str | None) -> Window:
         frames = max(1, len(request.audio) // self.frame_samples)

@@ -30,7 +30,8 @@ class Memory(NamedTuple):
         return Memory(tf.gather(self.encoded, rows), tf.gather(self.lengths, rows), self.projections)
 
 
-Cache = list[tuple[tf.Tensor, tf.Tensor]]  # Self-attention's keys and values in each block: [N, H, U, d].
+Past = tuple[tf.Tensor, tf.Tensor]  # A block's self-attention keys and values, each [N, H, U, d].
+Cache = list[Past]
 
 
 class Advance(NamedTuple):
@@ -90,16 +91,12 @@ class DecoderSteps:
         earlier = tf.range(positions[-1] + 1)[None, :] <= positions[:, None]
         audible = valid_frames(memory.lengths, tf.shape(memory.encoded)[1])[:, None, :]
         x = head._embed(head.params(), tokens, positions)
+        run_block = tf.function(_block, autograph=False)  # One trace serves them all.
         after, alignment = [], []
-        for layer, (block, past) in enumerate(zip(head.blocks, cache, strict=True)):
-            p = block.params()
-            attended, past = _self_attention(p["attention"], x, past, earlier)
-            x += attended
-            attended, weights = _cross_attention(
-                p["cross_attention"], x, memory.encoded, memory.projections[layer], audible
+        for layer, block in enumerate(head.blocks):
+            x, past, weights = run_block(
+                block.params(), x, cache[layer], earlier, memory.encoded, memory.projections[layer], audible
             )
-            x += attended
-            x += _feed_forward(p["feed_forward"], x)
             after.append(past)
             if heads := [index for place, index in self._alignment_heads if place == layer]:
                 weights = tf.reshape(weights, [rows, count, head.heads, -1])
@@ -107,9 +104,23 @@ class DecoderSteps:
         return Advance(x, after, tf.concat(alignment, 2))
 
 
-def _self_attention(
-    p: Params, x: tf.Tensor, past: tuple[tf.Tensor, tf.Tensor], earlier: tf.Tensor
-) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
+def _block(
+    p: Params,
+    x: tf.Tensor,
+    past: Past,
+    earlier: tf.Tensor,
+    encoded: tf.Tensor,
+    projections: tf.Tensor,
+    audible: tf.Tensor,
+) -> tuple[tf.Tensor, Past, tf.Tensor]:
+    attended, past = _self_attention(p["attention"], x, past, earlier)
+    x += attended
+    attended, weights = _cross_attention(p["cross_attention"], x, encoded, projections, audible)
+    x += attended
+    return x + _feed_forward(p["feed_forward"], x), past, weights
+
+
+def _self_attention(p: Params, x: tf.Tensor, past: Past, earlier: tf.Tensor) -> tuple[tf.Tensor, Past]:
     keys, values = past
     projected = split_heads(dense(p["input"], layer_norm(p["norm"], x)), 3 * keys.shape[1])
     query, key, value = tf.split(projected, 3, 1)
