@@ -15,6 +15,7 @@ _COMMANDS = {
     "evaluate": "_evaluate",
     "align": "_align",
     "label": "_label",
+    "serve": "_serve",
     "export": "_export",
     "inspect": "_inspect",
     "prepare": "_prepare",

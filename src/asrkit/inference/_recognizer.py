@@ -102,6 +102,11 @@ class Recognizer:
         """False for an attention decoder that is not Whisper's and has no CTC head beside it."""
         return self._backend.has_word_times
 
+    @property
+    def languages(self) -> tuple[str, ...]:
+        """The codes that `language` may be. It is empty for a model that has no such choice."""
+        return self._backend.languages
+
     def transcribe(
         self, audio: AudioSource, sample_rate: int | None = None, *, channel: int | None = None, **search: Any
     ) -> Transcript:

@@ -1,0 +1,84 @@
+"""`asrkit serve`."""
+
+import importlib.util
+import ipaddress
+import socket
+from typing import Annotated
+
+import typer
+
+from asrkit._console import log
+from asrkit._extras import install_hint
+from asrkit.cli import _recognition as shared
+from asrkit.errors import ConfigError
+from asrkit.serving import Limits
+
+_NEEDED = "starlette", "uvicorn", "python_multipart"
+
+
+def serve(
+    model: shared.ModelArgument,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="With 0, any that is free.")] = 8000,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="ASRKIT_API_KEY", help="What clients must send as their key.")
+    ] = None,
+    max_megabytes: Annotated[float, typer.Option(help="The largest request.")] = Limits.megabytes,
+    max_seconds: Annotated[float, typer.Option(help="The longest audio.")] = Limits.seconds,
+    max_queue: Annotated[int, typer.Option(help="The most requests at a time.")] = Limits.queue,
+    beam: shared.Beam = None,
+    lm: shared.Lm = None,
+    lm_weight: shared.LmWeight = None,
+    word_bonus: shared.WordBonus = None,
+    hotwords: shared.Hotwords = None,
+    hotword_weight: shared.HotwordWeight = None,
+    head: shared.Head = None,
+    language: Annotated[str | None, typer.Option(help="For Whisper: that of requests that name none.")] = None,
+    task: shared.Task = None,
+    piece_seconds: shared.PieceSeconds = None,
+    trust_code: shared.TrustCode = False,
+    device: shared.Device = "auto",
+    precision: shared.Precision = "float32",
+) -> None:
+    """Transcribe over HTTP, for OpenAI's clients."""
+    if not all(map(importlib.util.find_spec, _NEEDED)):
+        raise ConfigError(f"Serving needs the `serve` extra, which is not installed. Run: {install_hint('serve')}")
+    import numpy as np
+    import uvicorn
+
+    from asrkit.serving import create_app
+
+    limits = Limits(megabytes=max_megabytes, seconds=max_seconds, queue=max_queue)
+    weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
+    search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords, **weights)
+    with _listener(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        if api_key is None and not ipaddress.ip_address(address).is_loopback:
+            log.warning("Anyone who can reach %s may use this server. Set $ASRKIT_API_KEY.", address)
+        recognizer = shared.load_recognizer(
+            model,
+            trust_code=trust_code,
+            head=head,
+            task=task,
+            piece_seconds=piece_seconds,
+            device=device,
+            precision=precision,
+        )
+        app = create_app(recognizer, limits=limits, api_key=api_key, language=language, **search)
+        # Graphs are traced, and a language model is read, before the first request has to wait for that.
+        noise = np.random.default_rng(0).normal(0, 0.1, recognizer.sample_rate)
+        recognizer.transcribe_batch([noise], recognizer.sample_rate, **search)
+        url = f"http://[{address}]:{port}/v1" if ":" in address else f"http://{address}:{port}/v1"
+        log.info("Serving %s at %s", model, url)
+        log.info("Limits: %g MB and %g s a request, %d requests at a time", max_megabytes, max_seconds, max_queue)
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    """It is bound before the model loads, so that a port in use shows at once."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
+        ) from error
