@@ -83,7 +83,7 @@ def _run(contestants: dict[str, Contestant], options: argparse.Namespace) -> dic
     pythons = {name: python_for(c.environment, gpu=device == "gpu") for name, c in contestants.items()}
 
     def attempt(name: str, settings: dict) -> dict:
-        result = _launch(pythons[name], contestants[name].factory, settings, options.steps)
+        result = launch(pythons[name], contestants[name].factory, settings, options.steps)
         if result["device"] != device:
             raise ContestantError(f"{name} ran on the {result['device']}, but asrkit runs on the {device}.")
         figures = f"{median(result['times']):.4g} s, other load {result['others_share']:.0%}"
@@ -120,7 +120,7 @@ def _run(contestants: dict[str, Contestant], options: argparse.Namespace) -> dic
 
 
 def _time_products() -> dict:
-    return _launch(Path(sys.executable), "harness.tensorflow_steps:matrix_product", {}, steps=10)
+    return launch(Path(sys.executable), "harness.tensorflow_steps:matrix_product", {}, steps=10)
 
 
 def _summary(runs: list[dict], seconds_at_peak: float) -> dict:
@@ -138,7 +138,7 @@ def _summary(runs: list[dict], seconds_at_peak: float) -> dict:
     }
 
 
-def _launch(python: Path, factory: str, settings: dict, steps: int) -> dict:
+def launch(python: Path, factory: str, settings: dict, steps: int) -> dict:
     variables = {name: value for name, value in settings.items() if name.isupper()}
     settings = {name: value for name, value in settings.items() if name not in variables}
     environment = os.environ | {

@@ -11,7 +11,7 @@ import pytest
 from asrkit.training import train
 from benchmarks.kills import metrics
 from tests.data.tones import tone, write_corpus, write_tones
-from tests.store import checkpoints
+from tests.store import checkpoints, parakeet_checkpoints
 
 pytestmark = pytest.mark.gpu
 
@@ -25,6 +25,10 @@ FAMILIES = {
         "encoder": _CONFORMER | {"causal": True, "chunk_sizes": [4]},
         "transducer": _TRANSDUCER | {"predictor": "stateless", "loss": "exact"},
     },
+    "fastconformer_tdt": {
+        "encoder": _CONFORMER | {"type": "fastconformer", "subsampling": 4},
+        "transducer": _TRANSDUCER | {"type": "tdt"},
+    },
     "lstm_transducer": {"encoder": _LSTM, "transducer": _TRANSDUCER},
     "deepspeech": {"encoder": {"type": "deepspeech", "units": 16}, "ctc": {}},
     "las": {
@@ -36,7 +40,11 @@ FAMILIES = {
         "attention": {"type": "transformer", "dim": 32, "layers": 1, "heads": 2},
     },
 }
-PUBLISHED = {"whisper": checkpoints.whisper, "wav2vec2": checkpoints.wav2vec2}
+PUBLISHED = {
+    "whisper": checkpoints.whisper,
+    "wav2vec2": checkpoints.wav2vec2,
+    "parakeet": lambda: parakeet_checkpoints.parakeet("tdt"),
+}
 UPDATES = 5
 
 

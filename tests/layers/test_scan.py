@@ -50,8 +50,21 @@ def exact():
     )
 
 
+def pruned_tdt():
+    """It has both of the transducers' sweeps: the plain one is the simple joiner's."""
+
+    def loss(x, labels, lengths):
+        joint = x, x[:, :4], tf.ones([16, 18]), tf.zeros(18)
+        options = {"durations": [0, 1], "fallback": False}
+        return sum(losses.pruned_rnnt_loss(*joint, x, x[:, :4], labels, lengths, lengths, **options))
+
+    return loss
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("make", "target"), [(las, "gpu"), (plain_rnn, "cpu"), (ctc, "gpu"), (exact, "gpu")])
+@pytest.mark.parametrize(
+    ("make", "target"), [(las, "gpu"), (plain_rnn, "cpu"), (ctc, "gpu"), (exact, "gpu"), (pruned_tdt, "gpu")]
+)
 def test_every_loop_of_both_passes_has_a_known_length(make, target):
     function = make()
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from asrkit.encoders import ConformerEncoder
 from asrkit.layers import TransformerBlock, convolve, power_spectrogram
+from asrkit.layers._tuned import attention as tuned_attention
 from asrkit.runtime import graph_options
 from tests import tiny
 
@@ -67,6 +68,32 @@ def test_a_transformer_block_for_a_gpu_keeps_no_attention_weights_and_has_the_pl
     assert (3, 2, 11, 11) in shapes(graph("cpu")) - shapes(for_gpu)
     for found, expected in zip(for_gpu(x), gradients(x), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("queries", "mask_rows", "bias_rows"), [(11, 1, 11), (11, 11, 1), (1, 1, None), (16, None, None)]
+)
+def test_a_gpu_pads_half_precision_attention_to_whole_tiles_and_gives_the_same(queries, mask_rows, bias_rows):
+    shapes = [[2, 2, queries, 4], [2, 2, 13, 4], [2, 2, 13, 4]] + (
+        [[2, 1, bias_rows, 13]] if bias_rows else []
+    )
+    inputs = [tf.random.stateless_normal(shape, [0, seed]) for seed, shape in enumerate(shapes)]
+    mask = tf.random.stateless_uniform([2, 1, mask_rows, 13], [0, 0]) < 0.7 if mask_rows else None
+
+    def both_passes(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = tuned_attention.attend(*inputs[:3], mask, inputs[3] if bias_rows else None)
+            loss = tf.sin(y)
+        return [y, *tape.gradient(loss, inputs)]
+
+    with graph_options(target="gpu"):
+        halves = [tf.cast(x, tf.float16) for x in inputs]
+        function = tf.function(both_passes, autograph=False).get_concrete_function(*halves)
+    products = [op.outputs[0].shape for op in function.graph.get_operations() if "MatMul" in op.type]
+    assert {shape[2] for shape in products} <= {8, 16}
+    for found, expected in zip(function(*halves), both_passes(*inputs), strict=True):
+        np.testing.assert_allclose(found, expected, atol=3e-2)
 
 
 def test_a_grouped_convolution_is_one_op_for_a_gpu_and_equals_the_cpus():

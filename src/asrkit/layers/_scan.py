@@ -36,7 +36,10 @@ def scan(
     stacks = map_structure(lambda y: empty(y.dtype, y.shape), like)
     # With a condition of its own beside the count, the loop's length would be hidden.
     _, carry, stacks = tf.while_loop(lambda *_: True, turn, (0, carry, stacks), maximum_iterations=turns)
-    return carry, map_structure(lambda stack: stack.stack(), stacks)
+    outputs = map_structure(lambda stack: stack.stack(), stacks)
+    for output in tf.nest.flatten(outputs):  # A TensorArray forgets its length on its way through a loop.
+        output.set_shape([tf.nest.flatten(inputs)[0].shape[0], *output.shape[1:]])
+    return carry, outputs
 
 
 def recur(

@@ -1,7 +1,8 @@
 """Keeping TensorFlow's own heartbeat from ending a cluster whose worker has only paused.
 
-It aborts every worker after 10 s of silence, and no public setting reaches it. So this file uses
-TensorFlow's private eager context, and tests/training/test_cluster.py shows when that changes.
+It aborts every worker after 10 s of silence. No public setting reaches it: `MultiWorkerMirroredStrategy`
+turns it on unless the eager context already has one, and overwrites any that a `ConfigProto` holds. So this
+file uses that private context, and tests/training/test_cluster.py shows when it changes.
 """
 
 from tensorflow.compiler.xla.tsl.protobuf import coordination_config_pb2

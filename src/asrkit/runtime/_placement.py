@@ -1,7 +1,7 @@
 """Which ops of a traced function could not run on a GPU, found out without one.
 
-TensorFlow's CUDA wheel lists its GPU kernels on any machine. The list has no public API, so this is the one
-file that imports from `tensorflow.python`.
+TensorFlow's CUDA wheel lists its GPU kernels on any machine. The list has no public API, so this file
+imports from `tensorflow.python`, as only `_heartbeat.py` does besides.
 """
 
 import collections

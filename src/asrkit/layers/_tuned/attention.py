@@ -8,12 +8,38 @@ from asrkit.layers._functional import masked_softmax
 from asrkit.runtime import cpu_form, current_options, keep
 
 _CPU_SPANS, _GPU_SPANS = 4, 8
+_TILE = 8  # On a GPU, XLA pads each side of a half-precision product to a multiple of this.
 
 
 def attend(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
 ) -> tf.Tensor:
     """softmax(query · keyᵀ + bias) · value, `[B, H, T, d]`."""
+    if not current_options().for_gpu or query.dtype == tf.float32:
+        return _attend(query, key, value, mask, bias)
+    # Padding the narrow operands once spares XLA from cutting and padding `[B, H, T, S]` around each product.
+    queries, keys = tf.shape(query)[2], tf.shape(key)[2]
+    query, key, value = (_to_tiles(x, axes=[-2]) for x in (query, key, value))
+    real = tf.range(tf.shape(key)[2]) < keys
+    mask = real if mask is None else real & _to_tiles(mask, axes=[-2, -1], broadcasts=True)
+    if bias is not None:
+        bias = _to_tiles(bias, axes=[-2, -1], broadcasts=True)
+    return tf.split(_attend(query, key, value, mask, bias), [queries, -1], 2)[0]
+
+
+def _to_tiles(x: tf.Tensor, axes: list[int], broadcasts: bool = False) -> tf.Tensor:
+    """Pad `axes` to whole tiles. If `x` `broadcasts`, an axis of one entry stays as it is."""
+    paddings: list[Any] = [[0, 0]] * x.shape.rank
+    for axis in axes:
+        size = tf.shape(x)[axis]
+        filler = -size % _TILE
+        paddings[axis] = [0, tf.where(size > 1, filler, 0) if broadcasts else filler]
+    return tf.pad(x, paddings)
+
+
+def _attend(
+    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
+) -> tf.Tensor:
     for_gpu = current_options().for_gpu
     scores = _dot_products(query, key)
     if bias is not None:

@@ -1,4 +1,4 @@
-"""A cell over a whole sequence as one cuDNN call, which has no XLA kernel and none for bfloat16."""
+"""A cell over a whole sequence as one cuDNN call, which has no XLA kernel. bfloat16 runs as float32."""
 
 import tensorflow as tf
 
