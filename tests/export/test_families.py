@@ -117,7 +117,9 @@ def operators(path):
     return {model.OperatorCodes(index).BuiltinCode() for index in range(model.OperatorCodesLength())}
 
 
-@pytest.mark.parametrize("family", ["conformer ctc", "lstm lstm_transducer", "bigru ctc", "wav2vec2"])
+@pytest.mark.parametrize(
+    "family", ["conformer ctc", "fastconformer tdt", "lstm lstm_transducer", "bigru ctc", "wav2vec2"]
+)
 def test_litert_has_only_built_in_ops_and_takes_any_length(family, tmp_path):
     if family == "wav2vec2":
         model, tokenizer = load_model(write(tmp_path / "hub", wav2vec2()))

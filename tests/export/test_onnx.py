@@ -17,6 +17,7 @@ from asrkit.store import load_model
 from tests import tiny
 from tests.export.models import WAVEFORMS, assert_same_transcripts, talkative, whisper_with_ctc
 from tests.store.checkpoints import wav2vec2, write
+from tests.store.parakeet_checkpoints import parakeet
 
 onnxruntime = import_runtime("onnxruntime")
 
@@ -25,10 +26,12 @@ def run(session, **inputs):
     return dict(zip((x.name for x in session.get_outputs()), session.run(None, inputs), strict=True))
 
 
-@pytest.mark.parametrize("family", ["bigru lstm_transducer", "wav2vec2", "whisper"])
+@pytest.mark.parametrize(
+    "family", ["bigru lstm_transducer", "fastconformer tdt", "wav2vec2", "whisper", "parakeet"]
+)
 def test_onnx_has_only_standard_ops_and_takes_any_length(family, tmp_path):
-    if family == "wav2vec2":
-        model, tokenizer = load_model(write(tmp_path / "hub", wav2vec2()))
+    if files := {"wav2vec2": wav2vec2(), "parakeet": parakeet("tdt")}.get(family):
+        model, tokenizer = load_model(write(tmp_path / "hub", files))
     else:
         model = whisper_with_ctc() if family == "whisper" else talkative(tiny.model(*family.split()))
         tokenizer = tiny.TOKENIZER

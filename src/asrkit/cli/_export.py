@@ -11,7 +11,7 @@ from asrkit.cli import _recognition as shared
 
 
 class ExportFormat(enum.StrEnum):
-    SAVEDMODEL, LITERT, ONNX = "savedmodel", "litert", "onnx"
+    SAVEDMODEL, LITERT, ONNX, TRANSFORMERS = "savedmodel", "litert", "onnx", "transformers"
 
 
 def export(

@@ -5,7 +5,7 @@ model's search then runs on the export's encoder output, so that rounding there 
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -71,9 +71,16 @@ def trial_audio(model: SpeechModel, recordings: Sequence[str | os.PathLike[str]]
 
 def check_export(path: Path, model: SpeechModel, waveforms: Sequence[np.ndarray]) -> Agreement:
     """Raise ModelError unless the export at `path` does what `model` does."""
+    return compare(lambda: open_export(path), model, waveforms)
+
+
+def compare(
+    load: Callable[[], ExportBackend], model: SpeechModel, waveforms: Sequence[np.ndarray]
+) -> Agreement:
+    """As `check_export`, for the export that `load` gives."""
     with tf.device("/cpu:0"), portable():  # A GPU would round differently.
         try:
-            comparison = _Comparison(open_export(path), model)
+            comparison = _Comparison(load(), model)
         except ModelError as error:
             raise _failure(f"it cannot be loaded ({error.__cause__ or error})") from error
         try:

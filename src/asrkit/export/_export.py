@@ -13,12 +13,13 @@ from asrkit.export._format import Format, Request
 from asrkit.export._litert import LiteRT
 from asrkit.export._onnx import Onnx
 from asrkit.export._savedmodel import SavedModel
+from asrkit.export._transformers import Transformers
 from asrkit.inference import SAVEDMODEL, choose_head
 from asrkit.models import SpeechModel, build_model, describe_model
 from asrkit.store import assign_weights, weight_values
 from asrkit.text import Tokenizer
 
-FORMATS: dict[str, Format] = {each.name: each for each in (SavedModel(), LiteRT(), Onnx())}
+FORMATS: dict[str, Format] = {each.name: each for each in (SavedModel(), LiteRT(), Onnx(), Transformers())}
 
 
 def export_model(

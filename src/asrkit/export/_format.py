@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from asrkit.decoding import streaming_obstacle
 from asrkit.errors import ModelError
 from asrkit.export._check import Agreement
+from asrkit.inference import Manifest, ModelBackend, frames_in_chunk
 from asrkit.models import SpeechModel
 from asrkit.text import Tokenizer
 
@@ -50,6 +52,31 @@ class Format(ABC):
         return ModelError(
             f"{path} exists and is not {article} {self.name} export of asrkit's. Choose another path."
         )
+
+
+def describe(format: str, model: SpeechModel, request: Request) -> Manifest:
+    original, head = ModelBackend(model, request.head), model.heads[request.head]
+    obstacle = streaming_obstacle(model, head)
+    frames = model.encoder.stream_chunk
+    if request.chunk_ms is not None:
+        if obstacle:
+            raise ModelError(f"This model cannot stream: {obstacle}. Leave out --chunk-ms.")
+        frames = frames_in_chunk(request.chunk_ms, 1000 * original.frame_seconds)
+    prompt = head.prompt_options()
+    return Manifest(
+        format=format,
+        weights="int8" if request.int8 else "float32",
+        head=request.head,
+        language=prompt.get("language"),
+        task=prompt.get("task"),
+        sample_rate=original.sample_rate,
+        frame_seconds=original.frame_seconds,
+        max_samples=original.max_samples,
+        longest_seconds=original.longest_seconds,
+        has_word_times=original.has_word_times,
+        chunk_samples=None if obstacle else frames * original.frame_samples,
+        streaming_obstacle=obstacle,
+    )
 
 
 def is_vacant(folder: Path) -> bool:

@@ -5,11 +5,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from asrkit._console import log
-from asrkit.decoding import streaming_obstacle
 from asrkit.errors import ModelError
 from asrkit.export._check import Agreement, check_export, trial_audio
-from asrkit.export._format import Format, Request
-from asrkit.inference import Manifest, ModelBackend, frames_in_chunk
+from asrkit.export._format import Format, Request, describe
+from asrkit.inference import Manifest
 from asrkit.models import SpeechModel
 from asrkit.text import Tokenizer
 
@@ -26,7 +25,7 @@ class GraphFormat(Format):
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None: ...
 
     def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
-        manifest = self._describe(model, request)
+        manifest = describe(self.name, model, request)
         self.check_model(model, manifest)
         waveforms = trial_audio(model, request.check)
         with self.staged(path) as partial:
@@ -34,30 +33,6 @@ class GraphFormat(Format):
             self.write(model, tokenizer, manifest, partial)
             log.info("Reloading it, and comparing it with the model")
             return check_export(partial, model, waveforms)
-
-    def _describe(self, model: SpeechModel, request: Request) -> Manifest:
-        original, head = ModelBackend(model, request.head), model.heads[request.head]
-        obstacle = streaming_obstacle(model, head)
-        frames = model.encoder.stream_chunk
-        if request.chunk_ms is not None:
-            if obstacle:
-                raise ModelError(f"This model cannot stream: {obstacle}. Leave out --chunk-ms.")
-            frames = frames_in_chunk(request.chunk_ms, 1000 * original.frame_seconds)
-        prompt = head.prompt_options()
-        return Manifest(
-            format=self.name,
-            weights="int8" if request.int8 else "float32",
-            head=request.head,
-            language=prompt.get("language"),
-            task=prompt.get("task"),
-            sample_rate=original.sample_rate,
-            frame_seconds=original.frame_seconds,
-            max_samples=original.max_samples,
-            longest_seconds=original.longest_seconds,
-            has_word_times=head.has_frames or model.ctc is not None,
-            chunk_samples=None if obstacle else frames * original.frame_samples,
-            streaming_obstacle=obstacle,
-        )
 
 
 def refuse_attention(model: SpeechModel, manifest: Manifest, title: str) -> None:

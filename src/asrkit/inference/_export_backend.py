@@ -76,7 +76,7 @@ class ExportBackend(Backend):
 def labels_of(outputs: Arrays) -> Decoded:
     """From the outputs for one utterance or one chunk."""
     ids, log_probs, frames = (tuple(outputs[name].tolist()) for name in ("ids", "log_probs", "frames"))
-    return Decoded(ids, log_probs, frames)
+    return Decoded(ids, log_probs, None if -1 in frames else frames)
 
 
 def import_runtime(module: str) -> Any:

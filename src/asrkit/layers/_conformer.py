@@ -48,7 +48,7 @@ class ConformerContext(NamedTuple):
         frames = tf.shape(x)[1]
         frame_mask, size = valid_frames(lengths, frames), tf.minimum(reach, frames)
         real_keys = (
-            with_neighbours(tf.cast(frame_mask, tf.float32)[:, :, None], size)[:, None, None, :, 0] > 0
+            with_neighbours(tf.cast(frame_mask, tf.float32)[:, :, None], size)[:, :, 0][:, None, None] > 0
         )
         near = tf.abs(tf.range(size, 2 * size)[:, None] - tf.range(3 * size)) <= reach
         offsets = relative_offsets(size, 3 * size) - size  # The queries are the middle keys, not the last.

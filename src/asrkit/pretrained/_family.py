@@ -11,6 +11,7 @@ from asrkit.layers import Module
 from asrkit.models import PARTS, Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._tuning import Advice, Situation
+from asrkit.pretrained._publication import Publication, other_formats, unpublishable
 from asrkit.pretrained._weight_names import Link
 from asrkit.text import Tokenizer
 
@@ -49,6 +50,10 @@ class Family(ABC):
     def weight_names(self, spec: Spec) -> list[Link]:
         """The table between the weights of the model that `spec` describes and the published tensors."""
 
+    def publish(self, stored: StoredModel) -> Publication:
+        """The inverse of `read`, for a model with one head. Raises ModelError if that cannot be done."""
+        raise unpublishable(f"asrkit only imports {self.title}", other_formats(stored.spec))
+
     def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
         """`spec` with some of `self.options` set. Raises ConfigError if the model cannot take them."""
         return spec
@@ -66,3 +71,12 @@ def register_family(cls: type[Family]) -> type[Family]:
     for place, part in cls.parts.items():
         PARTS[place][cls.name] = part
     return cls
+
+
+def publish(stored: StoredModel) -> Publication:
+    """A model with one head as transformers saves it. Its front end tells its family."""
+    family = FAMILIES.get(stored.spec["frontend"]["type"])
+    if family is None:
+        titles = ", ".join(sorted((each.title for each in FAMILIES.values()), key=str.lower))
+        raise unpublishable(f"it is of no published family ({titles})", other_formats(stored.spec))
+    return family.publish(stored)

@@ -107,9 +107,12 @@ def checked_values(weights: Mapping[str, np.ndarray], source: object) -> LazyArr
     return LazyArrays({name: functools.partial(read, name) for name in weights})
 
 
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_arrays(
+    path: Path, arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+) -> None:
     try:
-        safetensors.numpy.save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, path)
+        contiguous = {name: np.asarray(x, order="C") for name, x in arrays.items()}
+        safetensors.numpy.save_file(contiguous, path, metadata)
     except safetensors.SafetensorError as error:  # It wraps a full disk, too.
         raise OSError(str(error)) from error
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes the file private.

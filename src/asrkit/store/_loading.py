@@ -123,4 +123,5 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
             f"The tokenizer of {checkpoint.name} has {stored.tokenizer.vocab_size} tokens, but the model has "
             f"{checkpoint.config['vocab_size']}. Use the tokenizer that it was trained with."
         )
-    return stored
+    exported = checkpoint.config.get("asrkit", {})  # What asrkit's own exports add.
+    return dataclasses.replace(stored, longest_seconds=exported.get("longest_seconds"))

@@ -9,7 +9,9 @@ from asrkit.errors import ConfigError, ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._publication import Publication
 from asrkit.pretrained._weight_names import Link, import_weights
+from asrkit.pretrained.parakeet import _export
 from asrkit.pretrained.parakeet._frontend import ParakeetFrontend, mel_filters
 from asrkit.pretrained.parakeet._weight_names import weight_names
 from asrkit.text import PretrainedPieceTokenizer
@@ -36,6 +38,9 @@ class Parakeet(Family):
         unused = ["*.num_batches_tracked"]
         weights = import_weights(weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
         return StoredModel(spec, weights | made, tokenizer)
+
+    def publish(self, stored: StoredModel) -> Publication:
+        return _export.publish(stored)
 
     def weight_names(self, spec: Spec) -> list[Link]:
         return weight_names(spec)

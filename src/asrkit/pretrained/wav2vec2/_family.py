@@ -12,10 +12,13 @@ from asrkit.errors import ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._publication import Publication
+from asrkit.pretrained._vocabularies import read_ctc_tokenizer
 from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
+from asrkit.pretrained.wav2vec2 import _export
 from asrkit.pretrained.wav2vec2._encoder import Wav2Vec2Encoder
 from asrkit.pretrained.wav2vec2._frontend import Wav2Vec2Frontend
-from asrkit.text import CharacterTokenizer
+from asrkit.text import CharacterTokenizer, Tokenizer
 
 _POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
 _BODY = ("feature_extractor.", "feature_projection.", "encoder.", "masked_spec_embed")
@@ -32,12 +35,16 @@ class Wav2Vec2(Family):
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
         _check_supported(checkpoint)
         spec = _spec(checkpoint.config, checkpoint.feature_settings())
-        tokenizer = CharacterTokenizer(["<blank>", "<unk>"])  # A run that adds a head makes a vocabulary too.
+        # A run that adds a head makes a vocabulary too.
+        tokenizer: Tokenizer = CharacterTokenizer(["<blank>", "<unk>"])
         if _has_head(checkpoint):
-            spec["ctc"], tokenizer = _ctc(checkpoint.config), _tokenizer(checkpoint)
+            spec["ctc"], tokenizer = _ctc(checkpoint.config), read_ctc_tokenizer(checkpoint)
         tensors = checkpoint.tensors().renamed(_usual_name)
         weights = import_weights(self.weight_names(spec), tensors, checkpoint.name, _UNUSED)
         return StoredModel(spec, weights, tokenizer)
+
+    def publish(self, stored: StoredModel) -> Publication:
+        return _export.publish(stored, self.weight_names)
 
     def weight_names(self, spec: Spec) -> list[Link]:
         frontend, table = spec["frontend"], []
@@ -108,17 +115,6 @@ def _check_supported(checkpoint: PublishedCheckpoint) -> None:
     config = checkpoint.config
     checkpoint.require(config, hidden_act="gelu", feat_extract_activation="gelu", layer_norm_eps=1e-5)
     checkpoint.require(config, add_adapter=False, adapter_attn_dim=None, conv_pos_batch_norm=False)
-
-
-def _tokenizer(checkpoint: PublishedCheckpoint) -> CharacterTokenizer:
-    config = checkpoint.config
-    space = checkpoint.read_optional("tokenizer_config.json").get("word_delimiter_token") or "|"
-    return CharacterTokenizer.from_wav2vec2(
-        checkpoint.path("vocab.json"),
-        blank=config["pad_token_id"],
-        space=space["content"] if isinstance(space, dict) else space,
-        vocab_size=config["vocab_size"],
-    )
 
 
 def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:

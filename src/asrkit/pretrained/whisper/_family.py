@@ -7,19 +7,23 @@ from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
 from asrkit.pretrained._tuning import Advice, Situation
+from asrkit.pretrained._publication import Publication
+from asrkit.pretrained._vocabularies import read_ctc_tokenizer
 from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
+from asrkit.pretrained.whisper import _export
 from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._encoder import WhisperEncoder
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
 from asrkit.pretrained.whisper._options import published_prompt, with_options
 from asrkit.pretrained.whisper._tokenizer import read_tokenizer
 from asrkit.pretrained.whisper._tuning import advise
-from asrkit.text import PretrainedTokenizer
+from asrkit.text import Tokenizer
 
 
 @register_family
 class Whisper(Family):
     name, title = "whisper", "Whisper"
+    model_types = ("whisper", _export.WITH_CTC)
     parts: ClassVar = {"frontend": WhisperFrontend, "encoder": WhisperEncoder, "attention": WhisperDecoder}
     options = ("short_context", "language", "task")
 
@@ -29,19 +33,31 @@ class Whisper(Family):
             config, activation_function="gelu", scale_embedding=False, tie_word_embeddings=True
         )
         checkpoint.require(checkpoint.feature_settings(), sampling_rate=16000, n_fft=400, hop_length=160)
-        tokenizer = read_tokenizer(checkpoint)
-        spec = _spec(checkpoint, tokenizer)
+        spec = _encoder_spec(config)
+        if config["model_type"] == _export.WITH_CTC:
+            tokenizer, spec["ctc"] = read_ctc_tokenizer(checkpoint), _ctc_spec(config)
+        else:
+            tokenizer = read_tokenizer(checkpoint)
+            spec["attention"] = _decoder_spec(checkpoint, tokenizer)
         unused = ["proj_out.weight"]  # A copy of the embedding.
         weights = import_weights(self.weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
         return StoredModel(spec, weights, tokenizer)
+
+    def publish(self, stored: StoredModel) -> Publication:
+        return _export.publish(stored, self.weight_names)
 
     def weight_names(self, spec: Spec) -> list[Link]:
         table = [
             *linear("encoder/conv_0", "model.encoder.conv1"),
             *linear("encoder/conv_1", "model.encoder.conv2"),
-            Link("attention/embedding", ["model.decoder.embed_tokens.weight"]),
         ]
-        for part, side in ("encoder", "model.encoder"), ("attention", "model.decoder"):
+        sides = {"encoder": "model.encoder"}
+        if "attention" in spec:
+            sides["attention"] = "model.decoder"
+            table.append(Link("attention/embedding", ["model.decoder.embed_tokens.weight"]))
+        if "ctc" in spec:
+            table += linear("ctc/output", "lm_head")
+        for part, side in sides.items():
             table.append(Link(f"{part}/positions", [f"{side}.embed_positions.weight"]))
             for index in range(spec[part]["layers"]):
                 table += _block(
@@ -57,32 +73,41 @@ class Whisper(Family):
         return advise(spec, situation)
 
 
-def _spec(checkpoint: PublishedCheckpoint, tokenizer: PretrainedTokenizer) -> Spec:
-    config = checkpoint.config
-
-    def stack(side: str) -> dict[str, Any]:
-        return {
-            "type": "whisper",
-            "dim": config["d_model"],
-            "layers": config[f"{side}_layers"],
-            "heads": config[f"{side}_attention_heads"],
-            "feed_forward_dim": config[f"{side}_ffn_dim"],
-            "dropout": config.get("dropout", 0.0),
-        }
-
-    frames = config["max_source_positions"]
+def _stack(config: Mapping[str, Any], side: str) -> dict[str, Any]:
     return {
-        "frontend": {"type": "whisper", "mels": config["num_mel_bins"], "max_frames": 2 * frames},
-        "encoder": stack("encoder") | {"max_positions": frames},
-        "attention": {
-            **stack("decoder"),
-            "max_positions": config["max_target_positions"],
-            "vocab_size": config["vocab_size"],
-            "start": tokenizer.start,
-            "end": tokenizer.end,
-            "prompt": published_prompt(checkpoint, tokenizer),
-        },
+        "type": "whisper",
+        "dim": config["d_model"],
+        "layers": config[f"{side}_layers"],
+        "heads": config[f"{side}_attention_heads"],
+        "feed_forward_dim": config[f"{side}_ffn_dim"],
+        "dropout": config.get("dropout", 0.0),
     }
+
+
+def _encoder_spec(config: Mapping[str, Any]) -> Spec:
+    frames = config["max_source_positions"]
+    frontend = {"type": "whisper", "mels": config["num_mel_bins"], "max_frames": 2 * frames}
+    return {
+        "frontend": frontend | {"short_context": config.get("short_context", False)},
+        "encoder": _stack(config, "encoder") | {"max_positions": frames},
+    }
+
+
+def _decoder_spec(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> dict[str, Any]:
+    config = checkpoint.config
+    return {
+        **_stack(config, "decoder"),
+        "max_positions": config["max_target_positions"],
+        "vocab_size": config["vocab_size"],
+        "start": tokenizer.start,
+        "end": tokenizer.end,
+        "prompt": published_prompt(checkpoint, tokenizer) | config.get("asrkit", {}).get("prompt", {}),
+    }
+
+
+def _ctc_spec(config: Mapping[str, Any]) -> dict[str, Any]:
+    sizes = {"vocab_size": config["vocab_size"], "blank": config["pad_token_id"]}
+    return {"type": "ctc", **sizes, "dropout": config["final_dropout"]}
 
 
 def _block(ours: str, theirs: str, *, decoder: bool) -> list[Link]:

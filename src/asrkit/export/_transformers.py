@@ -1,0 +1,96 @@
+"""A folder that the transformers package loads. The model's family says what its files hold."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit import __version__
+from asrkit._console import log
+from asrkit._files import atomic_folder, check_version, write_json
+from asrkit.errors import ModelError
+from asrkit.export._check import Agreement, compare, trial_audio
+from asrkit.export._format import Format, Request, describe, is_vacant, refuse_other_files
+from asrkit.export._model_card import model_card
+from asrkit.export._signatures import graph, recognize_one
+from asrkit.inference import ExportBackend, Manifest
+from asrkit.models import SpeechModel, describe_model
+from asrkit.pretrained import CONFIG, Publication, StoredModel, publish
+from asrkit.shards import file_checksum
+from asrkit.store import load_model, weight_values, write_arrays
+from asrkit.text import Tokenizer
+
+_RECORD, _VERSION = "asrkit_export.json", 1  # The files that asrkit wrote, with their checksums.
+
+
+class Transformers(Format):
+    name = "transformers"
+
+    def check_target(self, path: Path) -> None:
+        if is_vacant(path):
+            return
+        try:
+            record = json.loads((path / _RECORD).read_bytes())
+            version, written = int(record["version"]), dict(record["files"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+            raise self.not_ours(path) from error
+        check_version(path, version, _VERSION, ModelError)
+        refuse_other_files(path, (path / name for name in (_RECORD, *written)))
+        for file in sorted(path.iterdir()):
+            if file.name in written and file_checksum(file) != written[file.name]:
+                raise ModelError(
+                    f"{file} has changed since it was exported, and that would be lost. "
+                    "Move it, or choose another path."
+                )
+
+    def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
+        if request.chunk_ms is not None:
+            raise ModelError("A model does not stream in transformers. Leave out --chunk-ms.")
+        manifest = dataclasses.replace(describe(self.name, model, request), chunk_samples=None)
+        waveforms = trial_audio(model, request.check)
+        parts = describe_model(model)
+        spec = {name: parts[name] for name in ("frontend", "encoder", request.head)}
+        publication = publish(StoredModel(spec, weight_values(model), tokenizer, model.longest_seconds))
+        with atomic_folder(path) as partial:
+            log.info("Writing the export")
+            _write(publication, model.longest_seconds, partial)
+            del publication  # Its tensors make room for the copy.
+            log.info("Importing it again, and comparing it with the model")
+            agreement = compare(lambda: _Imported(partial, manifest, tokenizer), model, waveforms)
+            written = {file.name: file_checksum(file) for file in sorted(partial.iterdir())}
+            write_json(partial / _RECORD, {"version": _VERSION, "asrkit": __version__, "files": written})
+        return agreement
+
+
+def _write(publication: Publication, longest_seconds: float | None, folder: Path) -> None:
+    config, tensors = publication.files[CONFIG], publication.tensors
+    own = config.get("asrkit", {}) | {"longest_seconds": longest_seconds}
+    files = publication.files | {CONFIG: config | {"dtype": "float32", "asrkit": own}}
+    for name, content in (files | {"README.md": model_card(publication)}).items():
+        if isinstance(content, str):
+            (folder / name).write_text(content, encoding="utf-8")
+        else:
+            write_json(folder / name, content)
+    for name in tensors:  # One by one, so that each view of a weight is let go as its copy is made.
+        tensors[name] = np.asarray(tensors[name], order="C")
+    write_arrays(folder / "model.safetensors", tensors, {"format": "pt"})
+
+
+class _Imported(ExportBackend):
+    """The folder as asrkit imports any published checkpoint, behind the signature that is compared."""
+
+    def __init__(self, folder: Path, manifest: Manifest, original: Tokenizer) -> None:
+        model, tokenizer = load_model(folder)
+        if tokenizer.piece_bytes() != original.piece_bytes():
+            raise ModelError("its tokenizer has other tokens")
+        super().__init__(manifest, tokenizer)
+
+        def recognize(audio: tf.Tensor) -> dict[str, tf.Tensor]:
+            return recognize_one(model, model.heads[manifest.head], tokenizer.piece_bytes(), audio)
+
+        self._recognize = graph(recognize, audio=tf.TensorSpec([None]))
+
+    def run(self, signature: str, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: x.numpy() for name, x in self._recognize(inputs["audio"]).items()}
