@@ -15,7 +15,9 @@ ROWS, SAMPLES, LABELS, VOCABULARY = 4, 160_000, 40, 1024
 _open_runtimes = contextlib.ExitStack()
 
 
-def make_update(*, low_memory: bool = False, fast: bool = False, devices: str = "auto") -> Callable[[], float]:
+def make_update(
+    *, low_memory: bool = False, fast: bool = False, devices: str = "auto"
+) -> Callable[[], float]:
     """A function that makes one update of a Conformer-S transducer on 4 × 10 s, and returns its loss.
 
     `low_memory` sets `train.recompute: true` and `train.accumulation_steps: 2`.

@@ -15,7 +15,9 @@ from pretrained import write_speech
 MODELS = {"ctc": "nvidia/parakeet-ctc-0.6b", "tdt": "nvidia/parakeet-tdt-0.6b-v3"}
 CONTESTANTS = {}
 for head, model in MODELS.items():
-    CONTESTANTS[f"asrkit_{head}"] = Contestant("harness.asrkit_pretrained:transcribe", settings=({"name": model},))
+    CONTESTANTS[f"asrkit_{head}"] = Contestant(
+        "harness.asrkit_pretrained:transcribe", settings=({"name": model},)
+    )
     CONTESTANTS[f"transformers_{head}"] = Contestant(
         "harness.transformers_steps:parakeet",
         environment="transformers",

@@ -78,10 +78,14 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=200)
     arguments = parser.parse_args()
     requests = requests_for(arguments.model, arguments.requests)
-    server = psutil.Popen([*ASRKIT, "serve", arguments.model, "--port", "0"], stderr=subprocess.PIPE, text=True)
+    server = psutil.Popen(
+        [*ASRKIT, "serve", arguments.model, "--port", "0"], stderr=subprocess.PIPE, text=True
+    )
     try:
         url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\S+/v1", line)))
-        direct = openai.DefaultHttpxClient(trust_env=False)  # A proxy would not reach this machine's loopback.
+        direct = openai.DefaultHttpxClient(
+            trust_env=False
+        )  # A proxy would not reach this machine's loopback.
         client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=direct)
         right, started = 0, time.perf_counter()
         print(f"Ready: {server.memory_info().rss / 1e6:,.0f} MB")

@@ -44,7 +44,9 @@ def main() -> None:
         "first_step_speedup": contest.ratios(results, "first_step_seconds", "asrkit", PEERS),
         "memory_saving": contest.ratios(results, "peak_bytes", "asrkit", PEERS),
         "low_memory_saving": contest.ratios(results, "peak_bytes", "asrkit_low_memory", PEERS),
-        "share_of_conformer_time": contest.ratios(results, "step_seconds", "asrkit", ["asrkit_fastconformer_tdt"]),
+        "share_of_conformer_time": contest.ratios(
+            results, "step_seconds", "asrkit", ["asrkit_fastconformer_tdt"]
+        ),
     }
     report.show(outcome, comparisons, memory="peak", as_json=options.json)
 

@@ -96,7 +96,9 @@ def untrained_onnx(path: Path) -> Path:
         with tempfile.TemporaryDirectory() as scratch:
             settings = f"run_dir={scratch}/run", "train.max_steps=1", "train.xla=false", "data.dev=[]"
             subprocess.run([*ASRKIT, "train", "--config", "an4/conformer_ctc", *settings], check=True)
-            subprocess.run([*ASRKIT, "export", f"{scratch}/run", "--format", "onnx", "--out", path], check=True)
+            subprocess.run(
+                [*ASRKIT, "export", f"{scratch}/run", "--format", "onnx", "--out", path], check=True
+            )
     return path
 
 

@@ -13,14 +13,9 @@ __all__ = ["load"]
 __version__ = "0.1.0"
 
 _SUBPACKAGES = {
-<<<<<<< Updated upstream
     *("audio", "config", "corpora", "data", "decoding", "encoders", "errors"),
     *("export", "finetuning", "inference", "labelling", "layers", "losses", "models"),
-    *("runtime", "scoring", "store", "text", "training"),
-=======
-    *("audio", "config", "corpora", "data", "decoding", "encoders", "errors", "export", "inference"),
-    *("labelling", "layers", "losses", "models", "runtime", "scoring", "serving", "store", "text", "training"),
->>>>>>> Stashed changes
+    *("runtime", "scoring", "serving", "store", "text", "training"),
 }
 
 

@@ -61,7 +61,9 @@ def client_for(url):
 
 @contextlib.contextmanager
 def serving(network, **options):
-    server = uvicorn.Server(uvicorn.Config(create_app(Recognizer(network, TOKENIZER), **options), log_level="error"))
+    server = uvicorn.Server(
+        uvicorn.Config(create_app(Recognizer(network, TOKENIZER), **options), log_level="error")
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -199,7 +201,17 @@ def test_a_port_in_use_is_named_before_the_model_is_looked_for(capsys):
 
 @pytest.mark.slow
 def test_the_command_serves_whisper_on_loopback_in_each_requests_language(tmp_path):
-    command = [sys.executable, "-m", "asrkit", "serve", write(tmp_path, whisper()), "--port", "0", "--language", "haw"]
+    command = [
+        sys.executable,
+        "-m",
+        "asrkit",
+        "serve",
+        write(tmp_path, whisper()),
+        "--port",
+        "0",
+        "--language",
+        "haw",
+    ]
     file = wav(say(["abc"])[0])
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:

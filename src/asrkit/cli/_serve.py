@@ -33,7 +33,9 @@ def serve(
     hotwords: shared.Hotwords = None,
     hotword_weight: shared.HotwordWeight = None,
     head: shared.Head = None,
-    language: Annotated[str | None, typer.Option(help="For Whisper: that of requests that name none.")] = None,
+    language: Annotated[
+        str | None, typer.Option(help="For Whisper: that of requests that name none.")
+    ] = None,
     task: shared.Task = None,
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
@@ -42,7 +44,9 @@ def serve(
 ) -> None:
     """Transcribe over HTTP, for OpenAI's clients."""
     if not all(map(importlib.util.find_spec, _NEEDED)):
-        raise ConfigError(f"Serving needs the `serve` extra, which is not installed. Run: {install_hint('serve')}")
+        raise ConfigError(
+            f"Serving needs the `serve` extra, which is not installed. Run: {install_hint('serve')}"
+        )
     import numpy as np
     import uvicorn
 
@@ -70,7 +74,9 @@ def serve(
         recognizer.transcribe_batch([noise], recognizer.sample_rate, **search)
         url = f"http://[{address}]:{port}/v1" if ":" in address else f"http://{address}:{port}/v1"
         log.info("Serving %s at %s", model, url)
-        log.info("Limits: %g MB and %g s a request, %d requests at a time", max_megabytes, max_seconds, max_queue)
+        log.info(
+            "Limits: %g MB and %g s a request, %d requests at a time", max_megabytes, max_seconds, max_queue
+        )
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 
 

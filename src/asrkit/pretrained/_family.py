@@ -10,8 +10,8 @@ import numpy as np
 from asrkit.layers import Module
 from asrkit.models import PARTS, Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
-from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._publication import Publication, other_formats, unpublishable
+from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._weight_names import Link
 from asrkit.text import Tokenizer
 

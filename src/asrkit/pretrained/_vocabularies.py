@@ -64,7 +64,8 @@ def piece_files(tokenizer: Tokenizer, spec: Mapping[str, Any], *, pad: int) -> d
             "no CTC or transducer tokenizer there has Whisper's vocabulary", other_formats(spec)
         )
     listed = {token["id"] for token in definition["added_tokens"]}
-    for index in sorted({tokenizer.blank, tokenizer.unknown, pad} - {None} - listed):
+    special = {index for index in (tokenizer.blank, tokenizer.unknown, pad) if index is not None}
+    for index in sorted(special - listed):
         definition["added_tokens"].append(added_token(index, tokenizer.pieces[index], special=True))
     settings = {
         "tokenizer_class": "ParakeetTokenizer",
@@ -86,7 +87,7 @@ def _definition(model: dict[str, Any], first_space: str) -> dict[str, Any]:
 
 
 def _sentencepiece_model(tokenizer: Tokenizer) -> dict[str, Any]:
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # type: ignore[attr-defined]
 
     model = ModelProto.FromString(tokenizer_file(tokenizer, "sentencepiece.model"))
     if model.trainer_spec.model_type == TrainerSpec.BPE:

@@ -72,7 +72,9 @@ class _Service:
         self._batcher, self._admitted = Batcher(recognizer), 0
 
     async def health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok", "queue": self._admitted, "limits": dataclasses.asdict(self._limits)})
+        return JSONResponse(
+            {"status": "ok", "queue": self._admitted, "limits": dataclasses.asdict(self._limits)}
+        )
 
     async def transcriptions(self, request: Request) -> Response:
         try:
@@ -93,7 +95,9 @@ class _Service:
     def _check_headers(self, request: Request) -> None:
         if self._api_key is not None:
             scheme, _, key = request.headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(key.encode("latin-1"), self._api_key.encode()):
+            if scheme.lower() != "bearer" or not hmac.compare_digest(
+                key.encode("latin-1"), self._api_key.encode()
+            ):
                 raise Refusal(401, "The key is missing or wrong. Send it as `Authorization: Bearer KEY`.")
         self._check_size(int(request.headers.get("content-length", 0)))
         if self._admitted >= self._limits.queue:
@@ -105,7 +109,9 @@ class _Service:
             raise Refusal(413, f"{message} Compress the audio, or send it in parts.", "file")
 
     async def _answer(self, request: Request) -> Response:
-        async with self._limited(request).form(max_files=1, max_fields=_MOST_FIELDS, max_part_size=_FIELD_BYTES) as form:
+        async with self._limited(request).form(
+            max_files=1, max_fields=_MOST_FIELDS, max_part_size=_FIELD_BYTES
+        ) as form:
             upload, name = form.get("file"), _text(form, "response_format") or "json"
             if not isinstance(upload, UploadFile):
                 raise Refusal(400, "Send the audio as the file `file` of a multipart form.", "file")

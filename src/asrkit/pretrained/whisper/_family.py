@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
-from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._publication import Publication
+from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._vocabularies import read_ctc_tokenizer
 from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
 from asrkit.pretrained.whisper import _export
