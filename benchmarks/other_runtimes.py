@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--python", type=Path, help="one that has transformers, PyTorch and faster-whisper")
     arguments = parser.parse_args()
     utterances = list(read_corpus(arguments.corpus))[:: arguments.every]
-    python = arguments.python or python_for("exported", gpu=False)
+    python = arguments.python or python_for("transformers", gpu=False)
     with tempfile.TemporaryDirectory() as scratch:
         texts = transcripts(arguments.model, [each.load(RATE) for each in utterances], python, Path(scratch))
     print(f"{len(utterances)} utterances", file=sys.stderr)

@@ -36,9 +36,8 @@ def main() -> None:
     milliseconds = np.abs(1000 * np.array(differences)).round()
     print(f"{same} of {len(files)} utterances have the same words, {len(differences):,} in all.")
     for name, column in zip(("Starts", "Ends", "Both"), (*milliseconds.T, milliseconds.max(1)), strict=True):
-        print(
-            f"{name}: {np.mean(column <= TOLERANCE_MS):.1%} within {TOLERANCE_MS} ms, {np.mean(column == 0):.1%} equal"
-        )
+        near, equal = np.mean(column <= TOLERANCE_MS), np.mean(column == 0)
+        print(f"{name}: {near:.1%} within {TOLERANCE_MS} ms, {equal:.1%} equal")
 
 
 if __name__ == "__main__":

@@ -10,12 +10,11 @@ from pathlib import Path
 # name: (Python version, requirements, further requirements for a GPU)
 _PEERS = {
     "jax": (None, ["jax[cuda13]==0.10.2"], []),
-    "exported": (None, ["torch==2.9.1", "transformers==5.27.*", "faster-whisper==1.2.*", "librosa"], []),
     "tensorflowasr": ("3.12", ["TensorFlowASR==3.1.1", "keras==3.15.1", "psutil"], ["tensorflow[and-cuda]"]),
     "torch": (None, ["torch==2.9.1", "torchaudio==2.9.*", "numpy", "psutil"], []),
     "transformers": (
         None,
-        ["torch==2.9.1", "transformers==5.27.*", "ctranslate2", "soundfile", "psutil"],
+        ["torch==2.13.0", "transformers==5.27.*", "faster-whisper==1.2.1", "librosa", "psutil"],
         [],
     ),
     # Apart from PyTorch, which CTranslate2 would take seconds to import.

@@ -1,4 +1,4 @@
-"""The errors that users see. Each message gives the place, the cause and the mend."""
+"""The errors that users see. Each message gives the place, the cause and the fix."""
 
 __all__ = [
     "AsrkitError",

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from asrkit.errors import ConfigError
 from asrkit.store import load_model, weight_values
 from asrkit.training import Callback
 from asrkit.training._checkpoints import Checkpoints
-from tests.runs import run, write_config
+from tests.runs import TEXTS, run, write_config
 from tests.updates import make_updater
 
 pytestmark = pytest.mark.slow
@@ -84,3 +85,52 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_does_not_change_it(
         weight_values(load_model(stopped.run_dir / "checkpoints/step-00000005")[0]), weights[5]
     )
     assert not np.array_equal(weights[5]["ctc/output/bias"], weights[6]["ctc/output/bias"])
+
+
+NOTHING_DRAWN = "model.dropout=0", "augment={frequency_masks: 0, time_masks: 0, speeds: [0.9, 1.0]}"
+FRONT = "model.encoder.layers=2", "finetune.freeze=[encoder/subsampling, encoder/block_0]", "data.dev=[]"
+
+
+def test_a_cached_front_learns_the_same_runs_once_and_resumes_exactly(tmp_path):
+    config, settings = write_config(tmp_path), [*NOTHING_DRAWN, *FRONT, "train.max_steps=12", "devices=cpu:2"]
+    plain = weight_values(run(config, *settings, f"run_dir={tmp_path / 'plain'}").model)
+    settings.append("finetune.cache_frozen=true")
+    cached = weight_values(run(config, *settings).model)
+    for name, value in plain.items():
+        if (
+            "attention/input/bias" not in name
+        ):  # The keys' bias has no gradient but rounding, which Adam scales up.
+            np.testing.assert_allclose(cached[name], value, atol=2e-3, err_msg=name)
+    assert not (tmp_path / "run" / "frozen_outputs").exists()
+
+    class Stop(Callback):
+        def on_update(self, run, metrics):
+            run.should_stop = run.step == 9
+
+    settings.append(f"run_dir={tmp_path / 'stopped'}")
+    run(config, *settings, callbacks=[Stop()])
+    files = list((tmp_path / "stopped" / "frozen_outputs").iterdir())
+    assert len(TEXTS) < len(files) <= 2 * len(TEXTS) + 1  # At two speeds, and the filler.
+    spoiled = shutil.copytree(tmp_path / "stopped", tmp_path / "spoiled")
+    np.testing.assert_equal(weight_values(run(config, *settings).model), cached)
+
+    for file in (
+        spoiled / "frozen_outputs"
+    ).iterdir():  # Which shows that the files are what is learned from.
+        file.write_bytes(bytes(file.stat().st_size))
+    other = weight_values(run(config, *settings, f"run_dir={spoiled}").model)
+    assert not np.allclose(other["ctc/output/kernel"], cached["ctc/output/kernel"], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.dropout=0.1", "Set model.dropout=0"),
+        ("augment.time_masks=1", "augment.time_masks=0"),
+        ("finetune.freeze_steps=2", "freeze_steps changes the output"),
+        ("finetune.freeze=[encoder/block_0]", "begins with no frozen"),
+    ],
+)
+def test_a_front_whose_output_would_change_is_not_cached(tmp_path, override, message):
+    with pytest.raises(ConfigError, match=message):
+        run(write_config(tmp_path), *NOTHING_DRAWN, *FRONT, "finetune.cache_frozen=true", override)

@@ -33,8 +33,8 @@ def find_config(name: str, folder: Path, where: str = "") -> Path:
         raise ConfigError(f"{where}{folder / name} is not a regular file. Name the YAML file itself.")
     neighbours = [str(Path(name).with_name(file.name)) for file in (folder / name).parent.glob("*.y*ml")]
     nearest = difflib.get_close_matches(name, [*neighbours, *known], n=1)
-    mend = f"Did you mean {nearest[0]}?" if nearest else f"The recipes are: {', '.join(known)}."
-    raise ConfigError(f"{where}there is no file {folder / name}, and no recipe of that name. {mend}")
+    fix = f"Did you mean {nearest[0]}?" if nearest else f"The recipes are: {', '.join(known)}."
+    raise ConfigError(f"{where}there is no file {folder / name}, and no recipe of that name. {fix}")
 
 
 def run_name(file: Path) -> str:

@@ -199,6 +199,9 @@ class FinetuneSettings(Section):
     """Patterns for weights that do not learn."""
     freeze_steps: PositiveInt | None = None
     """Thaw them after this many updates."""
+    cache_frozen: bool = False
+    """Run the encoder's frozen first blocks once for each utterance, and keep their output in the run folder
+    until the run ends. It needs no dropout, and no augmentation but `augment.speeds`."""
     lr_multipliers: dict[str, PositiveFloat] = Field(default_factory=dict)
     """Factors on the learning rate, by pattern. The last match counts."""
     lora: LoRASettings | None = None
@@ -308,6 +311,19 @@ class Config(Section):
         for key, is_set in rivals.items():
             if is_set and self.finetune.sentence_style:
                 raise ValueError(f"finetune.sentence_style and {key} both rewrite transcripts: set one")
+        return self
+
+    @model_validator(mode="after")
+    def _frozen_output_stays(self) -> Self:
+        changing = {
+            "finetune.freeze_steps": self.finetune.freeze_steps,
+            "data.join_seconds": self.data.join_seconds,
+            "augment.noise": self.augment.noise,
+            "augment.reverb": self.augment.reverb,
+        }
+        for key, is_set in changing.items():
+            if is_set and self.finetune.cache_frozen:
+                raise ValueError(f"{key} changes the output that finetune.cache_frozen keeps: set one")
         return self
 
     @model_validator(mode="after")

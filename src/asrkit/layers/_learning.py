@@ -39,10 +39,14 @@ class Learning:
     Attributes:
         adapters: By the `id` of a kernel, the two thin matrices whose product is added to it.
         needs_gradient: The tensors that are computed from a weight that learns.
+        known: By the `id` of a block, its output, which it then need not compute.
+        outputs: By the `id` of a block, what it has computed.
     """
 
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]]
     needs_gradient: Dependence
+    known: Mapping[int, tf.Tensor]
+    outputs: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
 
 
 _learning: ContextVar[Learning | None] = ContextVar("learning", default=None)
@@ -54,10 +58,13 @@ def current_learning() -> Learning | None:
 
 @contextmanager
 def learning(
-    adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]], learned: Iterable[tf.Tensor]
-) -> Iterator[None]:
-    token = _learning.set(Learning(adapters, Dependence(learned)))
+    adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]],
+    learned: Iterable[tf.Tensor],
+    known: Mapping[int, tf.Tensor] | None = None,
+) -> Iterator[Learning]:
+    update = Learning(adapters, Dependence(learned), known or {})
+    token = _learning.set(update)
     try:
-        yield
+        yield update
     finally:
         _learning.reset(token)

@@ -176,13 +176,18 @@ class Module(keras.layers.Layer):
     ) -> tf.Tensor:
         """Apply `block(params, x, context, **constants)`, sharing its compiled code with like layers."""
         trainable, update = self.trainable_flags(), current_learning()
+        if update and id(self) in update.known:
+            return update.known[id(self)]
         if update and not any(tf.nest.flatten(trainable)):
             # In a frozen front part no gradient passes, so nothing is kept for one.
             training = training and any(leaf in update.needs_gradient for leaf in tf.nest.flatten(x))
         with tf.name_scope(self.name):
-            return run_block(
+            y = run_block(
                 block, self.params(), x, context, trainable=trainable, training=training, **constants
             )
+        if update:
+            update.outputs[id(self)] = y
+        return y
 
 
 def dense_kernels(layer: keras.layers.Layer) -> list[keras.Variable]:

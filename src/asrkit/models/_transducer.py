@@ -221,8 +221,8 @@ class TransducerHead(Head):
         if not self.pruned:
             return []
         reason = f"more labels than a band of width {self.band_width} covers at the fastest speed"
-        mend = "raise model.transducer.band_width, or set model.transducer.loss=exact"
-        return [(~band_covers(frames, labels, self.band_width), reason, mend)]
+        fix = "raise model.transducer.band_width, or set model.transducer.loss=exact"
+        return [(~band_covers(frames, labels, self.band_width), reason, fix)]
 
     def vocabulary_axes(self) -> dict[str, int]:
         axes = {"embedding": 0}

@@ -20,6 +20,7 @@ from asrkit.data import Batch, batch_spec
 from asrkit.layers import Dependence, fold, learning, probing
 from asrkit.runtime import Runtime, graph_options, repeat_function_names
 from asrkit.training import _asserts
+from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._parameters import Parameters, flatten
 from asrkit.training._sums import Totals
 
@@ -29,8 +30,8 @@ class Traced:
     """One replica's computation, and what tracing it showed.
 
     Attributes:
-        graph: From a batch, a seed and the loss scale to the sums. Where several GPUs share it, it takes
-            the variables too.
+        graph: From a batch, a seed, the loss scale and any frozen front's output to the sums. Where several
+            GPUs share it, it takes the variables too.
         terms, checks: The names of the loss's terms, and of what can be wrong with a row.
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
     """
@@ -42,8 +43,12 @@ class Traced:
 
 
 class Accumulator:
-    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
-        self._parameters, self._runtime, self._config = parameters, runtime, config
+    def __init__(
+        self, parameters: Parameters, runtime: Runtime, config: Config, front: FrozenFront | None
+    ) -> None:
+        self._parameters, self._runtime, self._config, self._front = parameters, runtime, config, front
+        self._input_specs = [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])]
+        self._input_specs += [front.spec] if front else []
         self._weights = list(parameters.everything.values())
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
@@ -63,7 +68,9 @@ class Accumulator:
                 for number, batches in enumerate(micro_batches):
                     key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
-                    sums, failures, moved = graphs[local](batches[local], seed, tf.constant(loss_scale))
+                    inputs = [batches[local], seed, tf.constant(loss_scale)]
+                    inputs += [self._front(batches[local])] if self._front else []
+                    sums, failures, moved = graphs[local](*inputs)
                     total = sums if total is None else sums + total
                     verdicts += [] if failures is None else [(batches[local], failures)]
                     statistics[local] = moved
@@ -99,11 +106,11 @@ class Accumulator:
         if not any(self._hosts):
             return graph
 
-        def accumulate(batch: Batch, seed: tf.Tensor, loss_scale: tf.Tensor) -> Any:
+        def accumulate(*inputs: Any) -> Any:
             with tf.device(self._runtime.devices[local]):
-                return graph(self._variables(local), batch, seed, loss_scale)
+                return graph(self._variables(local), *inputs)
 
-        return tf.function(accumulate, autograph=False).get_concrete_function(*_input_specs())
+        return tf.function(accumulate, autograph=False).get_concrete_function(*self._input_specs)
 
     @collector_paused()
     def _trace(self, thawed: bool) -> Traced:
@@ -111,23 +118,21 @@ class Accumulator:
         repeat_function_names()
         traced = Traced()
 
-        def replica_sums(
-            variables: list[tf.Variable], batch: Batch, seed: tf.Tensor, scale: tf.Tensor
-        ) -> Any:
+        def replica_sums(variables: list[tf.Variable], *inputs: Any) -> Any:
             train = self._config.train
             with graph_options(xla=train.xla, target=self._runtime.target, recompute=train.recompute):
                 values = dict(
                     zip(self._parameters.everything, map(tf.convert_to_tensor, variables), strict=True)
                 )
-                return self._replica_sums(traced, thawed, values, batch, seed, scale)
+                return self._replica_sums(traced, thawed, values, *inputs)
 
         if any(self._hosts):
             function = tf.function(replica_sums, autograph=False)
-            traced.graph = function.get_concrete_function(self._variables(0), *_input_specs())
+            traced.graph = function.get_concrete_function(self._variables(0), *self._input_specs)
         else:  # A call from another graph takes TensorFlow seconds to trace, which one device can be spared.
             function = tf.function(lambda *inputs: replica_sums(self._variables(0), *inputs), autograph=False)
             with tf.device(self._runtime.devices[0]):
-                traced.graph = function.get_concrete_function(*_input_specs())
+                traced.graph = function.get_concrete_function(*self._input_specs)
         return traced
 
     def _replica_sums(
@@ -138,11 +143,13 @@ class Accumulator:
         batch: Batch,
         seed: tf.Tensor,
         loss_scale: tf.Tensor,
+        front_output: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor | None, dict[str, tf.Tensor]]:
         """The sums, each row's first failed check, and the weights that layers have assigned to."""
         parameters, asserts = self._parameters, self._config.asserts
         model, objective = parameters.model, parameters.objective
         learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
+        known = {id(self._front.block): front_output} if self._front else {}
         watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(learned)
@@ -153,7 +160,7 @@ class Accumulator:
                 keras.StatelessScope(
                     mapping + self._generator_states(fold(seed, 0)), collect_losses=True
                 ) as scope,
-                learning(adapters, learned.values()),
+                learning(adapters, learned.values(), known),
             ):
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
                 from_audio = Dependence([batch.audio])
@@ -188,7 +195,3 @@ class Accumulator:
         variables = [variable for owner in owners if owner is not None for variable in owner.variables]
         states = [each for each in variables if id(each) not in weights and tuple(each.shape) == (2,)]
         return [(each, tf.cast(tf.stack([fold(seed, i), 0]), each.dtype)) for i, each in enumerate(states)]
-
-
-def _input_specs() -> tuple[Batch, tf.TensorSpec, tf.TensorSpec]:
-    return batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])

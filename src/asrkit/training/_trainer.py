@@ -18,6 +18,7 @@ from asrkit.training._callbacks import Callback, Run
 from asrkit.training._checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from asrkit.training._display import Pace, show_evaluation, show_result, show_summary, showing_pace
 from asrkit.training._failures import gather_evidence
+from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._logs import Logs, write_config, write_skipped
 from asrkit.training._monitor import Monitor
 from asrkit.training._prefetch import on_devices
@@ -46,7 +47,8 @@ class Trainer:
         self.task = task = self._set_up(given, checkpoint)
         self.progress = self._resumed_progress(checkpoint) if checkpoint else Progress()
         self.total_steps = task.total_steps(self.progress.step, self.progress.position)
-        self.step = TrainStep(task.parameters, runtime, config, self.total_steps)
+        self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
+        self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front)
         if checkpoint:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
@@ -388,6 +390,8 @@ class Trainer:
             if self.saver:
                 self.saver.wait()
             self.runtime.gather(None)  # No worker returns before the files are there.
+        if self.front and self.runtime.is_chief and self._is_over():
+            self.front.clear()
         show_result(self.config, self.progress, start_was_changed=self.task.start_was_changed)
         self.task.parameters.assign(self.step.finished_values())
 
