@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from asrkit.cli import main
-from asrkit.doctor import _machine
 from asrkit.doctor._machine import Check
 from asrkit.runtime._placement import can_audit
 from tests.training.processes import write_config
@@ -116,8 +115,8 @@ def test_a_sound_config_learns_one_batch_and_leaves_no_run(diagnose, tmp_path):
 
 
 def test_the_forecast_comes_last_and_a_warning_is_not_called_ok(diagnose, monkeypatch):
-    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
-    monkeypatch.setattr(_machine, "_NO_DISK", 0)
+    full_disk = SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr("asrkit.doctor._forecast.shutil", full_disk)
     code, output, _ = diagnose("train.max_steps=null", "train.max_epochs=3", "data.dev=[]")
     epochs, time, memory, disk = output.splitlines()[-4:]
     assert re.fullmatch(r"ok +forecast +\d+ updates are [23]\.\d epochs of \d+", epochs)

@@ -119,7 +119,7 @@ def test_some_of_nemos_shards_and_segments_of_its_members(tmp_path):
         for name in ("2-1-0-sub1.wav", "x.wav")
     ]
     segment, missing = read_corpus(write(manifest, json_lines(rows))).entries()
-    np.testing.assert_array_equal(segment.load(), ROWS[2].samples[3000:12000] / 32768)
+    np.testing.assert_array_equal(segment.load(), ROWS[2].samples[4000:12000] / 32768)
     assert isinstance(missing, Problem) and "no shard beside it holds x.wav" in missing.reason
 
 

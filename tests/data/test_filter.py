@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from asrkit.data import Noise, Split, TrainingData, prepare
+from asrkit.data import LabelFormat, Noise, Split, TrainingData, prepare
 from asrkit.data._filter import Limits, select
 from asrkit.errors import ConfigError, DataError
 from tests.data.tones import tone, write_corpus
@@ -32,7 +32,7 @@ def test_one_message_sums_up_what_is_left_out(build, messages):
 
 def test_empty_transcripts_are_named_and_kept(tmp_path, letters, messages):
     shards = prepare(write_corpus(tmp_path / "corpus", [tone(300, 900)] * 4, ["a", "", " ", ""]))
-    select([shards], letters, Limits(0, None, None, 0, None, labelled=False), [1])
+    select([shards], LabelFormat(letters), Limits(0, None, None, 0, None, labelled=False), [1])
     assert "empty transcript" not in messages.text
     assert len(TrainingData([shards], tokenizer=letters, batch_seconds=2)) == 4
     assert "3 of 4 training utterances (75.0%) have an empty transcript, such as 'u1'" in messages.text

@@ -13,6 +13,7 @@ import safetensors.numpy
 import yaml
 
 import asrkit
+from asrkit.decoding import greedy_search
 from asrkit.errors import ModelError
 from asrkit.export import export_model
 from asrkit.inference import Recognizer
@@ -119,6 +120,12 @@ def test_a_released_whisper_gets_all_that_other_runtimes_read(exported):
     assert load_model(path)[0].attention.prompt.no_speech is None
 
 
+def unguarded_text(model, tokenizer, audio):
+    """A random Whisper loops, which a `Recognizer` would cut, and transformers does not."""
+    labels = greedy_search(next(iter(model.heads.values())), *model.encode(audio[None], [len(audio)]))
+    return tokenizer.decode(labels.ids[0, : labels.lengths[0]].numpy().tolist())
+
+
 def test_transformers_hears_and_spells_what_asrkit_does(exported):
     python = os.environ.get("ASRKIT_TRANSFORMERS_PYTHON")
     if not python:
@@ -132,8 +139,8 @@ def test_transformers_hears_and_spells_what_asrkit_does(exported):
     assert done.returncode == 0, done.stderr
     found, wanted = json.loads(done.stdout), {}
     for name, (model, tokenizer, _) in exported.items():
-        heard = Recognizer(model, tokenizer).transcribe_batch(waveforms, 16000)
-        wanted[name] = {"texts": [x.text for x in heard], "ids": tokenizer.encode(texts[name]), "faults": []}
+        heard = [unguarded_text(model, tokenizer, audio) for audio in waveforms]
+        wanted[name] = {"texts": heard, "ids": tokenizer.encode(texts[name]), "faults": []}
         found[name]["texts"] = [" ".join(text.replace("<unk>", "").split()) for text in found[name]["texts"]]
     assert not {name: (found[name], wanted[name]) for name in wanted if found[name] != wanted[name]}
 

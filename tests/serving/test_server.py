@@ -62,7 +62,7 @@ def client_for(url):
 @contextlib.contextmanager
 def serving(network, **options):
     server = uvicorn.Server(
-        uvicorn.Config(create_app(Recognizer(network, TOKENIZER), **options), log_level="error")
+        uvicorn.Config(create_app(Recognizer(network, TOKENIZER), **options), log_config=None)
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])

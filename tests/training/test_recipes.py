@@ -9,6 +9,11 @@ from asrkit.models import build_model
 from asrkit.training._blueprint import make_spec
 
 PAPER_SIZES = {"small": 10.3e6, "medium": 30.7e6, "large": 118.8e6}
+HEADS_BY_WORD = {
+    **dict.fromkeys(["transducer", "tdt", "quick"], "transducer"),
+    **dict.fromkeys(["ctc", "deepspeech"], "ctc"),
+    **dict.fromkeys(["las", "transformer"], "attention"),
+}
 
 
 def build(recipe, monkeypatch):
@@ -21,11 +26,8 @@ def build(recipe, monkeypatch):
 @pytest.mark.parametrize("recipe", [name for name in recipes() if "finetune" not in name])
 def test_every_recipe_builds_and_the_conformers_have_the_papers_sizes(recipe, monkeypatch):
     model = build(recipe, monkeypatch)
-    expected = next(
-        head for head in ("transducer", "ctc", "deepspeech", "las", "transformer", "quick") if head in recipe
-    )
-    heads = {"deepspeech": "ctc", "las": "attention", "transformer": "attention", "quick": "transducer"}
-    assert next(iter(model.heads)) == heads.get(expected, expected)
+    expected = next(head for word, head in HEADS_BY_WORD.items() if word in recipe)
+    assert next(iter(model.heads)) == expected
     if size := PAPER_SIZES.get(recipe.removeprefix("librispeech/conformer_transducer_")):
         weights = model.named_weights().items()
         counted = sum(math.prod(w.shape) for name, w in weights if w.trainable and "/simple/" not in name)

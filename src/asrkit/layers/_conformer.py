@@ -47,9 +47,8 @@ class ConformerContext(NamedTuple):
         """For utterances `[B, T, D]` in which a frame attends to `reach` frames on each side."""
         frames = tf.shape(x)[1]
         frame_mask, size = valid_frames(lengths, frames), tf.minimum(reach, frames)
-        real_keys = (
-            with_neighbours(tf.cast(frame_mask, tf.float32)[:, :, None], size)[:, :, 0][:, None, None] > 0
-        )
+        real_keys = with_neighbours(tf.expand_dims(tf.cast(frame_mask, tf.float32), -1), size)
+        real_keys = tf.reshape(real_keys, [-1, 1, 1, 3 * size]) > 0  # LiteRT cannot index this with None.
         near = tf.abs(tf.range(size, 2 * size)[:, None] - tf.range(3 * size)) <= reach
         offsets = relative_offsets(size, 3 * size) - size  # The queries are the middle keys, not the last.
         return cls(frame_mask, real_keys, sinusoids(offsets, x.shape[-1]), near)

@@ -138,7 +138,7 @@ class SeparableSubsampling(Module):
 
     def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         p = self.params()
-        x = _convolve_2d(p["conv_0"], zero_padding(x, lengths)[..., None], stride=2, padding=1)
+        x = _convolve_2d(p["conv_0"], tf.expand_dims(zero_padding(x, lengths), -1), stride=2, padding=1)
         x, lengths = tf.nn.relu(x), (lengths + 1) // 2
         for stage in range(1, self.depth):
             x *= tf.cast(valid_frames(lengths, tf.shape(x)[1]), x.dtype)[:, :, None, None]

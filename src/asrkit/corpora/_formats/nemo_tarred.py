@@ -22,6 +22,8 @@ _SEGMENT_MARK = re.compile(r"-sub\d+(?=\.\w+$|$)")  # On further rows of the sam
 
 def is_tarred(manifest: Location, first_row: dict[str, Any]) -> bool:
     audio, shard = first_row.get("audio_filepath"), f"audio_{first_row.get('shard_id') or 0}.tar"
+    if manifest.name != MANIFEST and "shard_id" not in first_row:
+        return False
     # NeMo flattens a path to make a member's name.
     return isinstance(audio, str) and "/" not in audio and (_shard_folder(manifest) / shard).exists()
 
