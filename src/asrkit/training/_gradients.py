@@ -47,8 +47,6 @@ class Accumulator:
         self, parameters: Parameters, runtime: Runtime, config: Config, front: FrozenFront | None
     ) -> None:
         self._parameters, self._runtime, self._config, self._front = parameters, runtime, config, front
-        self._input_specs = [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])]
-        self._input_specs += [front.spec] if front else []
         self._weights = list(parameters.everything.values())
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
@@ -96,6 +94,10 @@ class Accumulator:
                 value = tf.where(tf.math.is_finite(mean), mean, weight.value)
             weight.assign(value)
 
+    def _input_specs(self) -> list[Any]:
+        specs = [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])]
+        return [*specs, self._front.spec] if self._front else specs
+
     def _variables(self, local: int) -> list[tf.Variable]:
         return [self._parameters.copy(weight, local) for weight in self._weights]
 
@@ -110,7 +112,7 @@ class Accumulator:
             with tf.device(self._runtime.devices[local]):
                 return graph(self._variables(local), *inputs)
 
-        return tf.function(accumulate, autograph=False).get_concrete_function(*self._input_specs)
+        return tf.function(accumulate, autograph=False).get_concrete_function(*self._input_specs())
 
     @collector_paused()
     def _trace(self, thawed: bool) -> Traced:
@@ -128,11 +130,11 @@ class Accumulator:
 
         if any(self._hosts):
             function = tf.function(replica_sums, autograph=False)
-            traced.graph = function.get_concrete_function(self._variables(0), *self._input_specs)
+            traced.graph = function.get_concrete_function(self._variables(0), *self._input_specs())
         else:  # A call from another graph takes TensorFlow seconds to trace, which one device can be spared.
             function = tf.function(lambda *inputs: replica_sums(self._variables(0), *inputs), autograph=False)
             with tf.device(self._runtime.devices[0]):
-                traced.graph = function.get_concrete_function(*self._input_specs)
+                traced.graph = function.get_concrete_function(*self._input_specs())
         return traced
 
     def _replica_sums(
