@@ -144,7 +144,8 @@ def attention_search(head: AttentionDecoder, encoded: tf.Tensor, lengths: tf.Ten
         ids, log_probs = _best(logits)
         kept = active & tf.not_equal(ids, head.end)
         columns = _append(columns, kept, ids, -tf.ones_like(ids), log_probs)
-        state = {name: tf.ensure_shape(state[name], shape) for name, shape in shapes.items()}
+        if not tf.executing_eagerly():  # There every size is known, that of a cache with a prompt in it too.
+            state = {name: tf.ensure_shape(state[name], shape) for name, shape in shapes.items()}
         return columns, kept & (tf.shape(columns[0])[1] < limits), ids, state
 
     def going(columns: tuple, active: tf.Tensor, *_: Any) -> tf.Tensor:
