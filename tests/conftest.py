@@ -20,7 +20,17 @@ for gpu in tf.config.list_physical_devices("GPU"):  # Workers and the processes 
 # Workers take whole files, and these first. A long file at the end would leave the other worker idle.
 LONGEST = "tests/test_notebooks.py", "tests/training/", "tests/export/"
 # Tests whose ids start like this count as marked slow.
-SLOW = (*LONGEST,)
+SLOW = (
+    *LONGEST,
+    "tests/cli/test_doctor.py",
+    "tests/data/test_pipeline.py::test_a_process_can_end",
+    "tests/decoding/test_greedy.py",
+    *(f"tests/inference/test_{name}.py" for name in ("commands", "recognizer", "stream")),
+    *(f"tests/losses/test_{name}.py" for name in ("every_loss", "use")),
+    *(f"tests/models/test_{name}.py" for name in ("every_family", "research_use")),
+    *(f"tests/store/test_{name}.py" for name in ("imported_models", "parity")),
+    "tests/test_examples.py",
+)
 
 
 def pytest_addoption(parser):
