@@ -4,7 +4,7 @@ import pytest
 
 from asrkit.config import load_config
 from asrkit.finetuning._advice import advise
-from asrkit.finetuning._length import Costs, choose_length
+from asrkit.finetuning._length import Costs, choose_length, rate_for
 from asrkit.finetuning._planning import as_overrides
 from asrkit.finetuning._survey import Script, Survey
 from asrkit.pretrained import Situation
@@ -98,3 +98,7 @@ def test_minutes_cover_the_start_the_updates_and_every_evaluation(evaluation):
 def test_less_speech_gets_more_epochs_and_spare_minutes_do_not_overfit():
     assert length(None, hours=0.1)[0] > length(None, hours=10)[0]
     assert length(10**6)[0] == 3 * length(None)[0]
+
+
+def test_the_rate_falls_only_beyond_two_epochs():
+    assert not rate_for(6e-5, 1.7).settings and rate_for(6e-5, 8).settings == {"optimizer.lr": 3e-5}

@@ -55,6 +55,21 @@ def test_the_best_mix_with_the_start_that_holds_the_guard_is_shipped(tuning, mon
     assert {each.id[:3] for each in read_hypotheses(tuning.run_dir / "dev_at_best.jsonl")} == {"dev"}
 
 
+def test_a_part_can_be_held_back_less(tuning):
+    run(
+        tuning.config,
+        "data.dev=[]",
+        "finetune={interpolation: 0.6, interpolation_multipliers: {encoder: 0.25}}",
+    )
+    start, trained = stored_weights(tuning.start), stored_weights(newest_checkpoint(tuning.run_dir))
+    shipped = stored_weights(tuning.run_dir / "model")
+    for name, share in ("ctc/output/kernel", 0.6), ("encoder/block_0/attention/input/kernel", 0.15):
+        assert not np.allclose(start[name], trained[name], atol=1e-3)
+        np.testing.assert_allclose(
+            shipped[name], (1 - share) * trained[name] + share * start[name], atol=1e-6
+        )
+
+
 def test_a_run_with_all_that_holds_back_forgetting_resumes_exactly_and_only_from_the_same_start(tuning):
     settings = [
         *(

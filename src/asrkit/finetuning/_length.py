@@ -9,6 +9,7 @@ _FEWEST_UPDATES = 40
 _MOST_STRETCH = 3  # Spare minutes may lengthen a run by this factor. More would only overfit.
 _MOST_EVALUATIONS, _EVALUATION_SHARE, _LEAST_TRAINING_SHARE = 4, 0.1, 0.5
 _CHECKPOINT_SECONDS = 120
+_EPOCHS_AT_FULL_RATE = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Costs:
     update: float
     evaluation: float
     variants: int
+
+
+def rate_for(rate: float, epochs: float) -> Advice:
+    """Further passes over the same speech teach little, and carry the weights further from their start."""
+    lowered = float(f"{rate * math.sqrt(_EPOCHS_AT_FULL_RATE / epochs):.2g}")
+    settings = {"optimizer.lr": lowered} if epochs > _EPOCHS_AT_FULL_RATE else {}
+    return Advice(settings, "a lower rate for that many epochs, against forgetting")
 
 
 def choose_length(situation: Situation, updates_in_epoch: int, costs: Costs, minutes: float | None) -> Advice:

@@ -10,7 +10,7 @@ from asrkit.corpora import read_corpus
 from asrkit.data import prepare
 from asrkit.errors import DataError
 from asrkit.finetuning._advice import advise
-from asrkit.finetuning._length import Costs, choose_length
+from asrkit.finetuning._length import Costs, choose_length, rate_for
 from asrkit.finetuning._survey import Survey, survey
 from asrkit.pretrained import Advice
 from asrkit.runtime import Runtime, graph_options, start_runtime
@@ -39,9 +39,14 @@ def plan(overrides: Sequence[str], minutes: float | None) -> Config:
         config = load_config(None, [*as_overrides(advice), *overrides])
         if given & _LENGTH_KEYS:
             return config
-        length = _time_a_trial(config, runtime, facts, minutes, started)
-    _show([Advice({key: x for key, x in length.settings.items() if key not in given}, length.reason)])
-    return load_config(None, [*as_overrides([*advice, length]), *overrides])
+        timed = _time_a_trial(config, runtime, facts, minutes, started)
+    _show(
+        [
+            Advice({key: x for key, x in each.settings.items() if key not in given}, each.reason)
+            for each in timed
+        ]
+    )
+    return load_config(None, [*as_overrides([*advice, *timed]), *overrides])
 
 
 def _survey(config: Config, runtime: Runtime) -> tuple[Survey, float]:
@@ -66,7 +71,7 @@ def _survey(config: Config, runtime: Runtime) -> tuple[Survey, float]:
 
 def _time_a_trial(
     config: Config, runtime: Runtime, facts: Survey, minutes: float | None, started: float
-) -> Advice:
+) -> list[Advice]:
     log.info("Timing a few updates")
     before = time.monotonic()
     with quietly():  # The run itself says all of it again.
@@ -83,10 +88,15 @@ def _time_a_trial(
         evaluation=facts.decoding_seconds * sum(map(len, task.dev)),
         variants=len(config.finetune.interpolation) * (2 if config.train.average_steps else 1),
     )
-    return choose_length(facts.situation, task.data.updates_in_epoch(0), costs, minutes)
+    updates_in_epoch = task.data.updates_in_epoch(0)
+    length = choose_length(facts.situation, updates_in_epoch, costs, minutes)
+    if facts.situation.needs_new_head:
+        return [length]
+    return [length, rate_for(config.optimizer.lr, length.settings["train.max_steps"] / updates_in_epoch)]
 
 
 def _show(advice: Sequence[Advice]) -> None:
     for settings, reason in advice:
         shown = " ".join(f"{key}={x if isinstance(x, str) else _as_yaml(x)}" for key, x in settings.items())
-        log.info("%s:\n    %s", reason[0].upper() + reason[1:], shown)
+        if shown:
+            log.info("%s:\n    %s", reason[0].upper() + reason[1:], shown)

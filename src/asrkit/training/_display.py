@@ -81,7 +81,7 @@ def show_result(config: Config, progress: Progress, *, start_was_changed: bool) 
     if progress.best_is_averaged:
         source += ", averaged weights"
     if progress.best_start_share:
-        source += f", mixed with {progress.best_start_share:.0%} of the starting weights"
+        source += f", interpolated with the start by {progress.best_start_share:g}"
     log.info("Dev %s: %s (%s). The model is in %s.", metric.upper(), result, source, folder)
     if progress.best_step == 0 and progress.step:
         log.warning(

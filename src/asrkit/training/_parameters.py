@@ -118,6 +118,9 @@ class Parameters:
         frozen = _all_matching("finetune.freeze", settings.freeze, self._learnable)
 
         self.start_values: dict[str, np.ndarray] = {}
+        self._share_multipliers = _factors(
+            "finetune.interpolation_multipliers", settings.interpolation_multipliers, self._learnable
+        )
         self.adapted: list[str] = []
         self._adapters: dict[str, keras.Variable] = {}
         direct = self._learnable
@@ -151,11 +154,7 @@ class Parameters:
         rule: UpdateRule,
         settings: FinetuneSettings,
     ) -> list[Group]:
-        multipliers: dict[str, float] = {}
-        for pattern, factor in settings.lr_multipliers.items():
-            multipliers |= dict.fromkeys(
-                matching("finetune.lr_multipliers", pattern, self._learnable), factor
-            )
+        multipliers = _factors("finetune.lr_multipliers", settings.lr_multipliers, self._learnable)
         hidden = _hidden_matrices(self.model) if rule.matrix_rule else {}
         grouped: dict[_Treatment, dict[str, keras.Variable]] = {}
         for name, weight in weights.items():
@@ -247,7 +246,8 @@ class Parameters:
         mixed = dict(values)
         for name, start in self.start_values.items() if start_share else ():
             value = values[name] if name in values else self.everything[name].numpy()
-            mixed[name] = value + np.float32(start_share) * (start - value)
+            share = start_share * self._share_multipliers.get(name, 1.0)
+            mixed[name] = value + np.float32(share) * (start - value)
         return mixed
 
     def unshipped(self) -> dict[str, keras.Variable]:
@@ -262,6 +262,10 @@ class Parameters:
 
 def _all_matching(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
     return {name for pattern in patterns for name in matching(key, pattern, names)}
+
+
+def _factors(key: str, by_pattern: Mapping[str, float], names: Collection[str]) -> dict[str, float]:
+    return {name: factor for pattern, factor in by_pattern.items() for name in matching(key, pattern, names)}
 
 
 def _copies(weight: keras.Variable) -> Sequence[tf.Variable]:

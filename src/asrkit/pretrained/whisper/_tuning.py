@@ -53,14 +53,14 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
         lora = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
         yield Advice(lora, "low-rank additions keep a large model within memory")
     else:
-        yield Advice({"optimizer.lr": float(f"{1e-4 * narrowness**1.5:.1g}")}, "a rate for its width")
+        yield Advice({"optimizer.lr": float(f"{6e-5 * narrowness**1.5:.1g}")}, "a rate for its width")
         if not situation.adds_tokens:
             yield Advice(
-                {"finetune.freeze": ["attention/embedding"], "finetune.lr_multipliers": {"attention": 0.25}},
-                "the decoder is held back, since it soon forgets the words that the corpus lacks",
+                {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
             )
     yield Advice(
-        {"finetune.interpolation": [0.3]}, "part of the starting weights is kept, against forgetting"
+        {"finetune.interpolation": [0.6], "finetune.interpolation_multipliers": {"encoder": 0.25}},
+        "part of the starting weights is kept against forgetting, most of which is the decoder's",
     )
 
 
