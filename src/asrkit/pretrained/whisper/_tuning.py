@@ -26,8 +26,17 @@ def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
 
 def _under_a_new_head(narrowness: float, situation: Situation) -> Iterator[Advice]:
     yield Advice({"finetune.short_context": True}, "the encoder hears each utterance alone, not 30 s")
+    gentle = {
+        "model.dropout": 0.0,
+        "augment.frequency_masks": 1,
+        "augment.frequency_share": 0.1,
+        "augment.time_masks": 2,
+        "augment.time_share": 0.03,
+    }
+    yield Advice(gentle, "Whisper never had dropout, and with it and wide masks a new head stays silent")
     if not situation.is_large:
         settings = {
+            "train.batch_seconds": 120 * situation.gpus or 20,
             "optimizer.name": "muon",
             "optimizer.lr": float(f"{1e-3 * narrowness**1.5:.1g}"),
             "finetune.lr_multipliers": {"ctc": 5},
