@@ -21,7 +21,7 @@ def main() -> None:
         words, start = [], 0.0
         # As its pipeline reads them: a token's timestamp is where it ends, and where the next begins.
         for token, end in zip(output["sequences"][0], output["token_timestamps"][0].tolist(), strict=True):
-            if text := processor.decode(token, skip_special_tokens=True):
+            if text := processor.decode([token.item()], skip_special_tokens=True):
                 if text.startswith(" ") or not words:
                     words.append({"word": "", "start": start})
                 words[-1] |= {"word": words[-1]["word"] + text.strip(), "end": end}
