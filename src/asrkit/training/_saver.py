@@ -8,7 +8,7 @@ import numpy as np
 
 from asrkit.models import describe_model
 from asrkit.pretrained import StoredModel
-from asrkit.store import FROZEN, save_stored
+from asrkit.store import FROZEN, save_stored, shared_value
 from asrkit.training._checkpoints import UNMERGED, Checkpoints, Snapshot
 from asrkit.training._progress import LATEST, Progress, Variant
 from asrkit.training._step import TrainStep
@@ -28,11 +28,14 @@ class Saver:
         """A copy of the model as it would be shipped."""
         model, left_out = self._task.model, set(without)
         finished = self._step.finished_values(variant)
-        weights = {
-            name: finished[name] if name in finished else weight.numpy()
-            for name, weight in model.named_weights().items()
-            if name not in left_out
-        }
+        frozen, weights = set(self._task.parameters.frozen_names()), {}
+        for name, weight in model.named_weights().items():
+            if name in left_out:
+                continue
+            if name in finished:
+                weights[name] = finished[name]
+            else:
+                weights[name] = shared_value(weight) if name in frozen else weight.numpy()
         return StoredModel(describe_model(model), weights, self._task.tokenizer, model.longest_seconds)
 
     def save(self, progress: Progress | None, model: StoredModel | None = None) -> None:
@@ -57,7 +60,9 @@ class Saver:
             if names and self._checkpoints.last_holds(file, names):
                 constants[file] = None
             elif names:
-                constants[file] = {key: parameters.everything[name].numpy() for key, name in names.items()}
+                constants[file] = {
+                    key: shared_value(parameters.everything[name]) for key, name in names.items()
+                }
         model = self.finished_model(without=frozen)
         return Snapshot(
             model, self._step.state(), constants, copy.deepcopy(progress), task.identity, task.loaded
