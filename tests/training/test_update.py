@@ -9,9 +9,11 @@ from asrkit.config._schema import OptimizerSettings
 from asrkit.data import Split, TrainingData, prepare
 from asrkit.layers import LogMel, SpecAugment
 from asrkit.models import CTCHead, SpeechModel, build_model
+from asrkit.runtime import graph_options
 from asrkit.store._folder import weight_values
 from asrkit.training._progress import Variant
 from asrkit.training._schedules import LearningRate
+from asrkit.training._update_rules import make_rule
 from tests import tiny
 from tests.runs import write_corpus
 from tests.updates import make_updater
@@ -310,3 +312,20 @@ def test_muon_steps_along_the_gradients_singular_vectors_and_leaves_the_rest_to_
     np.testing.assert_allclose(in_basis, np.diag(np.diag(in_basis)), atol=0.01)
     np.testing.assert_allclose(np.diag(in_basis)[values > 0.01 * values[0]], 0.95, atol=0.3)
     np.testing.assert_allclose(np.abs(steps["ctc/output/bias"]), 0.01, rtol=1e-3)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@pytest.mark.parametrize("shape", [(24, 24), (24, 48), (96, 24)])
+@pytest.mark.parametrize("spread", [10, 1e5])
+def test_muon_maps_each_singular_value_through_its_polynomial_five_times(target, shape, spread):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    values = np.geomspace(1, 1 / spread, min(shape))
+    gradient = tf.constant((left * values @ right).ravel(), tf.float32)
+    rule = make_rule(OptimizerSettings(name="muon")).matrix_rule
+    with graph_options(target=target):
+        found, _ = rule.direction(gradient, {"mean": 0 * gradient}, weights=None, count=1, shapes=[shape])
+
+    values /= np.linalg.norm(values)
+    for _ in range(5):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    np.testing.assert_allclose(found / (0.2 * max(shape) ** 0.5), (left * values @ right).ravel(), atol=2e-5)

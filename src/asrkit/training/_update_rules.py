@@ -9,10 +9,13 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from asrkit.config import OptimizerSettings
+from asrkit.runtime import current_options
 from asrkit.training._choices import choose
 
 Slots = dict[str, tf.Tensor]
 Shapes = Sequence[tuple[int, ...]]
+
+_ROUNDS = (3, 2)  # Muon's five steps. In one round, they would lose two more digits to rounding.
 
 
 class UpdateRule:
@@ -110,10 +113,19 @@ def _orthogonalise(matrices: tf.Tensor) -> tf.Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
     x = tf.linalg.matrix_transpose(matrices) if tall else matrices
     x *= tf.math.rsqrt(tf.reduce_sum(tf.square(x), [1, 2], keepdims=True) + 1e-20)
-    for _ in range(5):
-        gram = tf.matmul(x, x, transpose_b=True)
-        x = 3.4445 * x + tf.matmul(-4.775 * gram + 2.0315 * tf.matmul(gram, gram), x)
+    # In TF32, rounding would grow from step to step of a round.
+    has_rounds = x.shape[2] >= 2 * x.shape[1] and not current_options().for_gpu
+    for steps in _ROUNDS if has_rounds else [1] * sum(_ROUNDS):
+        x = tf.matmul(_newton_schulz_factor(tf.matmul(x, x, transpose_b=True), steps), x)
     return tf.linalg.matrix_transpose(x) if tall else x
+
+
+def _newton_schulz_factor(gram: tf.Tensor, steps: int) -> tf.Tensor:
+    """What `steps` steps multiply x by. It follows from x · xᵀ alone, which is far smaller than a wide x."""
+    factor = 3.4445 * tf.eye(gram.shape[1]) - 4.775 * gram + 2.0315 * tf.matmul(gram, gram)
+    if steps == 1:
+        return factor
+    return tf.matmul(_newton_schulz_factor(factor @ gram @ factor, steps - 1), factor)
 
 
 UPDATE_RULES: dict[str, type[UpdateRule]] = {"adamw": AdamW, "adam": Adam, "sgd": SGD, "muon": Muon}
