@@ -22,12 +22,14 @@ class Encoder(Module):
         stride: Feature frames per output frame.
         gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
         takes_full: Whether it is faster with the option `full=True`, which says that no row has padding.
+        takes_packed: Whether, with the option `packed=True`, it leaves the padding out of most of its work.
     """
 
     output_dim: int
     stride: int = 1
     gains_from_batches = True
     takes_full = False
+    takes_packed = False
 
     def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)

@@ -11,12 +11,15 @@ from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     ConformerBlock,
     ConformerContext,
+    Packing,
     SeparableSubsampling,
     dropout,
     fold,
+    pack_frames,
     probe,
     register,
     span_by_span,
+    unpack_frames,
 )
 
 _SPAN = 2048  # Frames that a layer works on at once, where attention is limited.
@@ -49,6 +52,8 @@ class FastConformerEncoder(Encoder):
         >>> y.shape, lengths.numpy().tolist()
         (TensorShape([2, 13, 64]), [13, 8])
     """
+
+    takes_packed = True
 
     def __init__(
         self,
@@ -104,9 +109,12 @@ class FastConformerEncoder(Encoder):
         x, lengths = self._subsample(x, lengths), self.output_lengths(lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = self._context(x, lengths)
+        if options.get("packed"):
+            context = context._replace(packing=Packing.of(context.frame_mask))
+        x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform(x, context, fold(seed, index)))
-            yield x, lengths
+            x = block.transform(x, context, fold(seed, index))
+            yield probe(block, unpack_frames(x, context.packing)), lengths
 
     def _states_span_by_span(self, x: tf.Tensor, lengths: tf.Tensor, context: int) -> Iterator[Sequences]:
         def apply(block: ConformerBlock, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

@@ -43,6 +43,13 @@ def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experiment
     return tf.function(without_xla, input_signature=signature, autograph=False)
 
 
+def _encode(model: SpeechModel, audio: tf.Tensor, lengths: tf.Tensor, **options: Any) -> Any:
+    # A GPU would tune its kernels anew for each count of real frames.
+    if model.encoder.takes_packed and not current_options().for_gpu:
+        options["packed"] = True
+    return model.encode(audio, lengths, **options)
+
+
 def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
     """Run a backend's method on its device, with graphs that suit that device."""
 
@@ -87,7 +94,7 @@ class ModelBackend(Backend):
         self.max_samples = model.frontend.max_samples
         self.longest_seconds = model.longest_seconds
         self.has_word_times = self._head.has_frames or self._ctc is not None
-        self._encode = _graph(functools.partial(model.encode, **encoder_options), *_WAVEFORMS)
+        self._encode = _graph(functools.partial(_encode, model, **encoder_options), *_WAVEFORMS)
         encoded = tf.TensorSpec([None, None, model.encoder.output_dim], model.encoder.compute_dtype)
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}

@@ -17,6 +17,7 @@ from asrkit.layers._functional import (
     valid_frames,
 )
 from asrkit.layers._module import Module, Params, State, one_of, register
+from asrkit.layers._packing import Packing, pack_frames, unpack_frames
 from asrkit.layers._random import dropout, fold, training_seed
 from asrkit.layers._spans import from_chunks, in_chunks, with_neighbours
 
@@ -25,12 +26,14 @@ class ConformerContext(NamedTuple):
     """The masks and position embeddings that all blocks of an encoder share. `T` queries meet `S` keys.
 
     With `near`, attention goes chunk by chunk: each chunk is a row, and meets itself and its two neighbours.
+    With `packing`, blocks take and give only the real frames, `[1, N, D]`.
     """
 
     frame_mask: tf.Tensor  # [B, T], false in the padding.
     attention_mask: tf.Tensor  # Broadcasts to [B, 1, T, S].
     position_embeddings: tf.Tensor  # [S + T, D], of `relative_offsets(T, S)`.
     near: tf.Tensor | None = None  # [T, S], true for the keys within reach.
+    packing: Packing | None = None
 
     @classmethod
     def of(cls, x: tf.Tensor, lengths: tf.Tensor, mask: tf.Tensor | None = None) -> "ConformerContext":
@@ -84,8 +87,8 @@ def self_attention_module(
     p: Params, x: tf.Tensor, context: ConformerContext, cache: State, heads: int
 ) -> tf.Tensor:
     """LayerNorm, then self-attention with Transformer-XL's relative positions (figure 3)."""
-    x = layer_norm(p["norm"], x)
-    (query, key, value), mask = tf.split(dense(p["input"], x), 3, -1), context.attention_mask
+    x = unpack_frames(dense(p["input"], layer_norm(p["norm"], x)), context.packing)
+    (query, key, value), mask = tf.split(x, 3, -1), context.attention_mask
     if context.near is not None:
         size, mask = tf.shape(context.near)[0], mask & context.near
         query, key, value = in_chunks(query, size), with_neighbours(key, size), with_neighbours(value, size)
@@ -101,7 +104,7 @@ def self_attention_module(
     attended = attend(query + content_bias, key, value, mask, position_scores)
     if context.near is not None:
         attended = from_chunks(attended, x)
-    return dense(p["output"], attended)
+    return dense(p["output"], pack_frames(attended, context.packing))
 
 
 def convolution_module(
@@ -109,14 +112,15 @@ def convolution_module(
 ) -> tf.Tensor:
     """LayerNorm, pointwise with a GLU, depthwise, a norm, Swish, and pointwise again (figure 2)."""
     signal, gate = tf.split(dense(p["input"], layer_norm(p["norm"], x)), 2, -1)
-    x = signal * tf.sigmoid(gate) * tf.cast(context.frame_mask, x.dtype)[:, :, None]
+    x = unpack_frames(signal * tf.sigmoid(gate), context.packing)
+    x *= tf.cast(context.frame_mask, x.dtype)[:, :, None]
     if cache:
         x = cache["convolution"] = tf.concat([cache["convolution"], x], 1)
     else:
         reach = p["depthwise"]["kernel"].shape[0] - 1
         ahead = 0 if causal else reach // 2
         x = tf.pad(x, [[0, 0], [reach - ahead, ahead], [0, 0]])
-    x = depthwise_convolve(p["depthwise"], x)
+    x = pack_frames(depthwise_convolve(p["depthwise"], x), context.packing)
     norm = frozen_batch_norm if "mean" in p["depthwise_norm"] else layer_norm
     return dense(p["output"], swish(norm(p["depthwise_norm"], x)))
 
