@@ -80,7 +80,6 @@ def _learning(survey: Survey) -> Iterator[Advice]:
             "train.average_steps": 0,
             "optimizer.schedule": "linear",
             "optimizer.clip_norm": 1.0,
-            "data.buckets": 4,
         },
         "for a short run on this machine",
     )
