@@ -1,4 +1,4 @@
-"""This checkout beside another, in turn: the time to the first update, and the time of an update.
+"""This checkout beside another, in turn: the time to the first update, of an update, and of short runs.
 
     git worktree add ../asrkit-release COMMIT
     python benchmarks/against_release.py ../asrkit-release
@@ -25,7 +25,8 @@ HERE = Path(__file__).parents[1]
 CORPUS = "librispeech:train-clean-5"
 CONFORMER = ["librispeech/conformer_transducer_small", f"data.train={CORPUS}", "train.batch_seconds=40"]
 WHISPER = ["librispeech/finetune_whisper", f"data.train={CORPUS}", "finetune.freeze=[]", "data.buckets=1"]
-PARTS = ["start", "update", "lora"]
+SHORT_RUNS = {"quickstart": 600, "an4/conformer_ctc": 600}  # Recipes, and their updates.
+PARTS = ["start", "update", "recipes", "lora"]
 UNTIMED_UPDATES = 2
 
 
@@ -44,7 +45,8 @@ def observe(settings: list[str], updates: int, launched: float) -> dict:
     train(settings[0], [*settings[1:], "data.dev=[]"], callbacks=[clock])
     steady = clock.times[UNTIMED_UPDATES - 1 :]
     gaps = [later - earlier for earlier, later in itertools.pairwise(steady)]
-    return {"first": clock.times[0] - launched, "update": median(gaps or [0]), "load": others.share()}
+    first, last = clock.times[0] - launched, clock.times[-1] - launched
+    return {"first": first, "last": last, "update": median(gaps or [0]), "load": others.share()}
 
 
 def launch(checkout: Path, folder: Path, settings: list[str], updates: int = 1) -> dict:
@@ -59,7 +61,7 @@ def launch(checkout: Path, folder: Path, settings: list[str], updates: int = 1) 
 
 
 def show(what: str, result: dict, key: str) -> None:
-    print(f"{what:44}{result[key]:8.2f} s   other load {result['load']:.0%}", flush=True)
+    print(f"{what:44}{result[key]:8.3f} s   other load {result['load']:.0%}", flush=True)
 
 
 def main() -> None:
@@ -76,7 +78,8 @@ def main() -> None:
 
     from asrkit.data import prepare
 
-    prepare(CORPUS)
+    for corpus in CORPUS, "quickstart:train", os.path.expandvars("$ASRKIT_CORPORA/an4/train.jsonl"):
+        prepare(corpus)
     checkouts = {"release": options.release.absolute(), "this": HERE}
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
@@ -94,6 +97,11 @@ def main() -> None:
             for who, checkout in checkouts.items():
                 result = launch(checkout, root / f"{who}-1", [*CONFORMER, "data.buckets=1"], options.updates)
                 show(f"Conformer-S, update, {who}", result, "update")
+        for recipe, updates in SHORT_RUNS.items() if "recipes" in options.only else ():
+            for who, checkout in checkouts.items():
+                result = launch(checkout, root / who / recipe, [recipe], updates)
+                show(f"{recipe}, {updates} updates, {who}", result, "last")
+                show(f"{recipe}, update, {who}", result, "update")
         for _ in range(options.rounds if "lora" in options.only else 0):
             for kind, settings in ("full", []), ("LoRA", ["finetune.lora={}"]):
                 result = launch(HERE, root / kind, [*WHISPER, *settings], options.updates)
