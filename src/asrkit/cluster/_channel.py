@@ -33,6 +33,7 @@ class Channel:
         self._inbox: dict[int, collections.deque[Any]] = {index: collections.deque() for index in self._links}
         self._finished: set[int] = set()
         self._failure: str | None = None
+        self._failing = threading.Lock()
         self._closed = threading.Event()
         self._patience = (
             {index: Patience(cluster.timeout_seconds) for index in self._links} if cluster else {}
@@ -179,13 +180,14 @@ class Channel:
         self._fail(reason)
 
     def _fail(self, reason: str) -> None:
-        if self._failure:
-            return
-        if not self._closed.is_set():
-            for index in self._links:
-                self._send(index, failed=reason)
-        with self._changed:
-            self._failure = reason
-            self._changed.notify_all()
+        with self._failing:  # Workers that are told hang up, and must not be taken for the cause.
+            if self._failure:
+                return
+            if not self._closed.is_set():
+                for index in self._links:
+                    self._send(index, failed=reason)
+            with self._changed:
+                self._failure = reason
+                self._changed.notify_all()
         if not self._closed.wait(GRACE_SECONDS):  # The main thread is busy, or blocked in a collective.
             end_process(reason, ClusterError.exit_code)
