@@ -1,5 +1,6 @@
 # A small FastConformer with a TDT head. On so little speech, CTC has to lead, and the predictor joins late.
 base: conformer_ctc.yaml
+data: {buckets: auto}
 model:
   frontend: {type: parakeet, mels: 40}
   encoder: {type: fastconformer, dim: 96, layers: 3, kernel_size: 9, subsampling_channels: 32}
@@ -15,3 +16,4 @@ model:
     predictor_fade_steps: 100
     predictor_drop_share: 0.2
     loss_weight: 0.5
+train: {max_steps: 8000, eval_every: 1000}

@@ -55,15 +55,16 @@ def test_the_best_mix_with_the_start_that_holds_the_guard_is_shipped(tuning, mon
     assert {each.id[:3] for each in read_hypotheses(tuning.run_dir / "dev_at_best.jsonl")} == {"dev"}
 
 
-def test_a_part_can_be_held_back_less(tuning):
+def test_a_part_can_be_held_back_less_or_wholly(tuning):
     run(
         tuning.config,
         "data.dev=[]",
-        "finetune={interpolation: 0.6, interpolation_multipliers: {encoder: 0.25}}",
+        "finetune={interpolation: 0.6, interpolation_multipliers: {encoder: 0.25, ctc/output/bias: 2}}",
     )
     start, trained = stored_weights(tuning.start), stored_weights(newest_checkpoint(tuning.run_dir))
     shipped = stored_weights(tuning.run_dir / "model")
-    for name, share in ("ctc/output/kernel", 0.6), ("encoder/block_0/attention/input/kernel", 0.15):
+    shares = {"ctc/output/kernel": 0.6, "encoder/block_0/attention/input/kernel": 0.15, "ctc/output/bias": 1}
+    for name, share in shares.items():
         assert not np.allclose(start[name], trained[name], atol=1e-3)
         np.testing.assert_allclose(
             shipped[name], (1 - share) * trained[name] + share * start[name], atol=1e-6

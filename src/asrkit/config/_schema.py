@@ -214,8 +214,8 @@ class FinetuneSettings(Section):
     interpolation: Annotated[tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1)] = (0.0,)
     """The share of the starting weights in those that are evaluated and saved, which holds back forgetting.
     Of several, such as `[0.2, 0.4]`, each is scored and the best is kept."""
-    interpolation_multipliers: dict[str, Share] = Field(default_factory=dict)
-    """Factors on that share, by pattern. The last match counts."""
+    interpolation_multipliers: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """Factors on that share, by pattern. The last match counts, and a share stops at 1."""
     distillation_weight: NonNegativeFloat = 0.0
     """Weight of a loss that keeps the model's predictions near those of `init_from`."""
     timestamp_share: Share = 0.0

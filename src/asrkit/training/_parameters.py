@@ -246,7 +246,7 @@ class Parameters:
         mixed = dict(values)
         for name, start in self.start_values.items() if start_share else ():
             value = values[name] if name in values else self.everything[name].numpy()
-            share = start_share * self._share_multipliers.get(name, 1.0)
+            share = min(start_share * self._share_multipliers.get(name, 1.0), 1.0)
             mixed[name] = value + np.float32(share) * (start - value)
         return mixed
 

@@ -67,9 +67,17 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
             yield Advice(
                 {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
             )
-    yield Advice(
-        {"finetune.interpolation": [0.6], "finetune.interpolation_multipliers": {"encoder": 0.25}},
-        "part of the starting weights is kept against forgetting, most of which is the decoder's",
+    yield _against_forgetting(situation)
+
+
+def _against_forgetting(situation: Situation) -> Advice:
+    multipliers, reason = {"encoder": 0.75}, "part of the starting weights is kept, against forgetting"
+    if not situation.adds_tokens:
+        # Freezing them does worse: the other layers then learn the transcripts by heart in their place.
+        multipliers["attention/*/feed_forward"] = 5
+        reason += ", and all of the decoder's feed-forward layers"
+    return Advice(
+        {"finetune.interpolation": [0.2], "finetune.interpolation_multipliers": multipliers}, reason
     )
 
 
