@@ -16,4 +16,4 @@ model:
     predictor_fade_steps: 100
     predictor_drop_share: 0.2
     loss_weight: 0.5
-train: {max_steps: 8000, eval_every: 1000}
+train: {max_steps: 5500}
