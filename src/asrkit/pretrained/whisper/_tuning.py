@@ -73,7 +73,7 @@ def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situati
 def _against_forgetting(situation: Situation) -> Advice:
     multipliers, reason = {"encoder": 0.75}, "part of the starting weights is kept, against forgetting"
     if not situation.adds_tokens:
-        # Freezing them does worse: the other layers then learn the transcripts by heart in their place.
+        # They are trained and then put back, which forgets less than freezing them does.
         multipliers["attention/*/feed_forward"] = 5
         reason += ", and all of the decoder's feed-forward layers"
     return Advice(
