@@ -17,8 +17,8 @@ from asrkit.layers._functional import (
     valid_frames,
 )
 from asrkit.layers._module import Module, Params, State, one_of, register
-from asrkit.layers._packing import Packing, pack_frames, unpack_frames
 from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.layers._real_frames import Packing, pack_frames, unpack_frames
 from asrkit.layers._spans import from_chunks, in_chunks, with_neighbours
 
 
