@@ -76,10 +76,10 @@ def main() -> None:
         print(json.dumps(observe(**json.loads(options.job))))
         return
 
+    from asrkit.config import load_config
     from asrkit.data import prepare
 
-    for corpus in CORPUS, "quickstart:train", os.path.expandvars("$ASRKIT_CORPORA/an4/train.jsonl"):
-        prepare(corpus)
+    prepare(CORPUS)
     checkouts = {"release": options.release.absolute(), "this": HERE}
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
@@ -98,6 +98,7 @@ def main() -> None:
                 result = launch(checkout, root / f"{who}-1", [*CONFORMER, "data.buckets=1"], options.updates)
                 show(f"Conformer-S, update, {who}", result, "update")
         for recipe, updates in SHORT_RUNS.items() if "recipes" in options.only else ():
+            prepare(load_config(recipe).data.train[0].path)
             for who, checkout in checkouts.items():
                 result = launch(checkout, root / who / recipe, [recipe], updates)
                 show(f"{recipe}, {updates} updates, {who}", result, "last")
