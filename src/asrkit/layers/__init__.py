@@ -31,6 +31,7 @@ from asrkit.layers._functional import (
     zero_padding,
 )
 from asrkit.layers._learning import Dependence, current_learning, learning
+from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import (
     Module,
     Params,

@@ -7,7 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.layers._functional import valid_frames, zero_padding
+from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import Module, State, one_of, register
+from asrkit.layers._real_frames import causal_on_real_frames, skips_padding
+from asrkit.layers._tuned import spectrum as tuned
 
 _POWER_FLOOR = 1e-8  # About the quantisation noise of 16-bit audio, so digital silence is no outlier.
 _VARIANCE_FLOOR = 1e-3
@@ -94,10 +97,7 @@ class LogMel(Frontend):
             self.add_param("variance", (self.feature_dim,), "ones", trainable=False)
 
     def _mel_filters(self, shape: Any, dtype: Any = None) -> tf.Tensor:
-        import librosa.filters  # It takes seconds, which a stored model is spared: the filters are a weight.
-
-        filters = librosa.filters.mel(sr=self.sample_rate, n_fft=self.fft_size, n_mels=shape[1], norm=None)
-        return tf.constant(filters.T, dtype or tf.float32)
+        return tf.constant(mel_filters(self.sample_rate, self.fft_size, shape[1], None), dtype or tf.float32)
 
     def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         """`[B, window - hop + T * hop]` to `[B, T, mels]`."""
@@ -109,6 +109,16 @@ class LogMel(Frontend):
         samples = tf.shape(audio)[1]
         tail = tf.maximum(self.output_lengths(samples), 1) * self.hop - samples
         return self._log_mel(tf.pad(audio, [[0, 0], [self.window - self.hop, tail]]))
+
+    def _real_log_mel(self, audio: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """`_framed_log_mel` as a CPU trains, with no work for the padding."""
+
+        def log_mel(row: tf.Tensor) -> tf.Tensor:
+            filters = self.params()["filters"]
+            power = tuned.mel_power(tf.squeeze(row, 2), filters, self.window, self.hop, self.fft_size)
+            return tf.math.log(power + _POWER_FLOOR)
+
+        return causal_on_real_frames(log_mel, audio[:, :, None], lengths, self.hop, self.window - self.hop)
 
     def _normalize(self, features: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         if self.normalization == "global":
@@ -123,7 +133,9 @@ class LogMel(Frontend):
 
     def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         frames = self.output_lengths(tf.cast(lengths, tf.int32))
-        return self._normalize(self._framed_log_mel(zero_padding(audio, lengths)), frames), frames
+        audio = zero_padding(audio, lengths)
+        features = self._real_log_mel(audio, lengths) if skips_padding() else self._framed_log_mel(audio)
+        return self._normalize(features, frames), frames
 
     def adapt(self, waveforms: Iterable[np.ndarray]) -> None:
         """Set the global mean and variance from unpadded mono waveforms."""
@@ -131,7 +143,8 @@ class LogMel(Frontend):
             return
         if not self.built:
             self.build()
-        frames = [self._framed_log_mel(tf.constant(audio, tf.float32)[None])[0] for audio in waveforms]
+        log_mel = tf.function(self._framed_log_mel, [tf.TensorSpec([1, None])], autograph=False)
+        frames = [log_mel(np.asarray(audio, np.float32)[None]).numpy()[0] for audio in waveforms]
         features = np.concatenate(frames, dtype=np.float64)
         self._own_weights["mean"].assign(features.mean(0))
         self._own_weights["variance"].assign(features.var(0))

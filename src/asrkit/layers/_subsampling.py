@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from asrkit.layers._functional import add_bias, dense, valid_frames, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
+from asrkit.layers._real_frames import causal_on_real_frames, skips_padding
 from asrkit.layers._tuned import convolution as tuned
 from asrkit.runtime import current_options
 
@@ -84,8 +85,12 @@ class Subsampling(Module):
         return dense(p["projection"], tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_dim]))
 
     def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        x = tf.pad(zero_padding(x, lengths), [[0, 0], [self.history, 0], [0, 0]])
-        return self._convolve(x), self.output_lengths(lengths)
+        x = zero_padding(x, lengths)
+        if skips_padding():
+            x = causal_on_real_frames(self._convolve, x, lengths, self.factor, self.history)
+        else:
+            x = self._convolve(tf.pad(x, [[0, 0], [self.history, 0], [0, 0]]))
+        return x, self.output_lengths(lengths)
 
     def initial_state(self, batch: tf.Tensor | int) -> State:
         return {"features": tf.zeros([batch, self.history, self.feature_dim])} if self.history else {}

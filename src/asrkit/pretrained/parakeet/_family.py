@@ -12,7 +12,7 @@ from asrkit.pretrained._family import Family, StoredModel, register_family
 from asrkit.pretrained._publication import Publication
 from asrkit.pretrained._weight_names import Link, import_weights
 from asrkit.pretrained.parakeet import _export
-from asrkit.pretrained.parakeet._frontend import ParakeetFrontend, mel_filters
+from asrkit.pretrained.parakeet._frontend import ParakeetFrontend, equal_area_filters
 from asrkit.pretrained.parakeet._weight_names import weight_names
 from asrkit.text import PretrainedPieceTokenizer
 
@@ -28,7 +28,7 @@ class Parakeet(Family):
 
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
         spec = {"frontend": _frontend(checkpoint), "encoder": _encoder(checkpoint)}
-        made = {"frontend/filters": mel_filters(_SAMPLE_RATE, spec["frontend"]["mels"])}
+        made = {"frontend/filters": equal_area_filters(_SAMPLE_RATE, spec["frontend"]["mels"])}
         if checkpoint.config["model_type"] == "parakeet_ctc":
             head = spec["ctc"] = _ctc(checkpoint.config)
         else:

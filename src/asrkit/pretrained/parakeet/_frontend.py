@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers import Frontend, register, valid_frames, zero_padding
+from asrkit.layers import Frontend, mel_filters, register, valid_frames, zero_padding
 
 _POWER_FLOOR, _DEVIATION_FLOOR = 2.0**-24, 1e-5
 
@@ -15,11 +15,9 @@ def fft_size(sample_rate: int) -> int:
     return 1 << (sample_rate // 40 - 1).bit_length()
 
 
-def mel_filters(sample_rate: int, mels: int) -> np.ndarray:
-    """`[bins, mels]`, on Slaney's scale and of equal area."""
-    import librosa.filters  # It takes seconds, which a stored model is spared: the filters are a weight.
-
-    return librosa.filters.mel(sr=sample_rate, n_fft=fft_size(sample_rate), n_mels=mels, norm="slaney").T
+def equal_area_filters(sample_rate: int, mels: int) -> np.ndarray:
+    """`[bins, mels]`."""
+    return mel_filters(sample_rate, fft_size(sample_rate), mels, "slaney")
 
 
 @register
@@ -43,7 +41,7 @@ class ParakeetFrontend(Frontend):
 
     def build(self, input_shape: Any = None) -> None:
         def filters(shape: Any, dtype: Any = None) -> tf.Tensor:
-            return tf.constant(mel_filters(self.sample_rate, self.feature_dim), tf.float32)
+            return tf.constant(equal_area_filters(self.sample_rate, self.feature_dim), tf.float32)
 
         self.add_param("filters", (self.fft_size // 2 + 1, self.feature_dim), filters, trainable=False)
 

@@ -1,26 +1,23 @@
 """Whisper's log-mel features."""
 
-from importlib import resources
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit.layers import Frontend, dense, power_spectrogram, register, valid_frames, zero_padding
+from asrkit.layers import (
+    Frontend,
+    dense,
+    mel_filters,
+    power_spectrogram,
+    register,
+    valid_frames,
+    zero_padding,
+)
 
 _WINDOW = 400
 _POWER_FLOOR = 1e-10
 _DECADES = 8.0  # The range that is kept, below each utterance's loudest value.
-
-
-def mel_filters(bands: int) -> np.ndarray:
-    """librosa's filters, `[bins, bands]`. The published sizes are stored, to spare its slow import."""
-    with (resources.files(__package__) / "mel_filters.npz").open("rb") as file, np.load(file) as stored:
-        if str(bands) in stored:
-            return stored[str(bands)]
-    import librosa.filters
-
-    return librosa.filters.mel(sr=WhisperFrontend.sample_rate, n_fft=_WINDOW, n_mels=bands).T
 
 
 @register
@@ -48,7 +45,7 @@ class WhisperFrontend(Frontend):
         self.fills_rows = not short_context
 
     def build(self, input_shape: Any = None) -> None:
-        self._filters = mel_filters(self.feature_dim)
+        self._filters = mel_filters(self.sample_rate, _WINDOW, self.feature_dim, "slaney")
 
     def output_lengths(self, samples: Any) -> Any:
         if self.short_context:
