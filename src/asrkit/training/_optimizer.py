@@ -51,10 +51,11 @@ class Optimizer:
             weights = [[self._parameters.copy(w, local) for w in group.weights.values()] for group in groups]
             return weights, self._state[local][: len(groups)]  # Groups that wait come last.
 
-        # Traced once, with the variables as arguments, for all devices.
-        step_copy = tf.function(self._step_copy, autograph=False).get_concrete_function(
-            *variables(0), vector, scalars
-        )
+        step_copy = self._step_copy
+        if self._parameters.copies > 1:  # Traced once, with the variables as arguments, for all devices.
+            step_copy = tf.function(step_copy, autograph=False).get_concrete_function(
+                *variables(0), vector, scalars
+            )
 
         def all_reduce(own: tf.Tensor) -> tf.Tensor:
             # An argument has no device, and the all-reduce needs one: `identity` gives it the replica's.
