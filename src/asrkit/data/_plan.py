@@ -128,6 +128,14 @@ class BatchPlan:
         fed = split._micro_batches(plan.sizes, rows) * split.replicas * split._rows(rows) * samples
         return float(1 - plan.draws.lengths.sum() / fed.sum())
 
+    def row_lengths(self, epoch: int) -> list[np.ndarray]:
+        """For each bucket, the samples in each of its rows."""
+        plan = self.epoch(epoch)
+        lengths = plan.draws.lengths.reshape(len(plan.draws), -1).sum(1)
+        order = np.argsort(plan.starts)
+        buckets = np.repeat(plan.buckets[order], plan.sizes[order])
+        return [lengths[buckets == bucket] for bucket in range(len(self.buckets))]
+
     def hardest_draws(self, shape: Shape) -> Draws:
         """Utterances that fill `shape` as far as any can: the one with the most labels, and the longest."""
         speeds, lengths = np.ones(len(self._samples)), np.zeros(len(self._samples), np.int64)

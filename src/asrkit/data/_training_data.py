@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 
 _UNSPLIT, _BEGINNING = Split(), Position()
 _MOST_WINDOW_LABELS = 4096
+
+# What the memory of one row grows with: the transducer's lattice, attention, frames, and labels.
+_ROW_COSTS: tuple[Callable[[Shape], int], ...] = (
+    lambda shape: shape.samples * shape.labels,
+    lambda shape: shape.samples**2,
+    lambda shape: shape.samples,
+    lambda shape: shape.labels,
+)
 
 
 class TrainingData:
@@ -147,18 +155,22 @@ class TrainingData:
         """Every (rows, samples, labels) that a batch can have in any epoch, the longest first."""
         return [self._plan.shape(bucket, split) for bucket in range(len(self._plan.buckets))]
 
+    def row_lengths(self, epoch: int = 0) -> list[np.ndarray]:
+        """For each of `shapes`, the samples in each row that the epoch gives it, but for filler."""
+        return self._plan.row_lengths(epoch)
+
     def worst_batches(self, split: Split = _UNSPLIT) -> list[Batch]:
         """A full batch of real utterances for each shape that may need the most memory."""
-        from asrkit.data._pipeline import as_tensors
+        shapes = self.shapes(split)
+        worst = [max(shapes, key=lambda shape: shape.rows * cost(shape)) for cost in _ROW_COSTS]
+        return [self._full_batch(shape) for shape in dict.fromkeys(worst)]
 
-        costs = (
-            lambda shape: shape.rows * shape.samples * shape.labels,
-            lambda shape: shape.rows * shape.samples**2,  # Attention.
-            lambda shape: shape.rows * shape.samples,
-            lambda shape: shape.rows * shape.labels,
-        )
-        worst = dict.fromkeys(max(self.shapes(split), key=cost) for cost in costs)
-        return [as_tensors(self._collate(self._plan.hardest_draws(shape), shape)) for shape in worst]
+    def covering_batch(self, split: Split = _UNSPLIT) -> Batch:
+        """The longest utterances, in as many rows as make a batch that needs no less memory than any."""
+        shapes = self.shapes(split)
+        longest = shapes[0]
+        rows = max(-(-shape.rows * cost(shape) // cost(longest)) for shape in shapes for cost in _ROW_COSTS)
+        return self._full_batch(longest._replace(rows=rows))
 
     def sample_audio(self, count: int) -> list[np.ndarray]:
         """Up to `count` waveforms as recorded, spread evenly over the corpora."""
@@ -173,6 +185,11 @@ class TrainingData:
                 "Resume with the corpora and the settings that the position came from."
             )
         return self._pipeline(split).updates(start, self.sample_rate)
+
+    def _full_batch(self, shape: Shape) -> Batch:
+        from asrkit.data._pipeline import as_tensors
+
+        return as_tensors(self._collate(self._plan.hardest_draws(shape), shape))
 
     def _pipeline(self, split: Split) -> "Pipeline":
         from asrkit.data._pipeline import Pipeline

@@ -25,10 +25,10 @@ def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Check]:
         )
         yield from _audit(task, runtime)
 
-        step = TrainStep(task.parameters, runtime, config, task.total_steps())
+        step = TrainStep(task.parameters, runtime, config, task.total_steps(), budget=task.frame_budget)
         for warning in early_warnings(task, runtime, step.rate):
             yield Check("warning", "config", warning)
-        split = preflight(data, runtime, step, first_split(task, runtime, step, Progress()))
+        split = preflight(task, runtime, step, first_split(task, runtime, step, Progress()))
         fit = f"the worst batches fit on {runtime.describe()} in {split.accumulation_steps} micro-batch(es)"
         yield Check("ok", "config", fit)
         outlook = list(forecast(task, runtime, step, split))  # Before anything else takes memory.

@@ -14,12 +14,15 @@ from asrkit.layers import (
     chunk_mask,
     dropout,
     fold,
+    pack_frames,
     probe,
     register,
     relative_offsets,
     scoped,
     sinusoids,
+    training_packing,
     uniform_per_row,
+    unpack_frames,
     unscoped,
     valid_frames,
     zero_padding,
@@ -96,9 +99,11 @@ class ConformerEncoder(Encoder):
         x, lengths = self.subsampling(x, lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = ConformerContext.of(x, lengths, self._chunk_mask(x, **options))
+        context = context._replace(packing=training_packing(lengths, tf.shape(x)[1]))
+        x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform(x, context, fold(seed, index)))
-            yield x, lengths
+            x = block.transform(x, context, fold(seed, index))
+            yield probe(block, unpack_frames(x, context.packing)), lengths
 
     def _chunk_mask(self, x: tf.Tensor, chunk_size: tf.Tensor | int | None = None) -> tf.Tensor | None:
         if chunk_size is None:

@@ -19,6 +19,7 @@ from asrkit.layers import (
     probe,
     register,
     span_by_span,
+    training_packing,
     unpack_frames,
 )
 
@@ -111,6 +112,8 @@ class FastConformerEncoder(Encoder):
         context = self._context(x, lengths)
         if options.get("packed"):
             context = context._replace(packing=Packing.of(context.frame_mask))
+        else:
+            context = context._replace(packing=training_packing(lengths, tf.shape(x)[1]))
         x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
             x = block.transform(x, context, fold(seed, index))

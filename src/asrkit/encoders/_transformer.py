@@ -10,12 +10,12 @@ from asrkit.layers import (
     Subsampling,
     TransformerBlock,
     dropout,
+    encoder_outputs,
     fold,
     layer_norm,
     probe,
     register,
     sinusoids,
-    valid_frames,
 )
 
 
@@ -61,8 +61,6 @@ class TransformerEncoder(Encoder):
         frames = tf.shape(x)[1]
         x = probe(self.subsampling, x) + tf.cast(sinusoids(tf.range(frames), self.output_dim), x.dtype)
         x = dropout(x, self.dropout, fold(seed, 0))
-        visible = valid_frames(lengths, frames)[:, None, None, :]
         norm = self.params()["norm"]
-        for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
-            yield layer_norm(norm, x), lengths
+        for y in encoder_outputs(self.blocks, x, lengths, seed):
+            yield layer_norm(norm, y), lengths

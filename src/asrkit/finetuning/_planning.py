@@ -76,10 +76,10 @@ def _time_a_trial(
     before = time.monotonic()
     with quietly():  # The run itself says all of it again.
         task = Task(config, runtime, trial=True)
-        step = TrainStep(task.parameters, runtime, config, task.total_steps())
+        step = TrainStep(task.parameters, runtime, config, task.total_steps(), budget=task.frame_budget)
         split = first_split(task, runtime, step, Progress())
         set_up = time.monotonic() - before
-        split = preflight(task.data, runtime, step, split)
+        split = preflight(task, runtime, step, split)
     update = seconds_per_update(task, step, split)
     costs = Costs(
         spent=time.monotonic() - started,

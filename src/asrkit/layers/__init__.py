@@ -30,7 +30,7 @@ from asrkit.layers._functional import (
     without_lora,
     zero_padding,
 )
-from asrkit.layers._learning import Dependence, current_learning, learning
+from asrkit.layers._learning import Dependence, Room, current_learning, learning
 from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import (
     Module,
@@ -46,7 +46,7 @@ from asrkit.layers._module import (
 )
 from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
-from asrkit.layers._real_frames import Packing, pack_frames, unpack_frames
+from asrkit.layers._real_frames import Packing, pack_frames, training_packing, unpack_frames
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
 from asrkit.layers._scan import recur, scan
@@ -54,7 +54,7 @@ from asrkit.layers._spans import span_by_span
 from asrkit.layers._spec_augment import SpecAugment
 from asrkit.layers._spectrum import power_spectrogram
 from asrkit.layers._subsampling import SeparableSubsampling, Subsampling
-from asrkit.layers._transformer import TransformerBlock
+from asrkit.layers._transformer import TransformerBlock, encoder_outputs
 
 __all__ = [
     "RNN",

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -32,6 +33,13 @@ class Dependence:
         return self._known[tensor.op]
 
 
+class Room(NamedTuple):
+    """The frames that an encoder's blocks should work on, for a batch of so many rows. Both are scalars."""
+
+    frames: tf.Tensor
+    rows: tf.Tensor
+
+
 @dataclasses.dataclass(frozen=True)
 class Learning:
     """An update that is being traced.
@@ -40,13 +48,17 @@ class Learning:
         adapters: By the `id` of a kernel, the two thin matrices whose product is added to it.
         needs_gradient: The tensors that are computed from a weight that learns.
         known: By the `id` of a block, its output, which it then need not compute.
+        room: If the blocks should leave the padding out of their work.
         outputs: By the `id` of a block, what it has computed.
+        packings: What encoders have made of `room`.
     """
 
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]]
     needs_gradient: Dependence
     known: Mapping[int, tf.Tensor]
+    room: Room | None = None
     outputs: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
+    packings: list[Any] = dataclasses.field(default_factory=list)
 
 
 _learning: ContextVar[Learning | None] = ContextVar("learning", default=None)
@@ -61,8 +73,9 @@ def learning(
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]],
     learned: Iterable[tf.Tensor],
     known: Mapping[int, tf.Tensor] | None = None,
+    room: Room | None = None,
 ) -> Iterator[Learning]:
-    update = Learning(adapters, Dependence(learned), known or {})
+    update = Learning(adapters, Dependence(learned), known or {}, room)
     token = _learning.set(update)
     try:
         yield update

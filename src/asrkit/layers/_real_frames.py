@@ -29,6 +29,18 @@ class Packing(NamedTuple):
         return cls(real, tf.reshape(places, tf.shape(frame_mask)))
 
 
+def training_packing(lengths: tf.Tensor, frames: tf.Tensor) -> Packing | None:
+    """For an encoder's blocks on `[B, frames, D]`: the packing that the trainer asks for, if any."""
+    update = current_learning()
+    if update is None or update.room is None:
+        return None
+    rows, frame_mask = tf.size(lengths), valid_frames(lengths, frames)
+    size = update.room.frames * rows // update.room.rows  # A head may want several views of each utterance.
+    fits = tf.reduce_sum(tf.cast(frame_mask, tf.int32)) <= size  # An objective may encode other audio.
+    update.packings.append(Packing.of(frame_mask, tf.where(fits, size, rows * frames)))
+    return update.packings[-1]
+
+
 def pack_frames(x: tf.Tensor, packing: Packing | None) -> tf.Tensor:
     """`[B, T, D]` to `[1, N, D]`, padded with zeros. With no packing, `x` as it is."""
     if packing is None:

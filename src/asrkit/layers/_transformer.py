@@ -1,6 +1,6 @@
 """The Transformer block (Vaswani et al. 2017), for encoders and decoders."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -8,7 +8,9 @@ import tensorflow as tf
 from asrkit.layers._attention import attend, split_heads
 from asrkit.layers._functional import ACTIVATIONS, dense, feed_forward, layer_norm, valid_frames, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
+from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold, training_seed
+from asrkit.layers._real_frames import Packing, pack_frames, training_packing, unpack_frames
 
 
 def _keys_and_values(p: Params, memory: tf.Tensor, heads: int) -> State:
@@ -29,16 +31,19 @@ def transformer_block(
     """`inputs["x"]` `[B, T, D]` to the same shape.
 
     A decoder's inputs also hold `memory` (or its keys and values) and perhaps `memory_bias`. The context
-    holds `mask` and `memory_mask`, the `seed`, and when decoding a `cache`, which `x` joins.
+    holds `mask` and `memory_mask`, the `seed`, and when decoding a `cache`, which `x` joins. With a
+    `packing`, an encoder's `x` is only the real frames, `[1, N, D]`.
     """
-    seed, cache = context["seed"], context.get("cache")
+    seed, cache, packing = context["seed"], context.get("cache"), context.get("packing")
 
     def self_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
-        query, key, value = (split_heads(part, heads) for part in tf.split(dense(p["input"], x), 3, -1))
+        x = unpack_frames(dense(p["input"], x), packing)
+        query, key, value = (split_heads(part, heads) for part in tf.split(x, 3, -1))
         if cache is not None:
             key = cache["keys"] = tf.concat([cache["keys"], key], 2)
             value = cache["values"] = tf.concat([cache["values"], value], 2)
-        return dropout(dense(p["output"], attend(query, key, value, context["mask"])), rate, fold(seed, 0))
+        attended = pack_frames(attend(query, key, value, context["mask"]), packing)
+        return dropout(dense(p["output"], attended), rate, fold(seed, 0))
 
     def cross_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
         memory = _keys_and_values(p, inputs["memory"], heads) if "memory" in inputs else inputs
@@ -135,12 +140,14 @@ class TransformerBlock(Module):
         visible: tf.Tensor | None,
         seed: tf.Tensor | None,
         memory_visible: tf.Tensor | None = None,
+        *,
+        packing: Packing | None = None,
     ) -> tf.Tensor:
         """The block on finite input, with the caller's masks; see `transformer_block`.
 
         `visible` broadcasts to `[B, H, T, T]` and `memory_visible` to `[B, H, T, S]`.
         """
-        context = {"mask": visible, "memory_mask": memory_visible, "seed": seed}
+        context = {"mask": visible, "memory_mask": memory_visible, "seed": seed, "packing": packing}
         return self.run(transformer_block, inputs, context, training=seed is not None, **self._constants())
 
     def project_memory(self, memory: tf.Tensor) -> State:
@@ -162,3 +169,17 @@ class TransformerBlock(Module):
         cache = dict(cache)
         context = {"mask": visible, "memory_mask": memory_visible, "seed": None, "cache": cache}
         return transformer_block(self.params(), inputs, context, **self._constants()), cache
+
+
+def encoder_outputs(
+    blocks: Sequence[TransformerBlock], x: tf.Tensor, lengths: tf.Tensor | None, seed: tf.Tensor | None
+) -> Iterator[tf.Tensor]:
+    """Run `x` `[B, T, D]` through the blocks, and give each one's output. No `lengths`: rows are full."""
+    visible = packing = None
+    if lengths is not None:
+        visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
+        packing = training_packing(lengths, tf.shape(x)[1])
+    x = pack_frames(x, packing)
+    for index, block in enumerate(blocks, 1):
+        x = block.transform({"x": x}, visible, fold(seed, index), packing=packing)
+        yield probe(block, unpack_frames(x, packing))

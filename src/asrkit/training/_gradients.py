@@ -17,9 +17,10 @@ import tensorflow as tf
 from asrkit._tensorflow import collector_paused
 from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
-from asrkit.layers import Dependence, fold, learning, probing
+from asrkit.layers import Dependence, Room, fold, learning, probing
 from asrkit.runtime import Runtime, graph_options, repeat_function_names
 from asrkit.training import _asserts
+from asrkit.training._frame_budget import FrameBudget
 from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._parameters import Parameters, flatten
 from asrkit.training._sums import Totals
@@ -30,23 +31,31 @@ class Traced:
     """One replica's computation, and what tracing it showed.
 
     Attributes:
-        graph: From a batch, a seed, the loss scale and any frozen front's output to the sums. Where several
-            GPUs share it, it takes the variables too.
+        graph: From a batch, a seed, the loss scale and the optional inputs to the sums. Where several GPUs
+            share it, it takes the variables too.
         terms, checks: The names of the loss's terms, and of what can be wrong with a row.
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
+        packs: Whether the encoder keeps to the frame budget.
     """
 
     graph: Any = None
     terms: list[str] = dataclasses.field(default_factory=list)
     checks: list[str] = dataclasses.field(default_factory=list)
     has_batch_scalar: bool = False
+    packs: bool = False
 
 
 class Accumulator:
     def __init__(
-        self, parameters: Parameters, runtime: Runtime, config: Config, front: FrozenFront | None
+        self,
+        parameters: Parameters,
+        runtime: Runtime,
+        config: Config,
+        front: FrozenFront | None,
+        budget: FrameBudget | None,
     ) -> None:
-        self._parameters, self._runtime, self._config, self._front = parameters, runtime, config, front
+        self._parameters, self._runtime, self._config = parameters, runtime, config
+        self._front, self._budget = front, budget
         self._weights = list(parameters.everything.values())
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
@@ -59,18 +68,21 @@ class Accumulator:
         """Run a batch for each micro-batch and local replica. `step` updates came before this one."""
         thawed, devices = self._parameters.is_thawed(step), self._runtime.devices
         graphs = [self._bound(thawed, host) for host in self._hosts]
+        budget = self._budget if self.trace(thawed).packs else None
 
         def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
             total, verdicts = None, []
+            batches = [each[local] for each in micro_batches]
+            if budget:
+                batches = [part for batch in batches for part in budget.parts(batch)]
             with tf.device(devices[self._hosts[local]]):
-                for number, batches in enumerate(micro_batches):
+                for number, batch in enumerate(batches):
                     key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
-                    inputs = [batches[local], seed, tf.constant(loss_scale)]
-                    inputs += [self._front(batches[local])] if self._front else []
+                    inputs = batch, seed, tf.constant(loss_scale), self._optional_inputs(batch)
                     sums, failures, moved = graphs[local](*inputs)
                     total = sums if total is None else sums + total
-                    verdicts += [] if failures is None else [(batches[local], failures)]
+                    verdicts += [] if failures is None else [(batch, failures)]
                     statistics[local] = moved
             return total, verdicts
 
@@ -94,9 +106,17 @@ class Accumulator:
                 value = tf.where(tf.math.is_finite(mean), mean, weight.value)
             weight.assign(value)
 
+    def _optional_inputs(self, batch: Batch) -> dict[str, tf.Tensor]:
+        inputs = {"front_output": self._front(batch)} if self._front else {}
+        if self._budget:
+            inputs["frames"] = tf.constant(self._budget.size(*batch.audio.shape), tf.int32)
+        return inputs
+
     def _input_specs(self) -> list[Any]:
-        specs = [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([])]
-        return [*specs, self._front.spec] if self._front else specs
+        optional = {"front_output": self._front.spec} if self._front else {}
+        if self._budget:
+            optional["frames"] = tf.TensorSpec([], tf.int32)
+        return [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([]), optional]
 
     def _variables(self, local: int) -> list[tf.Variable]:
         return [self._parameters.copy(weight, local) for weight in self._weights]
@@ -145,13 +165,14 @@ class Accumulator:
         batch: Batch,
         seed: tf.Tensor,
         loss_scale: tf.Tensor,
-        front_output: tf.Tensor | None = None,
+        optional: dict[str, tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor | None, dict[str, tf.Tensor]]:
         """The sums, each row's first failed check, and the weights that layers have assigned to."""
         parameters, asserts = self._parameters, self._config.asserts
         model, objective = parameters.model, parameters.objective
         learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
-        known = {id(self._front.block): front_output} if self._front else {}
+        known = {id(self._front.block): optional["front_output"]} if self._front else {}
+        room = Room(optional["frames"], tf.shape(batch.audio)[0]) if self._budget else None
         watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(learned)
@@ -162,7 +183,7 @@ class Accumulator:
                 keras.StatelessScope(
                     mapping + self._generator_states(fold(seed, 0)), collect_losses=True
                 ) as scope,
-                learning(adapters, learned.values(), known),
+                learning(adapters, learned.values(), known, room) as update,
             ):
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
                 from_audio = Dependence([batch.audio])
@@ -171,6 +192,7 @@ class Accumulator:
             total = tf.reduce_sum(losses["loss"]) * loss_scale
         gradients = tape.gradient(total, list(learned.values()), unconnected_gradients="zero")
 
+        traced.packs = bool(update.packings)
         traced.terms = sorted(losses, key=lambda name: name != "loss")
         failures, bad_rows = None, tf.zeros([])
         if asserts != "off":

@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import math
 import socket
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from asrkit import __version__
 from asrkit._console import log, note_progress
-from asrkit.data import Split, TrainingData
+from asrkit.data import Batch, Split, TrainingData
 from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
 from asrkit.runtime import Runtime, available_host_bytes
@@ -20,6 +21,8 @@ from asrkit.training._task import Task
 
 # Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
 _ACTIVATION_BYTES = 32
+_SPARE_FACTOR = 4
+_MANY_SHAPES = 5
 
 
 def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progress) -> Split:
@@ -48,14 +51,14 @@ def conditions(task: Task, runtime: Runtime, split: Split) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def preflight(data: TrainingData, runtime: Runtime, step: TrainStep, split: Split) -> Split:
+def preflight(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Split:
     """`split`, or a finer one, that the worst batches survive beside the optimizer. It leaves no trace."""
-    parameters = step.parameters
+    parameters, data = step.parameters, task.data
     statistics = {name: weight.numpy() for name, weight in parameters.not_learnable().items()}
     last_step = max(step.rate.total_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
     while True:
         try:
-            for batch in data.worst_batches(split):
+            for batch in _trial_batches(task, runtime, split):
                 # Twice if there is accumulation, since the sums so far take memory too.
                 micro_batches = [[batch] * len(runtime.devices)] * min(split.accumulation_steps, 2)
                 totals = step.accumulate(micro_batches, last_step)
@@ -86,11 +89,31 @@ def finer(split: Split, data: TrainingData, error: Exception) -> Split:
     return dataclasses.replace(split, accumulation_steps=steps)
 
 
+def _trial_batches(task: Task, runtime: Runtime, split: Split) -> list[Batch]:
+    """The worst batches or, to compile one shape in place of several, a batch that is worse than them all.
+
+    No update has its shape. So it suits a run that has many to compile anyway, and memory to spare.
+    """
+    data = task.data
+    is_saving_memory = split.accumulation_steps > 1 or task.config.train.recompute
+    if runtime.target == "cpu" and not is_saving_memory and len(data.shapes(split)) >= _MANY_SHAPES:
+        covering = data.covering_batch(split)
+        needed = _activation_bytes(task.model, runtime, [covering.audio.shape])
+        if _SPARE_FACTOR * needed < available_host_bytes():
+            return [covering]
+    return data.worst_batches(split)
+
+
 def _steps_for_host(model: SpeechModel, data: TrainingData, runtime: Runtime) -> int:
     """On a CPU the kernel kills a process that takes too much, so the split is estimated, not tried."""
-    outputs = sum(weight.shape[-1] for weight in model.weights if len(weight.shape) > 1)
     shapes = data.shapes(Split(runtime.replicas))
-    frames = np.asarray(model.output_lengths(np.array([shape.samples for shape in shapes])))
-    most = max(shape.rows * int(count) for shape, count in zip(shapes, frames, strict=True))
-    needed = most * outputs * _ACTIVATION_BYTES * len(runtime.devices)
+    needed = _activation_bytes(model, runtime, [(shape.rows, shape.samples) for shape in shapes])
     return min(math.ceil(2 * needed / max(available_host_bytes(), 1)), max(shape.rows for shape in shapes))
+
+
+def _activation_bytes(model: SpeechModel, runtime: Runtime, shapes: Sequence[tuple[int, int]]) -> int:
+    """An estimate for all of this worker's devices, on the largest of these rows and samples."""
+    outputs = sum(weight.shape[-1] for weight in model.weights if len(weight.shape) > 1)
+    rows, samples = np.array(shapes).T
+    frames = rows * np.asarray(model.output_lengths(samples))
+    return int(frames.max()) * outputs * _ACTIVATION_BYTES * len(runtime.devices)

@@ -48,7 +48,9 @@ class Trainer:
         self.progress = self._resumed_progress(checkpoint) if checkpoint else Progress()
         self.total_steps = task.total_steps(self.progress.step, self.progress.position)
         self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
-        self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front)
+        self.step = TrainStep(
+            task.parameters, runtime, config, self.total_steps, self.front, task.frame_budget
+        )
         if checkpoint:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
@@ -155,7 +157,7 @@ class Trainer:
                 log.info(
                     "Trying the worst batches%s", ", and compiling for them" if self.config.train.xla else ""
                 )
-                split = preflight(task.data, runtime, self.step, split)
+                split = preflight(task, runtime, self.step, split)
                 if self.selector:
                     self.selector.validator.rehearse()
             progress.tried_on = conditions(task, runtime, split)

@@ -11,12 +11,12 @@ from asrkit.layers import (
     convolve,
     dense,
     dropout,
+    encoder_outputs,
     fold,
     gelu,
     layer_norm,
     probe,
     register,
-    valid_frames,
     zero_padding,
 )
 
@@ -75,7 +75,5 @@ class Wav2Vec2Encoder(Encoder):
         if not self.norm_first:
             x = layer_norm(p["norm"], x)
         x = dropout(probe(self, x), self.dropout, fold(seed, 0))
-        visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
-        for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
-            yield layer_norm(p["norm"], x) if self.norm_first else x, lengths
+        for y in encoder_outputs(self.blocks, x, lengths, seed):
+            yield layer_norm(p["norm"], y) if self.norm_first else y, lengths

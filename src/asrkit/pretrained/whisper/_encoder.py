@@ -10,13 +10,13 @@ from asrkit.layers import (
     TransformerBlock,
     convolve,
     dropout,
+    encoder_outputs,
     fold,
     gelu,
     layer_norm,
     probe,
     register,
     sinusoids,
-    valid_frames,
     zero_padding,
 )
 
@@ -75,10 +75,8 @@ class WhisperEncoder(Encoder):
         lengths, frames = self.output_lengths(lengths), tf.shape(x)[1]
         x = dropout(probe(self, x) + tf.cast(p["positions"][:frames], x.dtype), self.dropout, fold(seed, 0))
         # A caller that knows every row to be full spares attention its mask, a fifth of the work on a CPU.
-        visible = None if options.get("full") else valid_frames(lengths, frames)[:, None, None, :]
-        for index, block in enumerate(self.blocks, 1):
-            x = probe(block, block.transform({"x": x}, visible, fold(seed, index)))
-            yield layer_norm(p["norm"], x), lengths
+        for y in encoder_outputs(self.blocks, x, None if options.get("full") else lengths, seed):
+            yield layer_norm(p["norm"], y), lengths
 
 
 def _position_table(shape: tuple[int, int], dtype: Any = None) -> tf.Tensor:
