@@ -22,7 +22,15 @@ def make_runtime(replicas=1, target="cpu", device="cpu"):
 
 @contextlib.contextmanager
 def make_updater(
-    *parts, replicas=1, dropout=0.0, augment=False, target="cpu", device="cpu", build=None, **settings
+    *parts,
+    replicas=1,
+    dropout=0.0,
+    augment=False,
+    target="cpu",
+    device="cpu",
+    build=None,
+    budget=None,
+    **settings,
 ):
     settings["train"] = {"xla": False} | settings.get("train", {})
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)
@@ -32,4 +40,4 @@ def make_updater(
             model = build() if build else tiny.model(*parts, dropout=dropout, **options)
             rule = make_rule(config.optimizer)
             parameters = Parameters(model, Objective(), rule, config.finetune, model.named_weights())
-        yield TrainStep(parameters, runtime, config, config.train.max_steps)
+        yield TrainStep(parameters, runtime, config, config.train.max_steps, budget=budget)

@@ -114,6 +114,26 @@ def test_worst_batches_are_full_and_cover_the_extremes(augmented):
         assert np.max(batch.audio_lengths) > 0.9 * batch.audio.shape[1]
 
 
+def test_the_covering_batch_is_the_smallest_of_the_longest_shape_that_none_exceeds(augmented):
+    shapes, batch = np.array(augmented.shapes(Split(2))), augmented.covering_batch(Split(2))
+    rows, samples, labels = *batch.audio.shape, batch.labels.shape[1]
+    assert (samples, labels) == tuple(shapes[:, 1:].max(0)) and np.all(batch.weights)
+
+    def covers(shape):
+        measures = [0, 1], [0, 2], [0, 1, 1], [0, 1, 2]
+        return all(np.array(shape)[axes].prod() >= shapes[:, axes].prod(1).max() for axes in measures)
+
+    assert covers([rows, samples, labels]) and not covers([rows - 1, samples, labels])
+
+
+def test_row_lengths_are_those_of_the_epochs_batches(augmented):
+    expected = {shape.samples: [] for shape in augmented.shapes()}
+    for update in take(augmented, augmented.updates_in_epoch(0), Split()):
+        batch = update.micro_batches[0][0]
+        expected[batch.audio.shape[1]] += [length for length in batch.audio_lengths.numpy() if length]
+    assert list(map(sorted, augmented.row_lengths())) == list(map(sorted, expected.values()))
+
+
 def test_sample_audio_is_as_recorded(augmented, tones):
     np.testing.assert_equal(augmented.sample_audio(100), [tones.audio(index) for index in range(41)])
     np.testing.assert_equal(augmented.sample_audio(2), [tones.audio(0), tones.audio(20)])

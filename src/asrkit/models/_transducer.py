@@ -231,7 +231,7 @@ class TransducerHead(Head):
         return axes
 
     def count_update(self) -> None:
-        self._own_weights["updates"].assign_add(1.0)
+        self._own_weights["updates"].value.assign_add(1.0)  # One op, where Keras would take three.
 
 
 def _mix_context(p: Params, embedded: tf.Tensor) -> tf.Tensor:

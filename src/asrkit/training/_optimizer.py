@@ -27,12 +27,7 @@ class Optimizer:
         for device in runtime.devices[: parameters.copies]:
             with tf.device(device):
                 self._state.append([self._new_variables(group) for group in parameters.groups])
-        self._fused_steps = [
-            tf.function(
-                functools.partial(self._step_group, group), jit_compile=config.train.xla, autograph=False
-            )
-            for group in parameters.groups
-        ]
+        self._fused_step = tf.function(self._step_groups, jit_compile=config.train.xla, autograph=False)
         self.graph = functools.cache(self._trace)
 
     def _new_variables(self, group: Group) -> Variables:
@@ -92,11 +87,21 @@ class Optimizer:
         if limit := self._settings.clip_norm:
             scale *= limit / tf.maximum(norm, limit)
         go = sound & (in_earnest > 0)
-        for index, (own, gradient) in enumerate(zip(weights, gradients, strict=True)):
-            updated = self._fused_steps[index](flatten(own), state[index], gradient, scale, lr, go)
-            for weight, value in zip(own, unflatten(updated, groups[index].shapes), strict=True):
+        stepped = self._fused_step([flatten(own) for own in weights], state, gradients, scale, lr, go)
+        for group, own, updated in zip(groups, weights, stepped, strict=True):
+            for weight, value in zip(own, unflatten(updated, group.shapes), strict=True):
                 weight.assign(value, read_value=False)
         return tf.concat([[tf.cast(sound, tf.float32), norm], rest], 0)
+
+    def _step_groups(
+        self,
+        weights: list[tf.Tensor],
+        state: list[Variables],
+        gradients: list[tf.Tensor],
+        *scalars: tf.Tensor,
+    ) -> list[tf.Tensor]:
+        parts = zip(self._parameters.groups, weights, state, gradients, strict=False)
+        return [self._step_group(*part, *scalars) for part in parts]
 
     def _step_group(
         self,

@@ -360,12 +360,9 @@ class Task:
         )
 
     def _plan_frames(self) -> FrameBudget | None:
-        # A GPU would have to wait for the host to count each batch's frames.
-        if (
-            self._runtime.target != "cpu"
-            or self.config.finetune.cache_frozen
-            or self.model.frontend.fills_rows
-        ):
+        if self._runtime.target != "cpu":
+            return None  # A GPU would have to wait for the host to count each batch's frames.
+        if self.config.finetune.cache_frozen or self.model.frontend.fills_rows:
             return None
         budget = FrameBudget(self.model, self.data)
         return budget if budget.is_worth_it(Split(self._runtime.replicas)) else None
