@@ -60,8 +60,14 @@ def launch(checkout: Path, folder: Path, settings: list[str], updates: int = 1) 
     return json.loads(process.stdout.splitlines()[-1])
 
 
+def restart(checkout: Path, folder: Path, settings: list[str]) -> dict:
+    """As after a kill in the second update, whose shape has so been compiled."""
+    shutil.rmtree(folder / "run/checkpoints/step-00000002")
+    return launch(checkout, folder, settings)
+
+
 def show(what: str, result: dict, key: str) -> None:
-    print(f"{what:44}{result[key]:8.3f} s   other load {result['load']:.0%}", flush=True)
+    print(f"{what:46}{result[key]:8.3f} s   other load {result['load']:.0%}", flush=True)
 
 
 def main() -> None:
@@ -88,9 +94,10 @@ def main() -> None:
                 settings = [*CONFORMER, "train.checkpoint_every=1"]
                 show(f"Conformer-S, first start, {who}", launch(checkout, root / who, settings, 2), "first")
             for who, checkout in checkouts.items():
-                # As after a kill in the second update, whose shape has so been compiled.
-                shutil.rmtree(root / who / "run/checkpoints/step-00000002")
-                show(f"Conformer-S, restart, {who}", launch(checkout, root / who, settings), "first")
+                show(f"Conformer-S, restart, {who}", restart(checkout, root / who, settings), "first")
+            shutil.rmtree(root / "release/compiled")
+            bare = restart(checkouts["release"], root / "release", settings)
+            show("Conformer-S, restart with none kept, release", bare, "first")
             eight = launch(HERE, root / "eight", [*CONFORMER, "devices=cpu:8"])
             show("Conformer-S, first start on cpu:8, this", eight, "first")
         for _ in range(options.rounds if "update" in options.only else 0):

@@ -47,7 +47,6 @@ def test_every_program_of_an_update_is_written_with_its_inputs_and_none_waits(tm
         "pruned_backward": 1,
         "block_backward": 2,
         "optimizer": 1,
-        "optimizer_2": 1,
     }
     assert update["outside_xla"]["cudnn_rnns"] == 2 and update["outside_xla"]["loops_and_branches"] == 0
     for name, program in programs.items():
