@@ -87,7 +87,7 @@ def measure(recipe: str, overrides: list[str], updates: int) -> str:
         for update in itertools.islice(stream, updates):
             batch = update.micro_batches[0][0]
             rows, samples = batch.audio.shape
-            room = Room(budget.size(rows, samples), rows) if budget else None
+            room = Room(budget.size(batch), rows) if budget else None
             whole, packs = encode(samples, batch.audio_lengths, room)
             parts = budget.parts(batch) if packs else [batch]
             done += (

@@ -12,7 +12,7 @@ from asrkit.data import Split, TrainingData, prepare
 from asrkit.layers import LogMel, Room, Subsampling, learning, training_packing, zero_padding
 from asrkit.models import build_model
 from asrkit.runtime import graph_options
-from asrkit.training import TrainStep, _preflight
+from asrkit.training import TrainStep, _frame_budget, _preflight
 from asrkit.training._frame_budget import FrameBudget
 from tests import tiny
 from tests.runs import run, write_config, write_corpus
@@ -94,6 +94,29 @@ def test_blocks_on_the_real_frames_give_the_padded_gradients_also_in_parts(data,
         assert updater.traced(True).packs
 
 
+@pytest.mark.parametrize(
+    ("encoder", "xla"), [("causal", False), ("transformer", False), ("transformer", True)]
+)
+def test_packing_and_parts_change_no_dropout_mask(data, encoder, xla):
+    sums = []
+    for budget in None, FrameBudget(tiny.model(encoder, "ctc"), data):
+        with make_updater(encoder, "ctc", dropout=0.3, budget=budget, train={"xla": xla}) as updater:
+            sums.append(updater.accumulate([data.worst_batches()], 0).sums[0])
+    np.testing.assert_allclose(sums[1], sums[0], rtol=1e-3, atol=1e-4 * np.abs(sums[0]).max())
+
+
+def test_a_large_encoder_gets_a_few_sizes_that_fit_closely_and_no_parts(data, monkeypatch):
+    monkeypatch.setattr(_frame_budget, "_LARGE_ENCODER", 0)
+    model = tiny.model("transformer", "ctc")
+    budget, sizes = FrameBudget(model, data), set()
+    for batch in [*first_batches(data, 20), *data.worst_batches()]:
+        rows, samples = batch.audio.shape
+        spare = budget.size(batch) - np.sum(model.output_lengths(batch.audio_lengths))
+        assert 0 <= spare <= rows * model.output_lengths(samples) / 8 and len(budget.parts(batch)) == 1
+        sizes.add(budget.size(batch))
+    assert 1 < len(sizes) <= 8 and budget.is_worth_it(Split())
+
+
 def test_parts_hold_each_utterance_once_and_keep_to_the_budget(data):
     model = tiny.model("transformer", "ctc")
     budget, batches = FrameBudget(model, data), first_batches(data, 30)
@@ -103,7 +126,7 @@ def test_parts_hold_each_utterance_once_and_keep_to_the_budget(data):
         for field in "audio_lengths", "label_lengths", "weights":
             np.testing.assert_array_equal(sum(getattr(part, field) for part in parts), getattr(batch, field))
         for part in parts:
-            assert np.sum(model.output_lengths(part.audio_lengths)) <= budget.size(*batch.audio.shape)
+            assert np.sum(model.output_lengths(part.audio_lengths)) <= budget.size(part)
 
 
 def test_there_is_no_budget_where_it_would_save_little(shards, data):

@@ -71,16 +71,23 @@ def conformer_block(
     `extras` holds the context, the dropout seed, and a stream's cache, which this chunk is appended to.
     """
     context, seed, cache = extras
-    x += 0.5 * feed_forward_module(p["feed_forward_0"], x, fold(seed, 0), rate)
-    x += dropout(self_attention_module(p["attention"], x, context, cache, heads), rate, fold(seed, 1))
-    x += dropout(convolution_module(p["convolution"], x, context, cache, causal), rate, fold(seed, 2))
-    x += 0.5 * feed_forward_module(p["feed_forward_1"], x, fold(seed, 3), rate)
+    packing = context.packing
+    x += 0.5 * feed_forward_module(p["feed_forward_0"], x, fold(seed, 0), rate, packing)
+    x += dropout(
+        self_attention_module(p["attention"], x, context, cache, heads), rate, fold(seed, 1), packing
+    )
+    x += dropout(
+        convolution_module(p["convolution"], x, context, cache, causal), rate, fold(seed, 2), packing
+    )
+    x += 0.5 * feed_forward_module(p["feed_forward_1"], x, fold(seed, 3), rate, packing)
     return layer_norm(p["norm"], x)
 
 
-def feed_forward_module(p: Params, x: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor:
+def feed_forward_module(
+    p: Params, x: tf.Tensor, seed: tf.Tensor | None, rate: float, packing: Packing | None = None
+) -> tf.Tensor:
     """LayerNorm, a wide layer with Swish, and a projection back (the paper's figure 4)."""
-    return feed_forward(p, layer_norm(p["norm"], x), seed, activation="swish", rate=rate)
+    return feed_forward(p, layer_norm(p["norm"], x), seed, activation="swish", rate=rate, packing=packing)
 
 
 def self_attention_module(

@@ -43,7 +43,7 @@ def transformer_block(
             key = cache["keys"] = tf.concat([cache["keys"], key], 2)
             value = cache["values"] = tf.concat([cache["values"], value], 2)
         attended = pack_frames(attend(query, key, value, context["mask"]), packing)
-        return dropout(dense(p["output"], attended), rate, fold(seed, 0))
+        return dropout(dense(p["output"], attended), rate, fold(seed, 0), packing)
 
     def cross_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
         memory = _keys_and_values(p, inputs["memory"], heads) if "memory" in inputs else inputs
@@ -57,7 +57,7 @@ def transformer_block(
         return dropout(dense(p["output"], attended), rate, fold(seed, 1))
 
     def position_wise(p: Params, x: tf.Tensor) -> tf.Tensor:
-        return feed_forward(p, x, fold(seed, 2), activation=activation, rate=rate)
+        return feed_forward(p, x, fold(seed, 2), activation=activation, rate=rate, packing=packing)
 
     def residual(name: str, module: Callable[[Params, tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
         if norm_first:

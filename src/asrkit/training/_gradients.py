@@ -72,11 +72,11 @@ class Accumulator:
 
         def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
             total, verdicts = None, []
-            batches = [each[local] for each in micro_batches]
+            numbered = [(number, batches[local]) for number, batches in enumerate(micro_batches)]
             if budget:
-                batches = [part for batch in batches for part in budget.parts(batch)]
+                numbered = [(number, part) for number, batch in numbered for part in budget.parts(batch)]
             with tf.device(devices[self._hosts[local]]):
-                for number, batch in enumerate(batches):
+                for number, batch in numbered:
                     key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
                     inputs = batch, seed, tf.constant(loss_scale), self._optional_inputs(batch)
@@ -109,7 +109,7 @@ class Accumulator:
     def _optional_inputs(self, batch: Batch) -> dict[str, tf.Tensor]:
         inputs = {"front_output": self._front(batch)} if self._front else {}
         if self._budget:
-            inputs["frames"] = tf.constant(self._budget.size(*batch.audio.shape), tf.int32)
+            inputs["frames"] = tf.constant(self._budget.size(batch), tf.int32)
         return inputs
 
     def _input_specs(self) -> list[Any]:
