@@ -14,7 +14,7 @@ import tensorflow as tf
 from asrkit.data import Batch, Split, TrainingData
 from asrkit.models import SpeechModel
 
-_LARGE_ENCODER = 5_000_000  # Weights.
+_LARGE_ENCODER = 50_000_000  # Weights.
 _SIZES = 8  # For a large encoder: the equal steps up to the padded batch's frames.
 _DEVIATIONS = 2  # For a small one. With more room, spare frames would cost more than overflows do.
 _LEAST_SAVING = 0.08  # Below this share of the frames, moving them takes as long as it saves.
