@@ -9,7 +9,16 @@ import pytest
 import tensorflow as tf
 
 from asrkit.data import Split, TrainingData, prepare
-from asrkit.layers import LogMel, Room, Subsampling, learning, training_packing, zero_padding
+from asrkit.encoders import TransformerEncoder
+from asrkit.layers import (
+    LogMel,
+    Room,
+    Subsampling,
+    TransformerBlock,
+    learning,
+    training_packing,
+    zero_padding,
+)
 from asrkit.models import build_model
 from asrkit.runtime import graph_options
 from asrkit.training import TrainStep, _frame_budget, _preflight
@@ -139,8 +148,29 @@ def test_there_is_no_budget_where_it_would_save_little(shards, data):
 
 @pytest.mark.parametrize(("lengths", "size"), [([3, 1], 5), ([3, 1, 2, 2], 10), ([4, 2], 8)])
 def test_room_grows_with_the_views_and_yields_to_audio_that_was_not_planned(lengths, size):
-    with learning({}, [], room=Room(tf.constant(5), tf.constant(2))):
-        assert training_packing(tf.constant(lengths), tf.constant(4)).real.shape == [size]
+    with graph_options(target="cpu"), learning({}, [], room=Room(tf.constant(5), tf.constant(2))):
+        assert training_packing([], tf.constant(lengths), tf.constant(4)).real.shape == [size]
+
+
+def test_a_users_block_and_a_users_compiled_function_get_padded_rows():
+    shapes = []
+
+    class Watched(TransformerBlock):
+        def transform(self, inputs, visible, seed):
+            shapes.append(inputs["x"].shape)
+            return super().transform(inputs, visible, seed)
+
+    plain, own = (TransformerEncoder(dim=8, layers=1, heads=2, subsampling_kind="conv1d") for _ in range(2))
+    own.blocks = [Watched(heads=2)]
+    inputs = tf.random.stateless_normal([2, 16, 5], [0, 0]), tf.constant([12, 4])
+    expected, _ = plain(*inputs)
+    with graph_options(target="cpu"), learning({}, [], room=Room(tf.constant(5), tf.constant(2))) as update:
+        own(*inputs)
+        found, _ = tf.function(plain, jit_compile=True, autograph=False)(*inputs)
+        assert shapes == [[2, 4, 8]] and not update.packings
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_allclose(plain(*inputs)[0], expected, atol=1e-5)
+        assert update.packings
 
 
 @pytest.mark.parametrize("has_memory", [True, False])

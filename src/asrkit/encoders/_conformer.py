@@ -99,7 +99,7 @@ class ConformerEncoder(Encoder):
         x, lengths = self.subsampling(x, lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = ConformerContext.of(x, lengths, self._chunk_mask(x, **options))
-        context = context._replace(packing=training_packing(lengths, tf.shape(x)[1]))
+        context = context._replace(packing=training_packing(self.blocks, lengths, tf.shape(x)[1]))
         x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
             x = block.transform(x, context, fold(seed, index))

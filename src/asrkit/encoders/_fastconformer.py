@@ -13,6 +13,7 @@ from asrkit.layers import (
     ConformerContext,
     Packing,
     SeparableSubsampling,
+    can_pack,
     dropout,
     fold,
     pack_frames,
@@ -110,10 +111,10 @@ class FastConformerEncoder(Encoder):
         x, lengths = self._subsample(x, lengths), self.output_lengths(lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = self._context(x, lengths)
-        if options.get("packed"):
+        if options.get("packed") and can_pack(self.blocks):
             context = context._replace(packing=Packing.of(context.frame_mask))
         else:
-            context = context._replace(packing=training_packing(lengths, tf.shape(x)[1]))
+            context = context._replace(packing=training_packing(self.blocks, lengths, tf.shape(x)[1]))
         x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
             x = block.transform(x, context, fold(seed, index))

@@ -46,7 +46,7 @@ from asrkit.layers._module import (
 )
 from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
-from asrkit.layers._real_frames import Packing, pack_frames, training_packing, unpack_frames
+from asrkit.layers._real_frames import Packing, can_pack, pack_frames, training_packing, unpack_frames
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
 from asrkit.layers._scan import recur, scan

@@ -48,6 +48,7 @@ class Learning:
         adapters: By the `id` of a kernel, the two thin matrices whose product is added to it.
         needs_gradient: The tensors that are computed from a weight that learns.
         known: By the `id` of a block, its output, which it then need not compute.
+        graph: The update's own, and not that of a function or a loop within it.
         room: If the blocks should leave the padding out of their work.
         outputs: By the `id` of a block, what it has computed.
         packings: What encoders have made of `room`.
@@ -56,6 +57,7 @@ class Learning:
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]]
     needs_gradient: Dependence
     known: Mapping[int, tf.Tensor]
+    graph: tf.Graph
     room: Room | None = None
     outputs: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
     packings: list[Any] = dataclasses.field(default_factory=list)
@@ -75,7 +77,7 @@ def learning(
     known: Mapping[int, tf.Tensor] | None = None,
     room: Room | None = None,
 ) -> Iterator[Learning]:
-    update = Learning(adapters, Dependence(learned), known or {}, room)
+    update = Learning(adapters, Dependence(learned), known or {}, tf.compat.v1.get_default_graph(), room)
     token = _learning.set(update)
     try:
         yield update

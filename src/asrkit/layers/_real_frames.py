@@ -1,6 +1,6 @@
 """A batch's real frames as one row, so that work on single frames spends nothing on padding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -29,10 +29,25 @@ class Packing(NamedTuple):
         return cls(real, tf.reshape(places, tf.shape(frame_mask)))
 
 
-def training_packing(lengths: tf.Tensor, frames: tf.Tensor) -> Packing | None:
+def skips_padding() -> bool:
+    """Whether the ops being traced are those of a trainer's update on a CPU.
+
+    A GPU would tune its kernels for every size. A function within the update may be compiled, or used again.
+    """
+    update = current_learning()
+    is_update = update is not None and update.graph is tf.compat.v1.get_default_graph()
+    return is_update and not current_options().for_gpu
+
+
+def can_pack(blocks: Sequence[object]) -> bool:
+    """A user's block, or subclass, takes its input for `[B, T, D]`."""
+    return all(type(block).__module__.startswith("asrkit.") for block in blocks)
+
+
+def training_packing(blocks: Sequence[object], lengths: tf.Tensor, frames: tf.Tensor) -> Packing | None:
     """For an encoder's blocks on `[B, frames, D]`: the packing that the trainer asks for, if any."""
     update = current_learning()
-    if update is None or update.room is None:
+    if update is None or update.room is None or not skips_padding() or not can_pack(blocks):
         return None
     rows, frame_mask = tf.size(lengths), valid_frames(lengths, frames)
     size = update.room.frames * rows // update.room.rows  # A head may want several views of each utterance.
@@ -66,11 +81,6 @@ def _move_frames(x: tf.Tensor, sources: tf.Tensor, destinations: tf.Tensor) -> t
         return take(x, sources), lambda upstream: take(upstream, destinations)
 
     return move(x)
-
-
-def skips_padding() -> bool:
-    """Whether a trainer's update is being traced for a CPU. A GPU would tune its kernels for every size."""
-    return current_learning() is not None and not current_options().for_gpu
 
 
 @cpu_form

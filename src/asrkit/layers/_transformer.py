@@ -178,8 +178,8 @@ def encoder_outputs(
     visible = packing = None
     if lengths is not None:
         visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
-        packing = training_packing(lengths, tf.shape(x)[1])
-    x = pack_frames(x, packing)
+        packing = training_packing(blocks, lengths, tf.shape(x)[1])
+    x, options = pack_frames(x, packing), {"packing": packing} if packing else {}
     for index, block in enumerate(blocks, 1):
-        x = block.transform({"x": x}, visible, fold(seed, index), packing=packing)
+        x = block.transform({"x": x}, visible, fold(seed, index), **options)
         yield probe(block, unpack_frames(x, packing))
