@@ -73,12 +73,10 @@ def conformer_block(
     context, seed, cache = extras
     packing = context.packing
     x += 0.5 * feed_forward_module(p["feed_forward_0"], x, fold(seed, 0), rate, packing)
-    x += dropout(
-        self_attention_module(p["attention"], x, context, cache, heads), rate, fold(seed, 1), packing
-    )
-    x += dropout(
-        convolution_module(p["convolution"], x, context, cache, causal), rate, fold(seed, 2), packing
-    )
+    attended = self_attention_module(p["attention"], x, context, cache, heads)
+    x += dropout(attended, rate, fold(seed, 1), packing)
+    convolved = convolution_module(p["convolution"], x, context, cache, causal)
+    x += dropout(convolved, rate, fold(seed, 2), packing)
     x += 0.5 * feed_forward_module(p["feed_forward_1"], x, fold(seed, 3), rate, packing)
     return layer_norm(p["norm"], x)
 

@@ -72,8 +72,9 @@ def unpack_frames(x: tf.Tensor, packing: Packing | None) -> tf.Tensor:
 
 def _move_frames(x: tf.Tensor, sources: tf.Tensor, destinations: tf.Tensor) -> tf.Tensor:
     """No frame is taken twice, so the gradient is the opposite move, which is far faster than a scatter."""
+    dim = x.shape[-1]
 
-    def take(x: tf.Tensor, places: tf.Tensor, dim: int = x.shape[-1]) -> tf.Tensor:
+    def take(x: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.pad(tf.reshape(x, [-1, dim]), [[0, 1], [0, 0]]), places)
 
     @tf.custom_gradient

@@ -179,7 +179,8 @@ def encoder_outputs(
     if lengths is not None:
         visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
         packing = training_packing(blocks, lengths, tf.shape(x)[1])
-    x, options = pack_frames(x, packing), {"packing": packing} if packing else {}
+    x = pack_frames(x, packing)
+    options = {"packing": packing} if packing else {}  # A user's `transform` may not take it.
     for index, block in enumerate(blocks, 1):
         x = block.transform({"x": x}, visible, fold(seed, index), **options)
         yield probe(block, unpack_frames(x, packing))
