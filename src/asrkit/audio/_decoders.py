@@ -45,7 +45,7 @@ def name_of(source: Source) -> str:
 
 
 @contextmanager
-def open_decoder(source: Source, name: str) -> Iterator[Decoder]:
+def open_decoder(source: Source, name: str, track: int | None = None) -> Iterator[Decoder]:
     """Open a whole file. Every fault, here or in the block, becomes an AudioError that names it."""
     try:
         with ExitStack() as stack:
@@ -55,7 +55,7 @@ def open_decoder(source: Source, name: str) -> Iterator[Decoder]:
             else:
                 file = io.BytesIO(source) if isinstance(source, bytes) else source
                 layout = _examine(file)
-            yield _decoder(file, layout, stack)
+            yield _decoder(file, layout, track, stack)
     except AudioError as error:
         raise AudioError(f"{name}: {error}.") from error.__cause__
     except FileNotFoundError as error:
@@ -102,15 +102,21 @@ def _packet_bytes(file: BinaryIO, layout: Layout, trailer: bytes) -> int:
         return sum(packet.size for packet in container.demux())
 
 
-def _decoder(file: BinaryIO, layout: Layout, stack: ExitStack) -> Decoder:
-    if layout.demuxer not in _FFMPEG_ONLY:
+def _decoder(file: BinaryIO, layout: Layout, track: int | None, stack: ExitStack) -> Decoder:
+    if track and layout.demuxer is None:
+        raise _no_track(track, 1)
+    if layout.demuxer not in _FFMPEG_ONLY and not track:
         try:
             return _Libsndfile(file, layout, stack)
         except soundfile.LibsndfileError:
             if layout.demuxer is None:
                 raise
     view = stack.enter_context(FileView(file, layout.header, layout.body))
-    return _FFmpeg(stack.enter_context(_demuxed(view, layout)), layout)
+    return _FFmpeg(stack.enter_context(_demuxed(view, layout)), layout, track)
+
+
+def _no_track(track: int, count: int) -> AudioError:
+    return AudioError(f"has no audio track {track} (counting from 0); it has {count}")
 
 
 class _Sequential(soundfile.SoundFile):
@@ -187,10 +193,15 @@ def _demuxed(view: FileView, layout: Layout) -> Iterator[Any]:
 class _FFmpeg:
     frames: int | None = None
 
-    def __init__(self, container: Any, layout: Layout) -> None:
-        if not container.streams.audio or container.streams.audio[0].codec_context is None:
+    def __init__(self, container: Any, layout: Layout, track: int | None) -> None:
+        tracks = container.streams.audio
+        if track is None:
+            track = next((n for n, each in enumerate(tracks) if each.disposition.value & 1), 0)
+        elif not 0 <= track < len(tracks):
+            raise _no_track(track, len(tracks))
+        if not tracks or tracks[track].codec_context is None:
             raise AudioError("has no audio track in a codec that is supported. Convert it to FLAC")
-        self._container, self._stream, self._demuxer = container, container.streams.audio[0], layout.demuxer
+        self._container, self._stream, self._demuxer = container, tracks[track], layout.demuxer
         self.rate, self.channels = int(self._stream.rate), int(self._stream.channels)
 
     def blocks(self, start: int, stop: int | None) -> Iterator[tuple[int, np.ndarray]]:

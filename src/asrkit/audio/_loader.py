@@ -35,6 +35,7 @@ def load_audio(
     offset: float = 0.0,
     duration: float | None = None,
     channel: int | None = None,
+    track: int | None = None,
     name: str | None = None,
 ) -> np.ndarray:
     """Decode a recording to float32 `[samples]`. Floats beyond ±1 keep their values.
@@ -43,13 +44,14 @@ def load_audio(
         source: A path, a file's bytes, or a seekable binary file, which is read from byte 0 and left open.
         offset, duration: A segment, in seconds.
         channel: The one to read, from 0. By default they are averaged, with a warning if they cancel.
+        track: Which of a container's audio tracks to read, from 0. By default, the one that it marks so.
         name: What messages call the recording. By default, its path.
 
     Raises:
         AudioError: It cannot be decoded, or holds less audio than it should.
     """
     name = name or name_of(source)
-    with open_decoder(source, name) as decoder:
+    with open_decoder(source, name, track) as decoder:
         blocks = _mono_blocks(decoder, name, offset, duration, channel)
         limit = MAX_HOURS * 3600
         too_long = AudioError(f"is longer than the limit of {MAX_HOURS} hours. Give it as segments")
@@ -71,6 +73,7 @@ def stream_audio(
     sample_rate: int = 16000,
     block_seconds: float = 30.0,
     channel: int | None = None,
+    track: int | None = None,
     name: str | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield the samples of `load_audio` in blocks of `block_seconds`, the last one shorter."""
@@ -78,7 +81,7 @@ def stream_audio(
         raise AudioError(f"block_seconds must be above 0, not {block_seconds}.")
     size = max(1, round(block_seconds * sample_rate))
     name = name or name_of(path)
-    with open_decoder(path, name) as decoder:
+    with open_decoder(path, name, track) as decoder:
         _check_format(decoder.rate, decoder.channels)
         pending, samples = [], 0
         for piece in _resample(_mono_blocks(decoder, name, channel=channel), decoder.rate, sample_rate):
@@ -92,9 +95,9 @@ def stream_audio(
             yield np.concatenate(pending)
 
 
-def probe_audio(source: Source, *, name: str | None = None) -> AudioInfo:
+def probe_audio(source: Source, *, track: int | None = None, name: str | None = None) -> AudioInfo:
     """A recording's rate, channels and length. It is decoded only if its header gives no exact length."""
-    with open_decoder(source, name or name_of(source)) as decoder:
+    with open_decoder(source, name or name_of(source), track) as decoder:
         _check_format(decoder.rate, decoder.channels)
         frames = decoder.frames
         if frames is None:

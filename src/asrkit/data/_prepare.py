@@ -177,7 +177,7 @@ def _survey(entries: Entries, sample_rate: int) -> _Survey:
     sample: list[tuple[int, Utterance | Problem]] = []
     chooser, count = random.Random(0), 0
     for count, entry in enumerate(entries(), start=1):
-        digest.update((ascii(entry) if isinstance(entry, Problem) else entry.signature()).encode())
+        digest.update(entry.signature().encode())
         if count <= _SIZE_SAMPLE:
             sample.append((count, entry))
         elif (slot := chooser.randrange(count)) < _SIZE_SAMPLE:

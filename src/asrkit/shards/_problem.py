@@ -6,14 +6,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """An entry that cannot be used, and why. `place` is the file and line that list it."""
+    """An entry that cannot be used, and why.
+
+    Attributes:
+        place: The file and line that list it.
+        intended: Its file says to skip it. It is reported, but is not held against the limit.
+    """
 
     id: str
     reason: str
     place: str = ""
+    intended: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", fold(self.id))
+
+    def signature(self) -> str:
+        """Its part of the fingerprint that names a corpus's shards."""
+        mark = " intended" if self.intended else ""
+        return f"Problem(id={self.id!a}, reason={self.reason!a}, place={self.place!a}){mark}"
 
 
 def fold(text: str) -> str:
