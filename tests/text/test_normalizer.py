@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError
-from asrkit.text import Normalizer, scoring_normalizer
+from asrkit.text import Normalizer, error_unit, scoring_normalizer
 from asrkit.text._whisper_english import normalize_english
 
 
@@ -119,3 +119,20 @@ def test_whisper_english(text, expected):
 @pytest.mark.hub
 def test_whisper_english_uses_the_published_spellings():
     assert scoring_normalizer("whisper_english")("My favourite theatre") == "my favorite theater"
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        ([], "wer"),
+        (["turn left", "the word 你好 is a greeting"], "wer"),
+        (["오늘 날씨가 좋다", "അവൻ വന്നു"], "wer"),
+        (["今天天气好 [background noise here] <unk> 1 2 3 4 5"], "cer"),
+        (["我要download这个application"], "cer"),
+        (["ｺﾝﾆﾁﾊ"], "cer"),
+        (["วันนี้อากาศดี"], "cer"),
+        (["ꆈꌠꁱꂷ"], "cer"),
+    ],
+)
+def test_the_unit_of_a_script(texts, expected):
+    assert error_unit(iter(texts)) == expected

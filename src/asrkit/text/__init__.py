@@ -12,7 +12,7 @@ from asrkit.text._scorers import HotwordScorer, NGramScorer, Scorer, SumScorer
 from asrkit.text._spoken_numbers import write_numbers
 from asrkit.text._tokenizer import Tokenizer, letter_cases, match_case, vocabulary_cases
 from asrkit.text._training import train_tokenizer
-from asrkit.text._writing import MARKER, is_unspaced
+from asrkit.text._writing import MARKER, error_unit, is_unspaced
 
 __all__ = [
     "CharacterTokenizer",
@@ -24,6 +24,7 @@ __all__ = [
     "Scorer",
     "SumScorer",
     "Tokenizer",
+    "error_unit",
     "load_tokenizer",
     "match_case",
     "scoring_normalizer",

@@ -3,8 +3,14 @@
 import functools
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Literal
 
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+# By the names of their characters. Stored tokenizers' rule for quotes rests on the first list as it is.
+_MAIN_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_UNSPACED_SCRIPTS = (*_MAIN_UNSPACED_SCRIPTS, "HALFWIDTH KATAKANA", "TAI LE", "TAI THAM", "TAI VIET")
+_UNSPACED_SCRIPTS += ("NEW TAI LUE", "AHOM", "BALINESE", "JAVANESE")
 _TURKIC = {"tr", "tur", "turkish", "az", "aze", "azerbaijani"}
 # They choose the shapes of letters in Persian, Indic and Mongolian words.
 _JOINERS = "\u200c\u200d\u180e"
@@ -18,7 +24,26 @@ MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]]*\]")
 @functools.cache
 def is_unspaced(character: str) -> bool:
     """Whether the character's script is written with no spaces between words."""
-    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+    name = unicodedata.name(character, "")
+    is_wide_letter = unicodedata.east_asian_width(character) == "W" and _is_letter(character)
+    return name.startswith(_UNSPACED_SCRIPTS) or (is_wide_letter and not name.startswith("HANGUL"))
+
+
+def error_unit(texts: Iterable[str]) -> Literal["wer", "cer"]:
+    """The error rate that suits these transcripts.
+
+    It is "cer" where the letters of scripts without spaces outnumber the words of all other scripts.
+    """
+    letters = words = 0
+    for text in texts:
+        for word in MARKER.sub(" ", text).split():
+            if word.isascii():
+                words += any(map(str.isalpha, word))
+                continue
+            for unspaced, run in groupby(filter(str.isalpha, word), is_unspaced):
+                letters += len(list(run)) if unspaced else 0
+                words += not unspaced
+    return "cer" if letters > words else "wer"
 
 
 def _has_dotless_i(language: str | None) -> bool:
@@ -74,6 +99,10 @@ def without_invisibles(text: str) -> str:
     return _JOINER.sub(_joiner_that_spells, text)
 
 
+def _takes_apostrophe(character: str) -> bool:
+    return _is_letter(character) and not unicodedata.name(character, "").startswith(_MAIN_UNSPACED_SCRIPTS)
+
+
 def without_single_quotes(text: str) -> str:
     """Turn single quotes into spaces, and apostrophes into `'`.
 
@@ -82,7 +111,7 @@ def without_single_quotes(text: str) -> str:
     characters, opening = list(text), None
     for match in _SINGLE_QUOTE.finditer(text):
         place, sides = match.start(), _neighbours(match)
-        ends_word, begins_word = (_is_letter(side) and not is_unspaced(side) for side in sides)
+        ends_word, begins_word = map(_takes_apostrophe, sides)
         if match[0] == "ʼ" and not (ends_word and begins_word):  # It is a letter in some alphabets.
             continue
         characters[place] = "'" if ends_word or begins_word else " "
