@@ -29,7 +29,6 @@ def make_updater(
     target="cpu",
     device="cpu",
     build=None,
-    budget=None,
     **settings,
 ):
     settings["train"] = {"xla": False} | settings.get("train", {})
@@ -40,4 +39,4 @@ def make_updater(
             model = build() if build else tiny.model(*parts, dropout=dropout, **options)
             rule = make_rule(config.optimizer)
             parameters = Parameters(model, Objective(), rule, config.finetune, model.named_weights())
-        yield TrainStep(parameters, runtime, config, config.train.max_steps, budget=budget)
+        yield TrainStep(parameters, runtime, config, config.train.max_steps)

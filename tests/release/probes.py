@@ -7,11 +7,11 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
+from tests.release.surface import leaves
 
 from asrkit.config import load_config
 from asrkit.data import Batch
 from asrkit.runtime import graph_options
-from tests.release.surface import leaves
 
 RELEASE = Path(__file__).parent / "0.1.0"
 WRITTEN_IN = Path("/tmp/asrkit-fixtures")  # Run folders hold absolute paths, which start with this.

@@ -5,7 +5,7 @@ from asrkit.config._devices import DeviceRequest, parse_devices
 from asrkit.config._dump import differences, dump_config
 from asrkit.config._leaves import leaves
 from asrkit.config._load import load_config
-from asrkit.config._model import ClassSettings, ConformerSettings, FrontendSettings, TransducerSettings
+from asrkit.config._parts import ClassSettings, ConformerSettings, FrontendSettings, TransducerSettings
 from asrkit.config._schema import (
     CallbackSettings,
     ClusterSettings,

@@ -16,7 +16,8 @@ from pydantic import (
 
 from asrkit.config._data import DataSettings
 from asrkit.config._devices import parse_devices
-from asrkit.config._model import ClassSettings, ModelSettings
+from asrkit.config._model import ModelSettings
+from asrkit.config._parts import ClassSettings
 from asrkit.config._section import ImportPath, Rate, Section, Share
 
 

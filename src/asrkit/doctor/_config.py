@@ -25,7 +25,7 @@ def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Check]:
         )
         yield from _audit(task, runtime)
 
-        step = TrainStep(task.parameters, runtime, config, task.total_steps(), budget=task.frame_budget)
+        step = TrainStep(task.parameters, runtime, config, task.total_steps())
         for warning in early_warnings(task, runtime, step.rate):
             yield Check("warning", "config", warning)
         split = preflight(task, runtime, step, first_split(task, runtime, step, Progress()))

@@ -76,7 +76,7 @@ def _time_a_trial(
     before = time.monotonic()
     with quietly():  # The run itself says all of it again.
         task = Task(config, runtime, trial=True)
-        step = TrainStep(task.parameters, runtime, config, task.total_steps(), budget=task.frame_budget)
+        step = TrainStep(task.parameters, runtime, config, task.total_steps())
         split = first_split(task, runtime, step, Progress())
         set_up = time.monotonic() - before
         split = preflight(task, runtime, step, split)

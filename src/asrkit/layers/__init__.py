@@ -9,6 +9,7 @@ from asrkit.layers._attention import (
     relative_scores,
     split_heads,
 )
+from asrkit.layers._clock import Clock, clock_at, current_clock
 from asrkit.layers._conformer import (
     ConformerBlock,
     ConformerContext,
@@ -58,6 +59,7 @@ from asrkit.layers._transformer import TransformerBlock, encoder_outputs
 
 __all__ = [
     "RNN",
+    "Clock",
     "ConformerBlock",
     "Frontend",
     "LogMel",
@@ -69,6 +71,7 @@ __all__ = [
     "TransformerBlock",
     "Wav2Vec2Frontend",
     "WhisperFrontend",
+    "current_clock",
     "dense",
     "dropout",
     "fold",

@@ -6,6 +6,7 @@ from asrkit.models._ctc import CTCHead
 from asrkit.models._head import Encoding, Exclusion, Head, Losses, clean_labels
 from asrkit.models._las import LASDecoder
 from asrkit.models._model import HEADS, SpeechModel
+from asrkit.models._objective import Objective
 from asrkit.models._parts import (
     CUSTOM,
     PARTS,

@@ -1,5 +1,5 @@
+from ..models import Objective as Objective
 from ._callbacks import Callback as Callback, Run as Run
-from ._objective import Objective as Objective
 from ._preflight import first_split as first_split, preflight as preflight
 from ._progress import Progress as Progress
 from ._run_files import DEV_BEST as DEV_BEST, DEV_START as DEV_START, written_config as written_config

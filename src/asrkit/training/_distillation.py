@@ -5,8 +5,7 @@ import tensorflow as tf
 from asrkit.data import Batch
 from asrkit.errors import ConfigError
 from asrkit.layers import zero_padding
-from asrkit.models import Encoding, Losses, SpeechModel, label_counts
-from asrkit.training._objective import Objective
+from asrkit.models import Encoding, Losses, Objective, SpeechModel, label_counts
 
 
 class Distillation(Objective):

@@ -13,9 +13,9 @@ from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
 from asrkit.errors import ConfigError
 from asrkit.layers import Module, learning
+from asrkit.models import Objective
 from asrkit.runtime import Runtime, graph_options
 from asrkit.training._distillation import Distillation
-from asrkit.training._objective import Objective
 from asrkit.training._parameters import Parameters
 
 _SUFFIX = ".frames"

@@ -17,10 +17,9 @@ import tensorflow as tf
 from asrkit._tensorflow import collector_paused
 from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
-from asrkit.layers import Dependence, Room, fold, learning, probing
+from asrkit.layers import Dependence, fold, learning, probing
 from asrkit.runtime import Runtime, graph_options, repeat_function_names
 from asrkit.training import _asserts
-from asrkit.training._frame_budget import FrameBudget
 from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._parameters import Parameters, flatten
 from asrkit.training._sums import Totals
@@ -35,14 +34,12 @@ class Traced:
             share it, it takes the variables too.
         terms, checks: The names of the loss's terms, and of what can be wrong with a row.
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
-        packs: Whether the encoder keeps to the frame budget.
     """
 
     graph: Any = None
     terms: list[str] = dataclasses.field(default_factory=list)
     checks: list[str] = dataclasses.field(default_factory=list)
     has_batch_scalar: bool = False
-    packs: bool = False
 
 
 class Accumulator:
@@ -52,10 +49,9 @@ class Accumulator:
         runtime: Runtime,
         config: Config,
         front: FrozenFront | None,
-        budget: FrameBudget | None,
     ) -> None:
         self._parameters, self._runtime, self._config = parameters, runtime, config
-        self._front, self._budget = front, budget
+        self._front = front
         self._weights = list(parameters.everything.values())
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
@@ -68,15 +64,11 @@ class Accumulator:
         """Run a batch for each micro-batch and local replica. `step` updates came before this one."""
         thawed, devices = self._parameters.is_thawed(step), self._runtime.devices
         graphs = [self._bound(thawed, host) for host in self._hosts]
-        budget = self._budget if self.trace(thawed).packs else None
 
         def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
             total, verdicts = None, []
-            numbered = [(number, batches[local]) for number, batches in enumerate(micro_batches)]
-            if budget:
-                numbered = [(number, part) for number, batch in numbered for part in budget.parts(batch)]
             with tf.device(devices[self._hosts[local]]):
-                for number, batch in numbered:
+                for number, batch in enumerate(batches[local] for batches in micro_batches):
                     key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
                     inputs = batch, seed, tf.constant(loss_scale), self._optional_inputs(batch)
@@ -107,15 +99,10 @@ class Accumulator:
             weight.assign(value)
 
     def _optional_inputs(self, batch: Batch) -> dict[str, tf.Tensor]:
-        inputs = {"front_output": self._front(batch)} if self._front else {}
-        if self._budget:
-            inputs["frames"] = tf.constant(self._budget.size(batch), tf.int32)
-        return inputs
+        return {"front_output": self._front(batch)} if self._front else {}
 
     def _input_specs(self) -> list[Any]:
         optional = {"front_output": self._front.spec} if self._front else {}
-        if self._budget:
-            optional["frames"] = tf.TensorSpec([], tf.int32)
         return [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([]), optional]
 
     def _variables(self, local: int) -> list[tf.Variable]:
@@ -172,7 +159,6 @@ class Accumulator:
         model, objective = parameters.model, parameters.objective
         learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
         known = {id(self._front.block): optional["front_output"]} if self._front else {}
-        room = Room(optional["frames"], tf.shape(batch.audio)[0]) if self._budget else None
         watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(learned)
@@ -183,7 +169,7 @@ class Accumulator:
                 keras.StatelessScope(
                     mapping + self._generator_states(fold(seed, 0)), collect_losses=True
                 ) as scope,
-                learning(adapters, learned.values(), known, room) as update,
+                learning(adapters, learned.values(), known),
             ):
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
                 from_audio = Dependence([batch.audio])
@@ -192,7 +178,6 @@ class Accumulator:
             total = tf.reduce_sum(losses["loss"]) * loss_scale
         gradients = tape.gradient(total, list(learned.values()), unconnected_gradients="zero")
 
-        traced.packs = bool(update.packings)
         traced.terms = sorted(losses, key=lambda name: name != "loss")
         failures, bad_rows = None, tf.zeros([])
         if asserts != "off":

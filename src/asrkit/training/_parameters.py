@@ -14,8 +14,7 @@ import tensorflow as tf
 from asrkit.config import FinetuneSettings, LoRASettings
 from asrkit.errors import ConfigError
 from asrkit.layers import dense_kernels
-from asrkit.models import SpeechModel
-from asrkit.training._objective import Objective
+from asrkit.models import Objective, SpeechModel
 from asrkit.training._update_rules import UpdateRule
 
 

@@ -15,7 +15,6 @@ from asrkit.data import Batch
 from asrkit.errors import DeviceError
 from asrkit.runtime import Runtime, without_grappler
 from asrkit.training import _asserts
-from asrkit.training._frame_budget import FrameBudget
 from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._gradients import Accumulator, Traced
 from asrkit.training._optimizer import Optimizer
@@ -64,14 +63,13 @@ class TrainStep:
         config: Config,
         total_steps: int,
         front: FrozenFront | None = None,
-        budget: FrameBudget | None = None,
     ) -> None:
         self.parameters, self.model = parameters, parameters.model
         self.rate = LearningRate(config.optimizer, total_steps)
         self.scales_loss = self.model.encoder.compute_dtype == "float16"
         self.loss_scale, self._updates_at_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0, 0
         self.is_whole = True
-        self._accumulator = Accumulator(parameters, runtime, config, front, budget)
+        self._accumulator = Accumulator(parameters, runtime, config, front)
         self._optimizer = Optimizer(parameters, runtime, config)
         # Grappler takes seconds to rewrite these graphs. On a CPU, XLA leaves it nothing to gain.
         skips_grappler = config.train.xla and runtime.target == "cpu"

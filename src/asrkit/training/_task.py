@@ -12,10 +12,10 @@ import tensorflow as tf
 from asrkit._console import log
 from asrkit.config import Config, CorpusSettings
 from asrkit.corpora import Corpus, read_corpus
-from asrkit.data import LabelFormat, Noise, Position, Reverb, Split, TrainingData, prepare, split_dev
+from asrkit.data import LabelFormat, Noise, Position, Reverb, TrainingData, prepare, split_dev
 from asrkit.errors import ConfigError, DataError
 from asrkit.layers import SpecAugment
-from asrkit.models import SpeechModel, build_model, describe_model, trial_batch
+from asrkit.models import Objective, SpeechModel, build_model, describe_model, trial_batch
 from asrkit.pretrained import StoredModel
 from asrkit.runtime import Runtime, has_native_bfloat16, set_tf32
 from asrkit.store import assign_weights, build_stored, read_folder, read_model
@@ -24,9 +24,7 @@ from asrkit.training import _blueprint
 from asrkit.training._checkpoints import Checkpoint
 from asrkit.training._choices import choose
 from asrkit.training._distillation import Distillation
-from asrkit.training._frame_budget import FrameBudget
 from asrkit.training._identity import check_resume, check_same_model, identify, weights_digest
-from asrkit.training._objective import Objective
 from asrkit.training._parameters import Parameters
 from asrkit.training._style import hear, in_sentences, restyled, with_texts
 from asrkit.training._transfer import transfer
@@ -62,7 +60,6 @@ class Task:
         train, dev: The corpora. A dev corpus that is held out of training comes first.
         dev_by_name, guards: The dev corpora by name, and by how much each guard may worsen.
         loaded: The weights that came from `init_from`.
-        frame_budget: With one, the encoder's blocks leave the padding out of their work.
         plan_changed: Whether the batches are planned differently than at the checkpoint.
     """
 
@@ -139,7 +136,6 @@ class Task:
 
         with phase("planning the batches"):
             self.data = self._plan_batches()
-            self.frame_budget = self._plan_frames()
             frontend = {f"frontend/{name}" for name in self.model.frontend.named_weights()}
             if not (
                 checkpoint or self.model.frontend.is_adapted or (frontend and frontend <= set(self.loaded))
@@ -358,14 +354,6 @@ class Task:
             reverb=Reverb(**reverb.model_dump()) if reverb else None,
             **config.data.model_dump(exclude={"train", "dev", "dev_share"}),
         )
-
-    def _plan_frames(self) -> FrameBudget | None:
-        if self._runtime.target != "cpu":
-            return None  # A GPU would have to wait for the host to count each batch's frames.
-        if self.config.finetune.cache_frozen or self.model.frontend.fills_rows:
-            return None
-        budget = FrameBudget(self.model, self.data)
-        return budget if budget.is_worth_it(Split(self._runtime.replicas)) else None
 
     def _label_format(self) -> LabelFormat | None:
         share = self.config.finetune.timestamp_share

@@ -18,8 +18,6 @@ def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:
     data = task.data
     with contextlib.closing(data.updates(split)) as updates:
         micro_batches = next(updates).micro_batches
-    if budget := task.frame_budget:  # The rare batch that runs in two parts must not stand for all.
-        micro_batches = [[budget.parts(batch)[0] for batch in batches] for batches in micro_batches]
     last, seconds = step.rate.total_steps - 1, []
     for _ in range(1 + TIMED_UPDATES):
         started = time.perf_counter()

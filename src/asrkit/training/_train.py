@@ -18,8 +18,7 @@ from asrkit.training._monitor import Monitor
 from asrkit.training._trackers import configured_callbacks
 
 if TYPE_CHECKING:
-    from asrkit.models import SpeechModel
-    from asrkit.training._objective import Objective
+    from asrkit.models import Objective, SpeechModel
 
 
 def monitor_for(config: Config) -> Monitor:

@@ -48,9 +48,7 @@ class Trainer:
         self.progress = self._resumed_progress(checkpoint) if checkpoint else Progress()
         self.total_steps = task.total_steps(self.progress.step, self.progress.position)
         self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
-        self.step = TrainStep(
-            task.parameters, runtime, config, self.total_steps, self.front, task.frame_budget
-        )
+        self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front)
         if checkpoint:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)

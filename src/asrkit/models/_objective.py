@@ -7,7 +7,9 @@ import tensorflow as tf
 from asrkit.data import Batch
 from asrkit.errors import ModelError
 from asrkit.layers import Module
-from asrkit.models import Encoding, Losses, SpeechModel, label_counts, one_per_row, per_utterance
+from asrkit.models._head import Encoding, Losses
+from asrkit.models._model import SpeechModel
+from asrkit.models._terms import label_counts, one_per_row, per_utterance
 
 
 class Objective(Module):
