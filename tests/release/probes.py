@@ -1,19 +1,15 @@
 """What is asked of a release when its fixtures are made, and of today's code when they are opened."""
 
-import os
-import tempfile
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import tensorflow as tf
-from tests.release.surface import leaves
 
-from asrkit.config import load_config
 from asrkit.data import Batch
 from asrkit.runtime import graph_options
 
-RELEASE = Path(__file__).parent / "0.1.0"
+RELEASE = Path(__file__).parent / "0.1.0"  # As ab1ade7 wrote it.
+SECOND_RELEASE = Path(__file__).parent / "8bbffe0"
 WRITTEN_IN = Path("/tmp/asrkit-fixtures")  # Run folders hold absolute paths, which start with this.
 
 
@@ -43,17 +39,3 @@ def transcripts(recognizer):
     stream = recognizer.stream()
     stream.feed(PROBES[0])
     return [each.text for each in (*recognizer.transcribe_batch(PROBES, 16000), stream.finish())]
-
-
-def resolved(overrides):
-    """The settings, by dotted key, that the least config comes to with `overrides`."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "least.yaml")
-        file.write_text("run_dir: /run\ndata: {train: /train}\n")
-        return leaves(load_config(file, overrides).model_dump(mode="json"))
-
-
-def resolved_recipe(name):
-    with mock.patch.dict(os.environ, ASRKIT_CORPORA="/corpora"):
-        settings = leaves(load_config(name).model_dump(mode="json"))
-    return settings | {"run_dir": os.path.relpath(settings["run_dir"])}
