@@ -2,8 +2,9 @@ import random
 
 import pytest
 
+from asrkit.text import letter_cases
 from asrkit.text._normalizer import fold
-from asrkit.text._restyle import restyle
+from asrkit.text._restyle import as_sentence, restyle
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,9 @@ def test_no_hypothesis_changes_what_was_said():
 
 def test_turkish_capitals():
     assert restyle("İZMİR IŞIK", "Kemer ışık.", language="tr") == "İzmir ışık."
+
+
+def test_a_marker_does_not_make_a_transcript_mixed_in_case():
+    assert letter_cases(["SO <unk> WENT", "[noise] ON"]) == {"upper"}
+    assert as_sentence("SO <unk> WENT") == "So <unk> went."
+    assert restyle("SO <unk> WENT", "So we went.") == "So <unk> went."

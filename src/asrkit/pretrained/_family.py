@@ -2,13 +2,13 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from asrkit.layers import Module
-from asrkit.models import PARTS, Spec
+from asrkit.models import PARTS, Spec, SpeechModel
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._publication import Publication, other_formats, unpublishable
 from asrkit.pretrained._tuning import Advice, Situation
@@ -58,6 +58,9 @@ class Family(ABC):
         """`spec` with some of `self.options` set. Raises ConfigError if the model cannot take them."""
         return spec
 
+    def permit(self, model: SpeechModel, tokenizer: Tokenizer, texts: Collection[str]) -> None:  # noqa: B027
+        """Lift whatever keeps this family's parts of `model`, if it has any, from writing these texts."""
+
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
         """Settings for `asrkit finetune`, in place of its general ones."""
         return ()
@@ -71,6 +74,16 @@ def register_family(cls: type[Family]) -> type[Family]:
     for place, part in cls.parts.items():
         PARTS[place][cls.name] = part
     return cls
+
+
+def permit_transcripts(model: SpeechModel, tokenizer: Tokenizer, texts: Iterable[str]) -> None:
+    """Let any model write what it is about to be taught, whatever its publisher ruled out.
+
+    Call it before a search is traced. The model is saved and exported with the change.
+    """
+    distinct = set(texts)
+    for family in FAMILIES.values():
+        family.permit(model, tokenizer, distinct)
 
 
 def publish(stored: StoredModel) -> Publication:

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from asrkit.text._normalizer import fold, tidy
-from asrkit.text._writing import capitalize, lower
+from asrkit.text._writing import MARKER, capitalize, lower
 
 _LONGEST_ABBREVIATION = 3  # Mr., Mrs., Dr., St.
 _ENGLISH_I = re.compile(r"(?<!\S)i\b")
@@ -24,7 +24,8 @@ def restyle(transcript: str, heard: str, *, language: str | None = None) -> str:
     `restyle("MISTER QUILTER IS HERE", "Mr. Quilter is near.")` is "Mister Quilter is here." A transcript's
     own punctuation stays, and one in mixed case is not touched.
     """
-    if transcript not in (transcript.lower(), transcript.upper()):
+    spoken = MARKER.sub("", transcript)
+    if spoken not in (spoken.lower(), spoken.upper()):
         return transcript
     (opening, said), (_, written) = _split(lower(transcript, language)), _split(heard)
     said_keys, written_keys = ([fold(word.letters, language) for word in words] for words in (said, written))
@@ -45,9 +46,10 @@ def as_sentence(transcript: str, *, language: str | None = None) -> str:
     """A one-case transcript with a capital at its start and a full stop at its end.
 
     `as_sentence("SO I WENT", language="en")` is "So I went." One in mixed case, or in a script without
-    capitals, is not touched.
+    capitals, is not touched. The case of a marker such as `<unk>` does not count.
     """
-    if (transcript == transcript.lower()) == (transcript == transcript.upper()):
+    spoken = MARKER.sub("", transcript)
+    if (spoken == spoken.lower()) == (spoken == spoken.upper()):
         return transcript
     text = tidy(lower(transcript, language))
     if language and re.split("[-_]", language.lower())[0] in ("en", "english"):

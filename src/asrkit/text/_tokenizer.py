@@ -16,6 +16,7 @@ from asrkit._console import log
 from asrkit._files import write_json
 from asrkit.errors import ConfigError
 from asrkit.text._normalizer import Normalizer
+from asrkit.text._writing import MARKER
 
 SETTINGS_FILE = "vocabulary.json"
 FORMAT_VERSION = 2
@@ -153,7 +154,12 @@ class Tokenizer(ABC):
 
 
 def letter_cases(texts: Iterable[str]) -> set[str]:
-    """Which of "lower" and "upper" occur. Letters such as ß, with no single twin, count as neither."""
+    """Which of "lower" and "upper" occur, outside markers such as `<unk>`."""
+    return _cases(MARKER.sub("", text) for text in texts)
+
+
+def _cases(texts: Iterable[str]) -> set[str]:
+    """Letters such as ß, with no single twin, count as neither."""
     characters: set[str] = set()
     for text in texts:
         characters.update(text)
@@ -162,13 +168,13 @@ def letter_cases(texts: Iterable[str]) -> set[str]:
 
 
 def vocabulary_cases(tokenizer: Tokenizer) -> set[str]:
-    return letter_cases(surface.decode(errors="ignore") for surface in tokenizer.piece_bytes())
+    return _cases(surface.decode(errors="ignore") for surface in tokenizer.piece_bytes())
 
 
 def match_case(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
     """`tokenizer`, with a case-folding normaliser if it has one case only and `texts` use the other."""
     known = vocabulary_cases(tokenizer)
-    used = letter_cases(map(tokenizer.normalizer, texts))
+    used = _cases(map(tokenizer.normalizer, texts))
     if len(known) == 1 and used - known:
         (case,) = known
         log.info("The vocabulary has only %s-case letters, so transcripts are put in %s case.", case, case)

@@ -1,7 +1,6 @@
 """Whisper's decoder."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from asrkit.layers import (
     State,
     embed,
     layer_norm,
-    one_of,
     probe,
     register,
     valid_frames,
@@ -22,52 +20,16 @@ from asrkit.layers import (
 from asrkit.models import Encoding, Exclusion, TransformerDecoder, clean_labels
 from asrkit.pretrained.whisper._free_style import FreeStyle
 from asrkit.pretrained.whisper._labels import Controls, WhisperLabels, read_controls
+from asrkit.pretrained.whisper._prompt import AUTO, Prompt
 from asrkit.runtime import cpu_form, current_options, inside_xla
 from asrkit.text import Tokenizer
 
-AUTO = "auto"
 _SUPPRESSED = -1e9  # Finite, so that a search's arithmetic gives no NaN.
 
 
 def _labels_for(frames: Any) -> Any:
     """100 a second: fast speech, in a script whose every character takes three tokens, stays below it."""
     return 2 * frames + 10
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Prompt:
-    """The control tokens between `start` and the text, and the tokens that a search may not choose.
-
-    Attributes:
-        languages, tasks: Ids by name. Both are empty for an English-only model, whose prompt has neither.
-        language: One of `languages`, or "auto" for the one that the model finds likeliest for each utterance.
-        task: One of `tasks`.
-        no_timestamps: The id that closes the prompt.
-        suppressed, suppressed_first: Ids that are ruled out everywhere, and as the first label.
-        no_speech: The id that follows `start` where nothing is said, if the model can be trusted on that.
-        first_timestamp: The id of <|0.00|>, if the model can be trusted to write timestamps.
-        alignment_heads: `[layer, head]` of each cross-attention head that follows the speech, if known.
-    """
-
-    no_timestamps: int
-    languages: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    tasks: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    language: str = AUTO
-    task: str = "transcribe"
-    suppressed: Sequence[int] = ()
-    suppressed_first: Sequence[int] = ()
-    no_speech: int | None = None
-    first_timestamp: int | None = None
-    alignment_heads: Sequence[Sequence[int]] = ()
-
-    def __post_init__(self) -> None:
-        if self.languages:
-            one_of("language", self.language, (AUTO, *self.languages))
-            one_of("task", self.task, tuple(self.tasks))
-
-    @property
-    def length(self) -> int:
-        return 3 if self.languages else 1
 
 
 @register
@@ -97,9 +59,21 @@ class WhisperDecoder(TransformerDecoder):
         self.max_positions, self.prompt = max_positions, Prompt(**prompt) if prompt else None
         self.prompt_length = self.prompt.length if self.prompt else 0
         self.label_limit = max_positions - self.prompt_length - 1
+        self._arguments = kwargs | {"max_positions": max_positions, "label_smoothing": label_smoothing}
+        self._prompt_fields = prompt
         self._free_style: FreeStyle | None = None
         if self.prompt and self.prompt.no_timestamps >= self.vocab_size:
             raise ValueError(f"Whisper's prompt has ids beyond the vocabulary of {self.vocab_size}")
+
+    def get_config(self) -> dict[str, Any]:
+        return self._arguments | super().get_config() | {"prompt": self._prompt_fields}
+
+    def permit(self, sequences: Iterable[Sequence[int]]) -> None:
+        """Stop suppressing what these sequences of labels need. Graphs traced earlier do not follow."""
+        if self.prompt and self._prompt_fields:
+            lists = self.prompt.still_suppressed([*ids, self.end] for ids in sequences)
+            self._prompt_fields = {key: lists.get(key, x) for key, x in self._prompt_fields.items()}
+            self.prompt = Prompt(**self._prompt_fields)
 
     @classmethod
     def vocabulary_arguments(cls, tokenizer: Tokenizer) -> dict[str, Any]:

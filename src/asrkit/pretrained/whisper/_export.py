@@ -11,8 +11,8 @@ from asrkit.pretrained._family import StoredModel
 from asrkit.pretrained._publication import Publication, other_formats, require, tokenizer_file, unpublishable
 from asrkit.pretrained._vocabularies import added_token, ctc_files
 from asrkit.pretrained._weight_names import Link, export_weights
-from asrkit.pretrained.whisper._decoder import AUTO, Prompt
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
+from asrkit.pretrained.whisper._prompt import AUTO, Prompt
 from asrkit.text import Tokenizer
 
 WITH_CTC = "whisper_ctc"  # The `model_type` of Whisper's encoder under a CTC head.
@@ -188,6 +188,11 @@ def _advice(prompt: Prompt) -> str:
     advice = (
         "For faster-whisper, convert it with CTranslate2:\n\n```\nct2-transformers-converter "
         "--model THIS_FOLDER --output_dir ct2 --copy_files tokenizer.json preprocessor_config.json\n```"
+    )
+    advice += (
+        "\n\nfaster-whisper has its own list of tokens to suppress. If this model was trained to write "
+        "symbols such as `/` or `(`, pass it the `suppress_tokens` of `generation_config.json`; if to write "
+        "nothing, `suppress_blank=False`."
     )
     if prompt.first_timestamp is None:
         advice += "\n\nIt may not have been trained on timestamps: pass `without_timestamps=True` there."

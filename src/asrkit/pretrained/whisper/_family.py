@@ -1,9 +1,9 @@
 """A published Whisper checkpoint as an asrkit model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
-from asrkit.models import Spec
+from asrkit.models import Spec, SpeechModel
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
 from asrkit.pretrained._publication import Publication
@@ -68,6 +68,11 @@ class Whisper(Family):
 
     def with_options(self, spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
         return with_options(spec, source, **options)
+
+    def permit(self, model: SpeechModel, tokenizer: Tokenizer, texts: Collection[str]) -> None:
+        for head in model.heads.values():
+            if isinstance(head, WhisperDecoder):
+                head.permit(map(tokenizer.encode, texts))
 
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
         return advise(spec, situation)

@@ -6,7 +6,7 @@ They take the place of the prompt's language and of its `<|notimestamps|>`.
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,17 +15,15 @@ from asrkit._console import log
 from asrkit.data import LabelFormat, Spoken
 from asrkit.errors import ConfigError
 from asrkit.pretrained.whisper._languages import language_code
+from asrkit.pretrained.whisper._prompt import Prompt
 from asrkit.text import Tokenizer
-
-if TYPE_CHECKING:
-    from asrkit.pretrained.whisper._decoder import Prompt
 
 _TIMESTAMP_SECONDS, _TIMESTAMPS = 0.02, 1501
 _TIMESTAMP_DRAW = 2  # Augmentation draws from the same seed, under 0 and 1.
 
 
 class WhisperLabels(LabelFormat):
-    def __init__(self, tokenizer: Tokenizer, prompt: "Prompt", timestamp_share: float) -> None:
+    def __init__(self, tokenizer: Tokenizer, prompt: Prompt, timestamp_share: float) -> None:
         super().__init__(tokenizer)
         self._prompt, self._timestamp_share = prompt, timestamp_share
         self._first_timestamp = prompt.no_timestamps + 1
@@ -85,7 +83,7 @@ class Controls(NamedTuple):
         return tf.gather(tf.pad(labels, [[0, 0], [0, 2]], constant_values=filler), places, batch_dims=1)
 
 
-def read_controls(prompt: "Prompt", labels: tf.Tensor, filler: int) -> Controls:
+def read_controls(prompt: Prompt, labels: tf.Tensor, filler: int) -> Controls:
     """`labels` is `[B, U]`, with `filler` as padding."""
     first, second = tf.unstack(tf.pad(labels, [[0, 0], [0, 2]], constant_values=filler)[:, :2], 2, axis=1)
     languages = tf.constant(list(prompt.languages.values()), tf.int32)

@@ -6,8 +6,8 @@ from typing import Any
 from asrkit.errors import ConfigError, ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
-from asrkit.pretrained.whisper._decoder import AUTO
 from asrkit.pretrained.whisper._languages import language_code
+from asrkit.pretrained.whisper._prompt import AUTO
 from asrkit.text import Tokenizer
 
 _TASKS = "transcribe", "translate"

@@ -12,8 +12,9 @@ import tensorflow as tf
 from asrkit.decoding import AttentionBeam, Decoded
 from asrkit.errors import ModelError
 from asrkit.pretrained.whisper._choosers import Attempt, Beam, Chooser, Rules, Sampler
-from asrkit.pretrained.whisper._decoder import AUTO, WhisperDecoder
+from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._loops import sound_length
+from asrkit.pretrained.whisper._prompt import AUTO
 from asrkit.pretrained.whisper._steps import DecoderSteps, Memory
 from asrkit.pretrained.whisper._timestamps import Timestamps
 from asrkit.pretrained.whisper._word_times import token_starts
