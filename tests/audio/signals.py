@@ -30,6 +30,18 @@ def encode_with_ffmpeg(path, samples, rate, container, codec, bit_rate=None, **o
     return path.read_bytes()
 
 
+def voice(seconds, rate=16000, pitch=120.0):
+    """Synthetic syllables: harmonics of a gliding pitch, with pauses between them. The peak is 0.3."""
+    time = np.arange(round(seconds * rate)) / rate
+    phase = 2 * np.pi * np.cumsum(pitch * (1 + 0.2 * np.sin(2 * np.pi * 1.3 * time))) / rate
+    sound = sum(np.sin(k * phase) / k for k in range(1, 12)) * np.sin(2 * np.pi * 2.5 * time).clip(0)
+    return (0.3 * sound / np.abs(sound).max()).astype(np.float32)
+
+
+def noise(seconds, level, rate=16000, seed=0):
+    return np.random.default_rng(seed).normal(0, level, round(seconds * rate)).astype(np.float32)
+
+
 def error(actual, expected, edge=400):
     """The RMS difference, away from the ends, where filters ring."""
     end = min(len(actual), len(expected)) - edge

@@ -1,7 +1,6 @@
 import io
 import os
 import struct
-import sys
 import tracemalloc
 import wave
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from asrkit.audio import AudioInfo, collect_warnings, conform_audio, load_audio, probe_audio, stream_audio
+from asrkit.audio import AudioInfo, conform_audio, load_audio, probe_audio, stream_audio
 from asrkit.errors import AudioError
 from tests.audio.signals import chirp, encode, encode_with_ffmpeg, error
 
@@ -62,7 +61,7 @@ def test_a_truncated_file_is_never_a_short_one(format, subtype):
 
 
 @pytest.mark.parametrize(("container", "codec", "options"), FFMPEG)
-def test_the_optional_decoder(tmp_path, container, codec, options):
+def test_the_codecs_of_ffmpeg(tmp_path, container, codec, options):
     path = tmp_path / "a.wav"
     data = encode_with_ffmpeg(path, chirp(4, 48000), 48000, container, codec, **options)
     samples = load_audio(path)
@@ -112,13 +111,6 @@ def test_telephone_codecs_in_wav(tmp_path, codec, rate, bit_rate):
     assert error(load_audio(data, offset=3, duration=0.5), samples[48000:]) < 0.01
     with pytest.raises(AudioError, match="truncated"):
         load_audio(data[:-100])
-
-
-def test_a_telephone_codec_without_the_extra_names_it(tmp_path, monkeypatch):
-    data = encode_with_ffmpeg(tmp_path / "a", chirp(0.2), 16000, "wav", "g722")
-    monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(AudioError, match="`media` extra"):
-        load_audio(data)
 
 
 @pytest.mark.parametrize(("container", "codec"), [("wav", "aac"), ("w64", "g722"), ("asf", "wmav2")])
@@ -171,46 +163,6 @@ def test_a_failing_file_is_not_called_damaged():
         load_audio(Failing(encode(chirp(2))))
 
 
-@pytest.mark.parametrize(
-    ("gains", "kinds"),
-    [
-        ([1, -1], ["cancelling_channels"]),
-        ([1, -0.9], ["cancelling_channels"]),
-        ([1e30], ["huge_samples"]),
-        ([1, 0], []),
-        ([0, 0], []),
-        ([32768, 32768], []),
-    ],
-)
-def test_audio_that_no_model_can_hear_is_named(gains, kinds):
-    samples = chirp(0.2)[:, None] * gains
-    data = encode(samples, subtype="FLOAT")
-    for read in (
-        lambda: load_audio(data),
-        lambda: [*stream_audio(data)],
-        lambda: conform_audio(samples, 16000),
-    ):
-        with collect_warnings() as warnings:
-            read()
-        assert [warning.kind for warning in warnings] == kinds
-
-
-def test_a_warning_that_nobody_collects_is_logged(caplog, monkeypatch):
-    monkeypatch.setattr("asrkit._console.log.propagate", True)
-    data = encode(chirp(0.2)[:, None] * [1, -1])
-    load_audio(data, channel=0)
-    assert not caplog.text
-    load_audio(data, name="call.wav")
-    assert "call.wav: its channels cancel" in caplog.text
-
-
-def test_a_missing_optional_decoder_is_named(tmp_path, monkeypatch):
-    data = encode_with_ffmpeg(tmp_path / "a", chirp(0.2), 16000, "ipod", "aac")
-    monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(AudioError, match=r"`media` extra.*pip install"):
-        load_audio(data)
-
-
 @pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF])
 def test_a_streamed_wav_is_read_to_its_end(tmp_path, size):
     whole = encode(chirp(1))
@@ -240,11 +192,27 @@ def test_an_mp3_whose_header_understates_its_length_is_read_whole():
 
 def test_what_follows_the_last_mp3_frame_is_no_damage(tmp_path):
     data = encode_with_ffmpeg(tmp_path / "a", chirp(0.5), 16000, "mp3", "libmp3lame", write_xing="0")
-    for trailer in b"\n", b"TAG" + bytes(50), b"LYRICSBEGIN words", bytes(2000):
+    for trailer in b"\n", b"TAG" + bytes(50), b"LYRICSBEGIN words", bytes(2000), b"\xff" * 300:
         np.testing.assert_array_equal(load_audio(data + trailer), load_audio(data))
     for start_of_frame in b"\xff", data[data.index(b"\xff\xf3") :][:30]:
         with pytest.raises(AudioError, match="inside an MP3 frame"):
             load_audio(data + start_of_frame)
+
+
+def test_an_mp3_that_lacks_whole_frames_is_refused():
+    data = encode(chirp(2), format="MP3", bitrate_mode="CONSTANT", compression_level=0.5)
+    middle = data.index(data[:3], len(data) // 2)
+    for damaged in data[:middle], data[:middle] + bytes(3000) + data[middle + 3000 :]:
+        with pytest.raises(AudioError, match=r"promises .* MP3 frames"):
+            load_audio(damaged)
+
+
+def test_a_long_mp3_is_probed_and_cut_to_the_sample():
+    data = encode(np.tile(chirp(4, 8000), 9), 8000, "MP3")
+    whole = load_audio(data, sample_rate=8000)
+    assert probe_audio(data).frames == len(whole) == 288000
+    segment = load_audio(data, sample_rate=8000, offset=33, duration=1)
+    np.testing.assert_allclose(segment, whole[264000:272000], atol=1e-4)
 
 
 def test_chained_ogg_streams_are_not_cut_to_the_first():

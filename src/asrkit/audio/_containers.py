@@ -1,16 +1,16 @@
 """Hold a file to its own account of its length, since decoders read a truncated file as a short one."""
 
 import re
-import struct
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Literal
+from typing import BinaryIO, Literal
 
-import soundfile
-
-from asrkit.audio._view import FileView, read_at
+from asrkit.audio._view import read_at
 from asrkit.errors import AudioError
 
-_MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+BLOCK_SAMPLES = 1 << 19
+LEAD_IN_SECONDS = 1  # After a seek, a lossy decoder needs earlier frames to settle.
+
+MPEG_SYNC = re.compile(rb"\0*\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd]")
 _MP3_IN_WAV = b"\x55\0"
 _ZEROS = bytes(4096)
 # A Void element of 4,111 bytes, which FFmpeg skips unless a cut has put it out of step. It holds one packet.
@@ -24,8 +24,9 @@ class Layout:
     demuxer: str | None = None  # FFmpeg's name for the container, in case libsndfile lacks it or its codec
     header: bytes = b""  # A corrected header, to stand in for the bytes before `body`
     body: int = 0
-    frames: int | None = None  # The true length, where libsndfile only estimates it
     sentinel: bytes = b""  # Appended to a file, it gives FFmpeg more to read only if the file is cut short
+    packets: int = 0  # As many as its header promises
+    needs_ffmpeg: bool = False
 
 
 def examine(file: BinaryIO, size: int) -> Layout:
@@ -41,26 +42,36 @@ def examine(file: BinaryIO, size: int) -> Layout:
         return _ogg(file, start, size)
     if head.startswith(b"NIST_1A"):
         return _sphere(head, size)
-    if _MP3_SYNC.match(head):
-        return _mp3(file, start)
+    if MPEG_SYNC.match(head):
+        return _mp3(head, start)
     if re.match(rb"\0*\xff[\xf0\xf1\xf8\xf9]", head):
-        return Layout("aac", sentinel=_ZEROS)
+        return Layout("aac", sentinel=_ZEROS, needs_ffmpeg=True)
     if head[4:8] == b"ftyp":
         if re.search(rb"\0\0..moof(?!.*mdat)", read_at(file, max(0, size - 65536), 65536), re.DOTALL):
             raise truncated("its last fragment has no samples")
-        return Layout("mp4", sentinel=_ZEROS)
+        return Layout("mp4", sentinel=_ZEROS, needs_ffmpeg=True)
     if segment := re.match(rb"\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67(.{8})", head, re.DOTALL):
         width = 9 - segment[1][0].bit_length()
         unknown = (1 << 7 * width) - 1  # As in a browser's recording.
         if (length := int.from_bytes(segment[1][:width]) & unknown) == unknown:
-            return Layout("matroska", sentinel=_HIDDEN_CLUSTER)
+            return Layout("matroska", sentinel=_HIDDEN_CLUSTER, needs_ffmpeg=True)
         require(size, segment.start(1) + width + length)
-        return Layout("matroska")
-    return Layout("amr" if head.startswith(b"#!AMR") else None)
+        return Layout("matroska", needs_ffmpeg=True)
+    return Layout("amr", needs_ffmpeg=True) if head.startswith(b"#!AMR") else Layout()
 
 
 def truncated(evidence: str) -> AudioError:
     return AudioError(f"is truncated: {evidence}. Copy or download it again")
+
+
+def undecodable(decoder: str, words: str) -> AudioError:
+    """A decoder says the same of damage and of a codec that it lacks, so its words are only quoted."""
+    quoted = f"{decoder}: {words.rstrip('.')}"
+    return AudioError(f"cannot be decoded as audio ({quoted}). If it plays, convert it to FLAC")
+
+
+def no_track(track: int, count: int) -> AudioError:
+    return AudioError(f"has no audio track {track} (counting from 0); it has {count}")
 
 
 def require(size: int, promised: int) -> None:
@@ -82,11 +93,11 @@ def _wav(file: BinaryIO, start: int, size: int, order: Literal["big", "little"])
     unfinished = length == 0 and chunk[8:] not in (b"", b"LIST", b"id3 ", b"ID3 ")
     if not (placeholder or unfinished or length == 0xFFFFFFFF):
         require(size, body + length)
-        return _mp3(file, body) if codec == _MP3_IN_WAV and _MP3_SYNC.match(chunk[8:]) else Layout("wav")
+        return Layout("wav", needs_ffmpeg=codec == _MP3_IN_WAV)
     if size > 0xFFFFFFFF:
         raise AudioError("is a WAV file of over 4 GiB, which its header cannot describe. Save it as FLAC")
     header = read_at(file, start, body - start - 4)
-    return Layout("wav", header + present.to_bytes(4, order), body)
+    return Layout("wav", header + present.to_bytes(4, order), body, needs_ffmpeg=codec == _MP3_IN_WAV)
 
 
 def _sphere(head: bytes, size: int) -> Layout:
@@ -113,46 +124,7 @@ def _ogg(file: BinaryIO, position: int, size: int) -> Layout:
     return Layout("ogg")
 
 
-class _Mp3Scan(FileView):
-    """Follows libsndfile's reads, which alternate between a frame's 4-byte header and its body."""
-
-    ends_inside_frame = _follows_header = False
-
-    def readinto(self, buffer: Any) -> int:
-        count = super().readinto(buffer)
-        if count < len(buffer):
-            is_header = len(buffer) == 4 and buffer[:count].startswith(b"\xff")
-            self.ends_inside_frame |= is_header or self._follows_header
-        self._follows_header = count == 4 and bool(_MP3_SYNC.match(buffer[:]))
-        return count
-
-
-def _mp3(file: BinaryIO, start: int) -> Layout:
-    """libsndfile stops at the count in the Xing tag or, with no tag, at an estimate from the file's size."""
-    head = read_at(file, start, 48)
-    tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", head, re.DOTALL)
-    # Given neither a tag nor a size, it counts the frames.
-    untagged = head[: tag.start()] + bytes(4) if tag else b""
-    with _Mp3Scan(file, untagged, start + len(untagged)) as view:
-        view.size = 0
-        scan = soundfile.info(view)
-    if view.ends_inside_frame:
-        raise truncated("it ends inside an MP3 frame")
-    frame_samples = 1152 if scan.samplerate >= 32000 else 576
-    count = scan.frames // frame_samples
-    if tag and tag[1][0] & 1:
-        promised, count = int.from_bytes(tag[2]), count - 1
-        if count < promised - 1:
-            raise truncated(f"its header promises {promised:,} MP3 frames, but it has {count:,}")
-        if count <= promised + 1:
-            return Layout()
-        # Files joined end to end: the tag counts only the first.
-        header = head[: tag.start()] + struct.pack(">4sIIx", b"Xing", 1, count)
-        return Layout(None, header, start + len(header), count * frame_samples)
-    # A frame of the same stream, with bitrate index 9, that holds just a tag with the true count.
-    mono, kilobits = scan.channels == 1, 128 if frame_samples == 1152 else 80
-    tag_at = 4 + ((17 if mono else 32) if frame_samples == 1152 else (9 if mono else 17))
-    header = bytes((0xFF, head[1] | 1, 0x90 | head[2] & 0x0C, head[3])).ljust(tag_at, b"\0")
-    header += struct.pack(">4sII", b"Xing", 1, count)
-    frame_bytes = frame_samples * 125 * kilobits // scan.samplerate
-    return Layout(None, header.ljust(frame_bytes, b"\0"), start, scan.frames)
+def _mp3(head: bytes, start: int) -> Layout:
+    tag = re.search(rb"(?:Xing|Info)\0\0\0(.)(....)", head[:48], re.DOTALL)
+    packets = int.from_bytes(tag[2]) if tag and tag[1][0] & 1 else 0
+    return Layout("mp3", body=start, sentinel=_ZEROS, packets=packets, needs_ffmpeg=True)

@@ -8,8 +8,10 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
+from asrkit.audio._containers import BLOCK_SAMPLES
 from asrkit.audio._decoders import Decoder, Source, name_of, open_decoder
-from asrkit.audio._levels import Levels
+from asrkit.audio._repair import Mixer, levelled
+from asrkit.audio._spill import gather, in_blocks
 from asrkit.errors import AudioError
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
@@ -38,12 +40,14 @@ def load_audio(
     track: int | None = None,
     name: str | None = None,
 ) -> np.ndarray:
-    """Decode a recording to float32 `[samples]`. Floats beyond ±1 keep their values.
+    """Decode a recording to float32 `[samples]`, on its container's clock: a gap or a late start is silence.
+
+    Channels that cancel, floats on an integer scale and very quiet speech are repaired, with a warning.
 
     Args:
         source: A path, a file's bytes, or a seekable binary file, which is read from byte 0 and left open.
         offset, duration: A segment, in seconds.
-        channel: The one to read, from 0. By default they are averaged, with a warning if they cancel.
+        channel: The one to read, from 0. By default they are averaged.
         track: Which of a container's audio tracks to read, from 0. By default, the one that it marks so.
         name: What messages call the recording. By default, its path.
 
@@ -51,20 +55,7 @@ def load_audio(
         AudioError: It cannot be decoded, or holds less audio than it should.
     """
     name = name or name_of(source)
-    with open_decoder(source, name, track) as decoder:
-        blocks = _mono_blocks(decoder, name, offset, duration, channel)
-        limit = MAX_HOURS * 3600
-        too_long = AudioError(f"is longer than the limit of {MAX_HOURS} hours. Give it as segments")
-        _check_format(decoder.rate, decoder.channels)
-        if (duration if duration is not None else (decoder.frames or 0) / decoder.rate - offset) > limit:
-            raise too_long
-        pieces, samples = [], 0
-        for piece in _resample(blocks, decoder.rate, sample_rate):
-            pieces.append(piece)
-            samples += len(piece)
-            if samples > limit * sample_rate:
-                raise too_long
-    return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, np.float32), *pieces])
+    return gather(_pieces(source, name, sample_rate, offset, duration, channel, track, MAX_HOURS * 3600))
 
 
 def stream_audio(
@@ -80,36 +71,36 @@ def stream_audio(
     if not 0 < block_seconds < math.inf:
         raise AudioError(f"block_seconds must be above 0, not {block_seconds}.")
     size = max(1, round(block_seconds * sample_rate))
-    name = name or name_of(path)
-    with open_decoder(path, name, track) as decoder:
-        _check_format(decoder.rate, decoder.channels)
-        pending, samples = [], 0
-        for piece in _resample(_mono_blocks(decoder, name, channel=channel), decoder.rate, sample_rate):
-            pending.append(piece)
-            samples += len(piece)
-            if samples >= size:
-                joined, samples = np.concatenate(pending), samples % size
-                yield from joined[: len(joined) - samples].reshape(-1, size)
-                pending = [joined[len(joined) - samples :]]
-        if samples:
-            yield np.concatenate(pending)
+    pending, samples = [], 0
+    for piece in _pieces(path, name or name_of(path), sample_rate, 0.0, None, channel, track, math.inf):
+        pending.append(piece)
+        samples += len(piece)
+        if samples >= size:
+            joined, samples = np.concatenate(pending), samples % size
+            yield from joined[: len(joined) - samples].reshape(-1, size)
+            pending = [joined[len(joined) - samples :]]
+    if samples:
+        yield np.concatenate(pending)
 
 
 def probe_audio(source: Source, *, track: int | None = None, name: str | None = None) -> AudioInfo:
     """A recording's rate, channels and length. It is decoded only if its header gives no exact length."""
     with open_decoder(source, name or name_of(source), track) as decoder:
         _check_format(decoder.rate, decoder.channels)
-        frames = decoder.frames
-        if frames is None:
-            frames = sum(len(block) for _, block in decoder.blocks(0, None))
+        frames = decoder.count_frames()
         return AudioInfo(decoder.rate, decoder.channels, frames, frames / decoder.rate)
 
 
-def conform_audio(array: ArrayLike, rate: int, *, sample_rate: int = 16000) -> np.ndarray:
+def conform_audio(
+    array: ArrayLike, rate: int, *, sample_rate: int = 16000, amplify: bool = True
+) -> np.ndarray:
     """Turn `[samples]`, `[samples, channels]` or `[channels, samples]` at `rate` into float32 `[samples]`.
 
     Integers are scaled by the range of their type. 64-bit integers, which is what a Python list
-    becomes, are taken as 16-bit samples.
+    becomes, are taken as 16-bit samples. The repairs are those of `load_audio`.
+
+    Args:
+        amplify: False for a piece of a live stream, which cannot tell whether the whole is quiet.
     """
     try:
         samples = _to_float(np.asarray(array))
@@ -120,12 +111,13 @@ def conform_audio(array: ArrayLike, rate: int, *, sample_rate: int = 16000) -> n
         if samples.size and samples.shape[0] < samples.shape[1]:
             samples = samples.T
         _check_format(rate, samples.shape[1] if samples.size else 1)
-        levels = Levels()
-        pieces = list(_resample([levels.downmix(samples)] if samples.size else [], int(rate), sample_rate))
+        name, rate = "The audio array", int(rate)
+        mix, size = Mixer(rate, name), BLOCK_SAMPLES // max(samples.shape[1], 1)
+        blocks = [mix(block) for block in in_blocks(samples, size) if block.size]
+        pieces = _resample(levelled(lambda: blocks, rate, name, amplify=amplify), rate, sample_rate)
+        return np.concatenate([np.empty(0, np.float32), *pieces])
     except AudioError as error:
         raise AudioError(f"The audio array {error}.") from None
-    levels.warn("The audio array")
-    return np.concatenate([np.empty(0, np.float32), *pieces])
 
 
 def _to_float(array: np.ndarray) -> np.ndarray:
@@ -152,12 +144,34 @@ def _check_format(rate: int, channels: int) -> None:
         raise AudioError(f"has {channels:,} channels, outside the limits of 1 to {MAX_CHANNELS}")
 
 
-def _mono_blocks(
-    decoder: Decoder,
+def _pieces(
+    source: Source,
     name: str,
-    offset: float = 0.0,
-    duration: float | None = None,
-    channel: int | None = None,
+    sample_rate: int,
+    offset: float,
+    duration: float | None,
+    channel: int | None,
+    track: int | None,
+    most_seconds: float,
+) -> Iterator[np.ndarray]:
+    """The one way from a file to samples: decode, mix, level, resample."""
+    with open_decoder(source, name, track) as decoder:
+        _check_format(decoder.rate, decoder.channels)
+        rate, mix = decoder.rate, Mixer(decoder.rate, name)
+        too_long = AudioError(f"is longer than the limit of {MAX_HOURS} hours. Give it as segments")
+        if (duration if duration is not None else (decoder.frames or 0) / rate - offset) > most_seconds:
+            raise too_long
+        blocks = levelled(lambda: map(mix, _segment(decoder, offset, duration, channel)), rate, name)
+        samples = 0
+        for piece in _resample(blocks, rate, sample_rate):
+            samples += len(piece)
+            if samples > most_seconds * sample_rate:
+                raise too_long
+            yield piece
+
+
+def _segment(
+    decoder: Decoder, offset: float, duration: float | None, channel: int | None
 ) -> Iterator[np.ndarray]:
     rate, length = decoder.rate, duration or 0.0
     if not (0 <= offset < 1e9 and length >= 0):
@@ -174,15 +188,14 @@ def _mono_blocks(
 
     if decoder.frames is not None:
         check_segment(decoder.frames)
-    reached, levels = 0, Levels()
+    reached = 0
     for position, block in decoder.blocks(start, stop):
         reached = position + len(block)
         block = block[max(0, start - position) : None if stop is None else max(0, stop - position)]
         if len(block):
-            yield levels.downmix(block if channel is None else block[:, channel : channel + 1])
+            yield block if channel is None else block[:, channel : channel + 1]
     if decoder.frames is None:
         check_segment(reached or start)
-    levels.warn(name)
 
 
 def _resample(blocks: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
