@@ -82,7 +82,8 @@ FAULTS = {
     ),
     r"ctc/output/bias has the shape \(3,\)": changed(wav2vec2(), TENSORS, **{"lm_head.bias": np.zeros(3)}),
     "has no model.safetensors.*never pickled": without(whisper(), TENSORS),
-    "has no b.safetensors": whisper() | {f"{TENSORS}.index.json": {"weight_map": {"x": "b.safetensors"}}},
+    "has no b.safetensors": without(whisper(), TENSORS)
+    | {f"{TENSORS}.index.json": {"weight_map": {"x": "b.safetensors"}}},
     "has no tokenizer.json": without(whisper(), "merges.txt"),
     "has no vocab.json": without(wav2vec2(), "vocab.json"),
     "config.json cannot be read": whisper() | {"config.json": "{"},
@@ -119,14 +120,30 @@ def test_truncated_weights_are_named(tmp_path):
         read_model(tmp_path)
 
 
+class Asked(list):
+    replies: list
+
+
 @pytest.fixture
 def empty_hub(monkeypatch, tmp_path):
-    """A hub on loopback that has only someone/real, with no revisions, and the paths it was asked for."""
-    asked = []
+    """A hub on loopback that has only someone/real, with no revisions, and the paths it was asked for.
+
+    It first gives the `(status, headers, body)` that a test has put in the list's `replies`.
+    """
+    asked = Asked()
+    asked.replies = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
+            if asked.replies:
+                status, headers, body = asked.replies.pop(0)
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(body)
+                return
             self.send_response(404)
             self.send_header("X-Error-Code", "RevisionNotFound" if "/real/" in self.path else "RepoNotFound")
             self.end_headers()
@@ -164,10 +181,7 @@ def test_without_a_network_only_a_cached_model_loads(empty_hub, monkeypatch, tmp
         ModelError, match=r"cannot be downloaded from Hugging Face.*hf download someone/model"
     ):
         read_model("someone/model")
-    cached, revision = tmp_path / "cache/models--someone--model", "a" * 40
-    (cached / "snapshots").mkdir(parents=True)
-    write(cached / "refs", {"main": revision})
-    write(cached / "snapshots" / revision, wav2vec2())
+    cache_model(tmp_path)
     assert read_model("someone/model").spec["encoder"]["type"] == "wav2vec2"
 
 
@@ -189,3 +203,48 @@ def test_a_pull_request_gives_the_weights_that_the_main_branch_lacks(empty_hub, 
         read_model("someone/model")
     for revision in "refs/pr/7", "b" * 40:
         assert list(read_model(f"someone/model@{revision}").spec) == ["frontend", "encoder"]
+
+
+def cache_model(tmp_path):
+    cached = tmp_path / "cache/models--someone--model"
+    (cached / "snapshots").mkdir(parents=True)
+    write(cached / "refs", {"main": "a" * 40})
+    write(cached / "snapshots" / ("a" * 40), wav2vec2())
+
+
+def test_a_folder_with_the_owners_name_does_not_hide_the_hub(empty_hub, tmp_path):
+    cache_model(tmp_path)
+    (tmp_path / "someone").mkdir()
+    write(tmp_path / "someone/other", whisper())
+    assert "ctc" in read_model("someone/model").spec
+
+
+def test_a_name_beside_the_users_own_models_is_a_path_unless_it_has_a_revision(empty_hub, tmp_path):
+    cache_model(tmp_path)
+    (tmp_path / "someone").mkdir()
+    write(tmp_path / "someone/mine", {"model.json": {}})
+    with pytest.raises(ModelError, match="such as someone/model@main"):
+        read_model("someone/model")
+    assert not empty_hub and "ctc" in read_model("someone/model@main").spec
+
+
+@pytest.mark.parametrize("page", [b"<html>Sign in</html>", b"<html>Caf\xe9</html>"])
+def test_behind_a_sign_in_page_only_a_cached_model_loads(empty_hub, tmp_path, page):
+    empty_hub.replies += [
+        (302, {"Location": "/login"}, b""),
+        *[(200, {"Content-Type": "text/html"}, page)] * 2,
+    ]
+    with pytest.raises(ModelError, match="sign-in page"):
+        read_model("someone/model")
+    cache_model(tmp_path)
+    assert "ctc" in read_model("someone/model").spec
+
+
+def test_too_many_requests_are_tried_again_and_then_named(empty_hub):
+    refusal = 429, {"Retry-After": "0"}, b""
+    empty_hub.replies += [refusal] * 2
+    with pytest.raises(ModelError, match="neither a folder here nor a model"):  # The third answer.
+        read_model("someone/model")
+    empty_hub.replies += [refusal] * 6
+    with pytest.raises(ModelError, match="HTTP 429: too many requests"):
+        read_model("someone/model")

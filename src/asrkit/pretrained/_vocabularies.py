@@ -4,25 +4,89 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from asrkit._console import log
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._publication import other_formats, tokenizer_file, unpublishable
 from asrkit.text import CharacterTokenizer, PretrainedPieceTokenizer, Tokenizer
 
 _SPACE = "▁"
+_SPECIAL_ROLES = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+
+
+def _tokenizer_settings(checkpoint: PublishedCheckpoint) -> dict[str, Any]:
+    """As in transformers, the older file of special tokens counts only beside older settings."""
+    settings = checkpoint.read_optional("tokenizer_config.json")
+    if "added_tokens_decoder" not in settings:
+        settings |= checkpoint.read_optional("special_tokens_map.json")
+    return settings
+
+
+def _content(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def added_tokens(checkpoint: PublishedCheckpoint) -> list[dict[str, Any]]:
+    """The `id`, `content` and `special` of each token that the files beside the vocabulary add to it."""
+    settings = _tokenizer_settings(checkpoint)
+    if "added_tokens_decoder" in settings:
+        tokens = [token | {"id": int(index)} for index, token in settings["added_tokens_decoder"].items()]
+    else:
+        ids = checkpoint.read_optional("added_tokens.json")
+        tokens = [{"id": index, "content": content} for content, index in ids.items()]
+    special = {_content(token) for key, token in settings.items() if key in _SPECIAL_ROLES}
+    for key in "additional_special_tokens", "extra_special_tokens":
+        listed = settings.get(key) or []
+        special.update(map(_content, listed.values() if isinstance(listed, dict) else listed))
+    return [token | {"special": token.get("special") or token["content"] in special} for token in tokens]
 
 
 def read_ctc_tokenizer(checkpoint: PublishedCheckpoint) -> Tokenizer:
     """The inverse of `ctc_files`."""
-    config, settings = checkpoint.config, checkpoint.read_optional("tokenizer_config.json")
+    config, settings = checkpoint.config, _tokenizer_settings(checkpoint)
     if settings.get("tokenizer_class") == "ParakeetTokenizer":
         return PretrainedPieceTokenizer(checkpoint.path("tokenizer.json"), blank=config["pad_token_id"])
-    space = settings.get("word_delimiter_token") or "|"
-    return CharacterTokenizer.from_wav2vec2(
-        checkpoint.path("vocab.json"),
-        blank=config["pad_token_id"],
-        space=space["content"] if isinstance(space, dict) else space,
+    checkpoint.require(settings, replace_word_delimiter_char=" ", phone_delimiter_token=None)
+    roles = {key: _content(settings.get(key, usual)) for key, usual in _SPECIAL_ROLES.items()}
+
+    vocab = checkpoint.read("vocab.json")
+    if settings.get("target_lang"):
+        vocab = vocab[settings["target_lang"]]
+    # Tokenizers often add <s> and </s> past the end of the model's output.
+    added = {x["content"]: x["id"] for x in added_tokens(checkpoint) if x["id"] < config["vocab_size"]}
+    vocab = {token: index for token, index in added.items() if index not in vocab.values()} | vocab
+    tokenizer = CharacterTokenizer.from_wav2vec2(
+        vocab,
+        # transformers decodes by the tokenizer's pad token, and config.json's id may be another.
+        blank=vocab.get(roles["pad_token"], vocab.get("[PAD]", config.get("pad_token_id"))),
+        space=_content(settings.get("word_delimiter_token")) or "|",
+        unknown=roles["unk_token"],
+        silent=[roles["bos_token"], roles["eos_token"]],
+        lower_case=bool(settings.get("do_lower_case")),
         vocab_size=config["vocab_size"],
+        place=f"The vocabulary of {checkpoint.name}",
     )
+    _report_differences(checkpoint, settings, vocab, tokenizer, set(roles.values()))
+    return tokenizer
+
+
+def _report_differences(
+    checkpoint: PublishedCheckpoint,
+    settings: Mapping[str, Any],
+    vocab: Mapping[str, int],
+    tokenizer: Tokenizer,
+    special: set[str],
+) -> None:
+    surfaces, usual = tokenizer.piece_bytes(), {*special, *_SPECIAL_ROLES.values(), "[PAD]", "[UNK]"}
+    silent = [token for token, index in vocab.items() if not surfaces[index] and token not in usual]
+    notes = []
+    if markers := [token for token in silent if not token.startswith("<unused")]:
+        notes.append(f"writes nothing for the tokens {', '.join(map(repr, markers))}")
+    if settings.get("clean_up_tokenization_spaces") and vocab.keys() & set(".?!,'"):
+        notes.append("keeps a space that the model writes before punctuation (clean_up_tokenization_spaces)")
+    if (settings | checkpoint.feature_settings()).get("processor_class") == "Wav2Vec2ProcessorWithLM":
+        notes.append("uses the language model in language_model/ only if --lm names it as an ARPA file")
+    if notes:
+        log.warning("%s: unlike transformers, asrkit %s.", checkpoint.name, "; and ".join(notes))
 
 
 def ctc_files(tokenizer: Tokenizer, spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,8 +95,9 @@ def ctc_files(tokenizer: Tokenizer, spec: Mapping[str, Any]) -> dict[str, Any]:
         return piece_files(tokenizer, spec, pad=tokenizer.blank)
     tokens = list(tokenizer.pieces)
     space = "<space>" if "|" in tokens else "|"
-    if b" " in (surfaces := tokenizer.piece_bytes()):
-        tokens[surfaces.index(b" ")] = space
+    spaces = [index for index, surface in enumerate(tokenizer.piece_bytes()) if surface == b" "]
+    for index in spaces:
+        tokens[index] = space if index == spaces[-1] else " "
     if "<pad>" not in tokens:
         tokens[tokenizer.blank] = "<pad>"
     settings = {
@@ -42,7 +107,7 @@ def ctc_files(tokenizer: Tokenizer, spec: Mapping[str, Any]) -> dict[str, Any]:
         "bos_token": None,
         "eos_token": None,
         "word_delimiter_token": space,
-        "do_lower_case": False,
+        "do_lower_case": tokenizer.lower_case,
         "clean_up_tokenization_spaces": False,
     }
     return {

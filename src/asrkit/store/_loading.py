@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from asrkit._console import log
 from asrkit._files import surviving_folder
 from asrkit.errors import AsrkitError, ConfigError, ModelError
 from asrkit.layers import uninitialized
 from asrkit.models import CUSTOM, Spec, SpeechModel, build_model, head_names
-from asrkit.pretrained import CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
+from asrkit.pretrained import ADAPTER_CONFIG, CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
 from asrkit.store._folder import SETTINGS, assign_weights, checked_values, read_folder
 from asrkit.store._hub import fetch_files, fetch_settings, is_hub_id
 from asrkit.text import Tokenizer
@@ -85,19 +86,43 @@ def _find_and_read(source: str) -> StoredModel:
     for folder in path, surviving_folder(path / "model"):
         if (folder / SETTINGS).is_file():
             return read_folder(folder)
-    if (path / CONFIG).is_file():
-        return _read_published(PublishedCheckpoint(path))
-    if (path / "config.yaml").is_file():
+    if (path / "config.yaml").is_file() and not _is_published(path):
         raise ModelError(f"The run in {path} has no model/ yet. It appears at the first evaluation.")
-    if is_hub_id(source):
-        folder = fetch_settings(source)
-        fetch = functools.partial(fetch_files, source, folder)
-        return _read_published(PublishedCheckpoint(folder, source, fetch))
+    if checkpoint := _find_published(source):
+        if name := checkpoint.base_name():
+            checkpoint.base = _find_base(name, source)
+        return _read_published(checkpoint)
     state = f"It holds neither {SETTINGS} nor {CONFIG}" if path.is_dir() else "There is no such folder"
+    example = f"{source}@main" if is_hub_id(f"{source}@main") else "openai/whisper-tiny"
     raise ModelError(
         f"{source} is not a model folder or a run folder. {state}. Check the path, or give a Hugging Face id "
-        "such as openai/whisper-tiny."
+        f"such as {example}."
     )
+
+
+def _is_published(path: Path) -> bool:
+    return (path / CONFIG).is_file() or (path / ADAPTER_CONFIG).is_file()
+
+
+def _find_published(source: str) -> PublishedCheckpoint | None:
+    if _is_published(path := Path(source).expanduser()):
+        return PublishedCheckpoint(path)
+    if not is_hub_id(source):
+        return None
+    folder = fetch_settings(source)
+    return PublishedCheckpoint(folder, source, functools.partial(fetch_files, source, folder))
+
+
+def _find_base(name: str, source: str) -> PublishedCheckpoint:
+    log.info("%s is an adapter for %s.", source, name)
+    base = _find_published(name)
+    if base is None or base.has(ADAPTER_CONFIG):
+        fault = "is neither a checkpoint here nor a Hugging Face id" if base is None else "has an adapter too"
+        raise ModelError(
+            f"{source} holds an adapter for {name!r}, which {fault}. Correct base_model_name_or_path in "
+            f"{ADAPTER_CONFIG}, or copy that model's files beside it."
+        )
+    return base
 
 
 def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:

@@ -36,6 +36,7 @@ class PretrainedTokenizer(Tokenizer):
     Args:
         path: the `tokenizer.json`.
         prefix_space: encode the first word with a space before it, like every other word.
+        added_text: the ids of those added tokens that are text after all, such as a new word.
         vocab_size: the width of the model's output, where that exceeds the file's ids.
     """
 
@@ -49,6 +50,7 @@ class PretrainedTokenizer(Tokenizer):
         end: int,
         blank: int,
         prefix_space: bool = True,
+        added_text: Sequence[int] = (),
         vocab_size: int = 0,
         normalizer: Normalizer | None = None,
     ) -> None:
@@ -71,6 +73,9 @@ class PretrainedTokenizer(Tokenizer):
             for token, index in definition["model"]["vocab"].items()
             if index not in special
         }
+        self._added = {special[index]: index for index in added_text}
+        self._added_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self._added, key=len)[::-1]))})")
+        text |= {index: token.encode() for token, index in self._added.items()}
         ids = range(max(vocab_size, max([*text, *special]) + 1))
         for name, index in ("start", start), ("end", end), ("blank", blank):
             if index in text or index not in ids:
@@ -102,11 +107,16 @@ class PretrainedTokenizer(Tokenizer):
         return extended
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._backend.encode(" " + text if text and self._prefix_space else text).ids)
+        text = " " + text if text and self._prefix_space else text
+        ids: list[int] = []
+        for part in self._added_pattern.split(text) if self._added else [text]:
+            ids += [self._added[part]] if part in self._added else self._backend.encode(part).ids
+        return ids
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, bytes]]:
         ids = {"start": self.start, "end": self.end, "blank": self.blank, "vocab_size": self.vocab_size}
-        return {**ids, "prefix_space": self._prefix_space}, {_DEFINITION_FILE: self._definition}
+        added = {"added_text": list(self._added.values())} if self._added else {}
+        return {**ids, **added, "prefix_space": self._prefix_space}, {_DEFINITION_FILE: self._definition}
 
     @classmethod
     def _restore(cls, folder: Path, settings: dict[str, Any], normalizer: Normalizer) -> Self:

@@ -9,6 +9,7 @@ from asrkit.errors import ConfigError, ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
+from asrkit.pretrained._generation import generation_settings
 from asrkit.pretrained._publication import Publication
 from asrkit.pretrained._weight_names import Link, import_weights
 from asrkit.pretrained.parakeet import _export
@@ -35,6 +36,7 @@ class Parakeet(Family):
             head = spec["transducer"] = _transducer(checkpoint)
             made["transducer/updates"] = np.zeros((), np.float32)
         tokenizer = PretrainedPieceTokenizer(checkpoint.path("tokenizer.json"), blank=head["blank"])
+        _check_generation(checkpoint, head)
         unused = ["*.num_batches_tracked"]
         weights = import_weights(weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
         return StoredModel(spec, weights | made, tokenizer)
@@ -54,6 +56,13 @@ class Parakeet(Family):
         return spec | {
             "encoder": spec["encoder"] | {"attention_context": options["attention_context"] or None}
         }
+
+
+def _check_generation(checkpoint: PublishedCheckpoint, head: Mapping[str, Any]) -> None:
+    # transformers keeps a TDT head's durations after the tokens, and must rule them out as labels.
+    durations = range(head["vocab_size"], head["vocab_size"] + len(head.get("durations", ())))
+    fixed = {"decoder_start_token_id": head["blank"], "suppress_tokens": list(durations)}
+    generation_settings(checkpoint, used=("eos_token_id",), fixed=fixed)
 
 
 def _frontend(checkpoint: PublishedCheckpoint) -> dict[str, Any]:

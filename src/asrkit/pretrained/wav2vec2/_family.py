@@ -38,7 +38,8 @@ class Wav2Vec2(Family):
         # A run that adds a head makes a vocabulary too.
         tokenizer: Tokenizer = CharacterTokenizer(["<blank>", "<unk>"])
         if _has_head(checkpoint):
-            spec["ctc"], tokenizer = _ctc(checkpoint.config), read_ctc_tokenizer(checkpoint)
+            tokenizer = read_ctc_tokenizer(checkpoint)
+            spec["ctc"] = _ctc(checkpoint.config, tokenizer.blank)
         tensors = checkpoint.tensors().renamed(_usual_name)
         weights = import_weights(self.weight_names(spec), tensors, checkpoint.name, _UNUSED)
         return StoredModel(spec, weights, tokenizer)
@@ -144,10 +145,10 @@ def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
     }
 
 
-def _ctc(config: dict[str, Any]) -> dict[str, Any]:
+def _ctc(config: dict[str, Any], blank: int) -> dict[str, Any]:
     return {
         "type": "ctc",
         "vocab_size": config["vocab_size"],
-        "blank": config["pad_token_id"],
+        "blank": blank,
         "dropout": config.get("final_dropout", 0.1),
     }

@@ -12,7 +12,9 @@ from asrkit.pretrained._publication import Publication, other_formats, require, 
 from asrkit.pretrained._vocabularies import added_token, ctc_files
 from asrkit.pretrained._weight_names import Link, export_weights
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
+from asrkit.pretrained.whisper._languages import is_published
 from asrkit.pretrained.whisper._prompt import AUTO, Prompt
+from asrkit.pretrained.whisper._timestamps import LATEST_FIRST
 from asrkit.text import Tokenizer
 
 WITH_CTC = "whisper_ctc"  # The `model_type` of Whisper's encoder under a CTC head.
@@ -138,7 +140,7 @@ def _generation(prompt: Prompt, decoder: dict[str, Any], tokenizer: Tokenizer) -
         "suppress_tokens": list(prompt.suppressed),
         "begin_suppress_tokens": list(prompt.suppressed_first),
         "no_timestamps_token_id": prompt.no_timestamps,
-        "max_initial_timestamp_index": 50,
+        "max_initial_timestamp_index": LATEST_FIRST,
         "return_timestamps": False,
         "alignment_heads": list(prompt.alignment_heads) or upper_half,  # Whisper's own default.
         "is_multilingual": bool(prompt.languages),
@@ -149,7 +151,10 @@ def _generation(prompt: Prompt, decoder: dict[str, Any], tokenizer: Tokenizer) -
         settings["lang_to_id"] = {f"<|{code}|>": index for code, index in prompt.languages.items()}
         settings["task_to_id"], settings["task"] = dict(prompt.tasks), prompt.task
         if prompt.language != AUTO:
-            settings["language"] = prompt.language
+            # transformers knows a language that was added only by its token.
+            settings["language"] = (
+                prompt.language if is_published(prompt.language) else f"<|{prompt.language}|>"
+            )
     return settings
 
 
@@ -159,7 +164,8 @@ def _tokenizer_files(tokenizer: Tokenizer) -> dict[str, Any]:
     added = {
         token["content"]: token["id"] for token in sorted(definition["added_tokens"], key=lambda x: x["id"])
     }
-    special = [name for name in added if not _TIMESTAMP.fullmatch(name)]
+    surfaces = tokenizer.piece_bytes()
+    special = [name for name in added if not _TIMESTAMP.fullmatch(name) and not surfaces[added[name]]]
     definition["added_tokens"] = [
         added_token(index, name, special=name in special) for name, index in added.items()
     ]

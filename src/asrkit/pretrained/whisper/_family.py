@@ -35,12 +35,14 @@ class Whisper(Family):
         checkpoint.require(checkpoint.feature_settings(), sampling_rate=16000, n_fft=400, hop_length=160)
         spec = _encoder_spec(config)
         if config["model_type"] == _export.WITH_CTC:
-            tokenizer, spec["ctc"] = read_ctc_tokenizer(checkpoint), _ctc_spec(config)
+            tokenizer = read_ctc_tokenizer(checkpoint)
+            spec["ctc"] = _ctc_spec(config, tokenizer.blank)
         else:
             tokenizer = read_tokenizer(checkpoint)
             spec["attention"] = _decoder_spec(checkpoint, tokenizer)
-        unused = ["proj_out.weight"]  # A copy of the embedding.
-        weights = import_weights(self.weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
+        tied = {"proj_out.weight": "model.decoder.embed_tokens.weight"}
+        tensors = checkpoint.tensors(tied=tied)
+        weights = import_weights(self.weight_names(spec), tensors, checkpoint.name, unused=list(tied))
         return StoredModel(spec, weights, tokenizer)
 
     def publish(self, stored: StoredModel) -> Publication:
@@ -110,8 +112,8 @@ def _decoder_spec(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> dict
     }
 
 
-def _ctc_spec(config: Mapping[str, Any]) -> dict[str, Any]:
-    sizes = {"vocab_size": config["vocab_size"], "blank": config["pad_token_id"]}
+def _ctc_spec(config: Mapping[str, Any], blank: int) -> dict[str, Any]:
+    sizes = {"vocab_size": config["vocab_size"], "blank": blank}
     return {"type": "ctc", **sizes, "dropout": config["final_dropout"]}
 
 

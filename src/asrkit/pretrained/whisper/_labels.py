@@ -16,9 +16,10 @@ from asrkit.data import LabelFormat, Spoken
 from asrkit.errors import ConfigError
 from asrkit.pretrained.whisper._languages import language_code
 from asrkit.pretrained.whisper._prompt import Prompt
+from asrkit.pretrained.whisper._timestamps import COUNT
 from asrkit.text import Tokenizer
 
-_TIMESTAMP_SECONDS, _TIMESTAMPS = 0.02, 1501
+_TIMESTAMP_SECONDS = 0.02
 _TIMESTAMP_DRAW = 2  # Augmentation draws from the same seed, under 0 and 1.
 
 
@@ -28,13 +29,13 @@ class WhisperLabels(LabelFormat):
         self._prompt, self._timestamp_share = prompt, timestamp_share
         self._first_timestamp = prompt.no_timestamps + 1
         self._language_labels = functools.cache(self._find_language)
-        if timestamp_share and self._first_timestamp + _TIMESTAMPS > tokenizer.vocab_size:
+        if timestamp_share and self._first_timestamp + COUNT > tokenizer.vocab_size:
             raise ConfigError(
                 "finetune.timestamp_share is set, but the vocabulary has no timestamps. Drop it."
             )
 
     def _find_language(self, language: str) -> list[int]:
-        prompt, code = self._prompt, language_code(language)
+        prompt, code = self._prompt, language_code(language, self._prompt.languages)
         if not language or not prompt.languages or code == prompt.language:
             return []
         if code not in prompt.languages:
@@ -61,7 +62,7 @@ class WhisperLabels(LabelFormat):
         return labels
 
     def _timestamp(self, seconds: float) -> int:
-        return self._first_timestamp + min(round(seconds / _TIMESTAMP_SECONDS), _TIMESTAMPS - 1)
+        return self._first_timestamp + min(round(seconds / _TIMESTAMP_SECONDS), COUNT - 1)
 
 
 class Controls(NamedTuple):

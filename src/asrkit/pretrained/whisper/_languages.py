@@ -1,6 +1,7 @@
 """Whisper's codes for languages."""
 
 import re
+from collections.abc import Collection
 
 # Fine-tuned checkpoints and manifests often give their language by name.
 _LANGUAGE_NAMES = """
@@ -18,10 +19,26 @@ _LANGUAGE_NAMES = """
     tibetan=bo, turkish=tr, turkmen=tk, ukrainian=uk, urdu=ur, uzbek=uz, vietnamese=vi, welsh=cy,
     yiddish=yi, yoruba=yo
 """
-_CODES = dict(entry.strip().split("=") for entry in _LANGUAGE_NAMES.split(","))
+# Whisper's own second names, and the codes by which standards and corpora know some of its languages.
+_ALIASES = """
+    burmese=my, castilian=es, flemish=nl, haitian=ht, letzeburgesch=lb, mandarin=zh, moldavian=ro,
+    moldovan=ro, panjabi=pa, pushto=ps, sinhalese=si, valencian=ca, cmn=zh, fil=tl, filipino=tl, iw=he,
+    jv=jw, nb=no
+"""
+_CODES = dict(entry.strip().split("=") for entry in f"{_LANGUAGE_NAMES},{_ALIASES}".split(","))
 
 
-def language_code(language: str) -> str:
-    """The code for a name such as "German", a locale such as "sv-SE", or a token such as "<|de|>"."""
+def language_code(language: str, known: Collection[str] = ()) -> str:
+    """The code for a name such as "German", a locale such as "sv-SE", or a token such as "<|de|>".
+
+    Args:
+        known: The model's codes. One that was added to it, such as "zh-tw", stays as it is.
+    """
     name = language.strip("<|> ").lower()
-    return _CODES.get(name, re.split("[-_]", name)[0])
+    main = re.split("[-_]", name)[0]
+    own = (code for form in (name, main) for code in known if code.lower() == form)
+    return next(own, None) or _CODES.get(name) or _CODES.get(main, main)
+
+
+def is_published(code: str) -> bool:
+    return code in _CODES.values()

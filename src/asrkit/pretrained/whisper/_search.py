@@ -16,7 +16,7 @@ from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._loops import sound_length
 from asrkit.pretrained.whisper._prompt import AUTO
 from asrkit.pretrained.whisper._steps import DecoderSteps, Memory
-from asrkit.pretrained.whisper._timestamps import Timestamps
+from asrkit.pretrained.whisper._timestamps import COUNT, Timestamps
 from asrkit.pretrained.whisper._word_times import token_starts
 from asrkit.text import Tokenizer
 
@@ -82,7 +82,8 @@ class WhisperSearch:
         self._suppressed = np.array(self._prompt.suppressed, int)
         self.timestamps = None
         if (first := self._prompt.first_timestamp) is not None:
-            count = sum(1 for _ in itertools.takewhile(lambda text: not text, self._piece_bytes[first:]))
+            surfaces = self._piece_bytes[first : first + COUNT]
+            count = sum(1 for _ in itertools.takewhile(lambda text: not text, surfaces))
             self.timestamps = Timestamps(range(first, first + count), head.end) if count else None
 
     @property

@@ -7,7 +7,8 @@ import numpy as np
 
 from asrkit.decoding import Decoded
 
-_LATEST_FIRST = 50  # In frames: the first segment starts within a second, as in training.
+LATEST_FIRST = 50  # In frames: the first segment starts within a second, as in training.
+COUNT = 1501  # From 0 to 30 s. Tokens that were added later may follow them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Timestamps:
             logits[first:after] = -np.inf
             return
         if not written:
-            times[_LATEST_FIRST + 1 :] = -np.inf
+            times[LATEST_FIRST + 1 :] = -np.inf
         else:  # A segment may open where the last one closed, and has a length.
             times[: stamped[-1] - first + (0 if after_time else 1)] = -np.inf
         logits[first:after] = -np.inf
