@@ -110,7 +110,7 @@ def cuts(recognizer, corpus: str, scratch: Path):
 
     def trial(lines: list[tuple[str, tuple[float, float]]], lacking: list[tuple[float, float]]) -> dict:
         audio.with_suffix(".txt").write_text(" ".join(text for text, _ in lines), encoding="utf-8")
-        rows = read_rows(label(teacher, audio, scratch / "out").manifest)
+        rows = read_rows(label(teacher, audio, scratch / "out", overwrite=True).manifest)
         words = [(word, *span) for text, span in lines for word in text.split()]
         spoken = sum(end > start for _, start, end in words) / len(words)
         scores = score_cuts(rows, words, lacking)

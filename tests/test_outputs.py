@@ -44,9 +44,9 @@ def test_the_same_inputs_replace_a_file_and_only_the_ledger_stays_beside_it(tmp_
     ("edit", "options", "message"),
     [
         (None, {"model": "b"}, "not made from the same model"),
-        (None, {"left_out": ["x"]}, "1 entries that cannot be read now, such as 'x'"),
+        (None, {"left_out": ["x"]}, "before 'x' became unreadable"),
         (lambda path: path.write_text("mine"), {}, "has changed since"),
-        (lambda path: path.with_name(LEDGER).unlink(), {}, "not written by asrkit"),
+        (lambda path: path.with_name(LEDGER).unlink(), {}, "no record of writing"),
     ],
 )
 def test_anything_else_is_replaced_only_on_request(tmp_path, edit, options, message):
@@ -85,7 +85,7 @@ def test_an_output_of_unknown_inputs_may_only_be_written_again_as_it_is(tmp_path
 
 def test_what_appears_during_the_work_is_kept(tmp_path):
     with (
-        pytest.raises(DataError, match="not written by"),
+        pytest.raises(DataError, match="no record"),
         RecordedOutput(tmp_path / "out").writing() as aside,
     ):
         aside.write_text("new")

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from asrkit._files import check_version
 from asrkit._outputs import Output, files_in
 from asrkit.errors import DataError
 
-LEDGER, _VERSION = ".asrkit-written.jsonl", 2  # Version 1 has no `inputs` and no `left_out`.
+LEDGER, _VERSION = ".asrkit-written.jsonl", 2  # Version 1 has only `file` and `sha256`.
+_UNKNOWN = "differs from the new one, and there is no record of what it was made from"
 
 Entry = dict[str, Any]
 
@@ -75,7 +76,8 @@ class RecordedOutput(Output):
         ledger: One to share among the many outputs of a folder.
 
     Attributes:
-        left_out: Names for the parts of the inputs that could not be used. Set it before the output moves in.
+        parts: The entries of a corpus that it covers, each as its name and plain data.
+        left_out: The names of those that could not be used. A later output may have gained these.
     """
 
     def __init__(
@@ -86,32 +88,35 @@ class RecordedOutput(Output):
         is_folder: bool = False,
         overwrite: bool = False,
         recognise: Callable[[Path], bool] = lambda path: False,
+        companions: Iterable[Path] = (),
         ledger: Ledger | None = None,
     ) -> None:
-        super().__init__(path, is_folder=is_folder, overwrite=overwrite)
+        super().__init__(path, is_folder=is_folder, overwrite=overwrite, companions=companions)
         self.inputs, self._recognise = dict(inputs or {}), recognise
         self.left_out: Collection[str] = ()
-        self._folder = self.path if is_folder else self.path.parent
+        self.parts: Sequence[tuple[str, object]] | None = None
         self._ledger = ledger if ledger and ledger.path.parent == self._folder else Ledger(self._folder)
 
     def write_text(self, text: str) -> None:
         with self.writing() as aside:
             aside.write_text(text, encoding="utf-8", errors="backslashreplace")
 
-    def own_files(self) -> Iterable[Path]:
+    def own_files(self) -> list[Path]:
         listed = self._ledger.entries()
-        return [file for file in files_in(self.path) if self._name(file) in listed]
+        files = [*files_in(self.path), *self.companions]
+        return [file for file in files if file.is_file() and self._name(file) in listed]
 
     def objection(self, new: Path | None) -> str | None:
-        if not (files := self.own_files()):
+        files = self.own_files()
+        if not files or (self.path.is_file() and self.path not in files):
             if self._recognise(self.path):
-                return new and "differs from the new one, and there is no record of what it was made from"
-            return "holds files that asrkit did not write" if self.is_folder else "was not written by asrkit"
+                return _UNKNOWN if new else None
+            return f"{'holds files' if self.is_folder else 'is a file'} that asrkit has no record of writing"
         for file in files:
             checksum, name = file_digest(file), self._name(file)
             entries = [each for each in self._ledger.entries()[name] if each.get("sha256") == checksum]
             if not entries:
-                what = f"holds a {name} that has" if self.is_folder else "has"
+                what = "has" if file == self.path else f"includes a {name} that has"
                 return f"{what} changed since asrkit wrote it"
             reasons = [self._difference(each, is_built=new is not None) for each in entries]
             if all(reasons):
@@ -121,7 +126,7 @@ class RecordedOutput(Output):
     def record(self, new: Path) -> None:
         """Before the move, so that a kill leaves no file that is not listed."""
         ledger = self._ledger if self._folder.exists() else Ledger(new)
-        facts = {"inputs": self._digests(), "left_out": sorted(self.left_out)}
+        facts = {"inputs": self._digests(), "parts": digest(self.parts), "left_out": sorted(self.left_out)}
         try:
             for place, file in self._places(new).items():
                 ledger.add(
@@ -132,13 +137,15 @@ class RecordedOutput(Output):
 
     def _difference(self, entry: Entry, *, is_built: bool) -> str | None:
         if "inputs" not in entry:
-            reason = "differs from the new one, and there is no record of what it was made from"
-            return reason if is_built else None
+            return _UNKNOWN if is_built else None
         old, new = entry["inputs"], self._digests()
         if differing := [name for name in (old | new if is_built else new) if old.get(name) != new.get(name)]:
             return f"was not made from the same {' and '.join(differing)}"
-        if lost := sorted(set(self.left_out) - set(entry["left_out"])):
-            return f"covers {len(lost):,} entries that cannot be read now, such as {lost[0]!r}"
+        lacked = set(entry["left_out"])
+        if lost := sorted(set(self.left_out) - lacked):
+            return f"was made before {lost[0]!r} became unreadable"
+        if self.parts and digest([each for each in self.parts if each[0] not in lacked]) != entry["parts"]:
+            return "was not made from the same utterances"
         return None
 
     def _digests(self) -> dict[str, str]:

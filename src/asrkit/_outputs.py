@@ -38,6 +38,7 @@ class Output(ABC):
 
     Args:
         overwrite: The user has asked to replace what is there.
+        companions: For a file: those beside it that may belong to it.
         resume: For a folder whose building can be continued: a name for its inputs, such as their digest.
             What was built aside under that name outlasts an error or a kill.
 
@@ -55,10 +56,13 @@ class Output(ABC):
         *,
         is_folder: bool = False,
         overwrite: bool = False,
+        companions: Iterable[Path] = (),
         resume: str | None = None,
     ) -> None:
         self.name, self.path = os.fspath(path), Path(os.path.realpath(os.path.expanduser(path)))
         self.is_folder, self.overwrite, self.resume = is_folder, overwrite, resume
+        self.companions = list(companions)
+        self._folder = self.path if is_folder else self.path.parent
 
     @abstractmethod
     def objection(self, new: Path | None) -> str | None:
@@ -69,7 +73,7 @@ class Output(ABC):
 
     @abstractmethod
     def own_files(self) -> Iterable[Path]:
-        """The files of the folder that the new ones replace, whatever their names."""
+        """The files that the new ones replace, whatever their names."""
 
     def record(self, new: Path) -> None:  # noqa: B027
         """Called just before `new` moves in."""
@@ -83,11 +87,12 @@ class Output(ABC):
                 raise self.error(f"{self.name} {found}. Name a {'folder' if self.is_folder else 'file'}.")
             nearest = next(each for each in self._workplace().parents if os.path.lexists(each))
             tempfile.TemporaryFile(dir=nearest).close()
-            if self.overwrite or self._is_vacant() or (new and self._is_same(new)):
+            if self.overwrite or (new and self._is_same(new)):
                 return
             if (self._workplace() / _CLEARING).exists() or (self._workplace() / _MOVING).exists():
                 return  # It is half moved in. `locked` finishes that, and then it can be judged.
-            if reason := self.objection(new) or (new and self._foreign_file_in_the_way(new)):
+            reason = None if self._is_vacant() else self.objection(new)
+            if reason := reason or self._foreign_file_in_the_way(new):
                 raise self.error(
                     f"{self.name} {reason}, so it is left alone. "
                     "Choose another path, or give --overwrite to replace it."
@@ -122,7 +127,7 @@ class Output(ABC):
             yield
 
     def aside(self) -> Path:
-        """Where to build, while locked: a folder that exists, or the path of a file."""
+        """Where to build, while locked: a folder, or a file's path. Files put beside that go with it."""
         new = self._work / (self.resume or "new")
         with self.naming_failures():
             new.mkdir(exist_ok=True)
@@ -138,14 +143,18 @@ class Output(ABC):
                 _clear(self._work, None)
                 raise
             self.record(new)
-            for entry in [*new.rglob("*"), new]:
+            built, places = self._built(new), self._places(new)
+            for entry in [*built.rglob("*"), built]:
                 sync(entry)
-            if self.is_folder and self.path.exists():
-                new.rename(self._work / _CLEARING)
-                self._finish_moving()
-            else:
+            is_one_step = (
+                not self.path.exists() if self.is_folder else {*places, *self.own_files()} == {self.path}
+            )
+            if is_one_step:
                 new.replace(self.path)
                 sync(self.path.parent)
+            else:
+                built.rename(self._work / _CLEARING)
+                self._finish_moving()
 
     @contextmanager
     def naming_failures(self) -> Iterator[None]:
@@ -168,23 +177,31 @@ class Output(ABC):
     def _is_vacant(self) -> bool:
         if self.path.is_dir():
             return all(name.startswith(_NOT_CONTENT) for name in os.listdir(self.path))
-        return not self.path.exists() or not self.path.stat().st_size
+        files = [self.path] if self.is_folder else [self.path, *self.own_files()]
+        return not any(file.exists() and file.stat().st_size for file in files)
+
+    def _built(self, new: Path) -> Path:
+        return new if new.parent == self._work else new.parent
 
     def _places(self, new: Path) -> dict[Path, Path]:
         """From each place to the file that is to take it."""
-        return {self.path / file.relative_to(new): file for file in files_in(new)}
+        built = self._built(new)
+        return {self._folder / file.relative_to(built): file for file in files_in(built)}
 
     def _is_same(self, new: Path) -> bool:
         places = self._places(new)
-        if self.is_folder and not places.keys() >= {file for file in self.own_files() if file.exists()}:
+        if not places.keys() >= {file for file in self.own_files() if file.exists()}:
             return False
         return all(_is_copy(place, file) for place, file in places.items())
 
-    def _foreign_file_in_the_way(self, new: Path) -> str | None:
-        own = set(self.own_files()) if self.is_folder else {self.path}
-        for place, file in self._places(new).items():
-            if place not in own and os.path.lexists(place) and not _is_copy(place, file):
-                return f"holds a {place.relative_to(self.path)} that asrkit did not write"
+    def _foreign_file_in_the_way(self, new: Path | None) -> str | None:
+        places = self._places(new) if new else {}
+        taken = [
+            place for place in (*places, *self.companions) if place != self.path and os.path.lexists(place)
+        ]
+        for place in sorted(set(taken).difference(self.own_files()) if taken else ()):
+            if place not in places or not _is_copy(place, places[place]):
+                return f"would replace a {place.relative_to(self._folder)} that asrkit did not write"
         return None
 
     def _finish_moving(self) -> None:
@@ -198,7 +215,7 @@ class Output(ABC):
             for place in sorted(places, key=lambda file: file.name == self.manifest):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(places[place], place)
-            sync(self.path)
+            sync(self._folder)
             shutil.rmtree(moving)
 
 

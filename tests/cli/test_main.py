@@ -95,3 +95,27 @@ def test_a_reader_that_has_gone_is_no_error(tmp_path):
     with open(writer, "wb") as pipe:
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=buffered)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    ("words", "redirection", "unbuffered", "cause"),
+    [
+        ("inspect --list", "> /dev/full", "", "No space left"),
+        ("inspect --list", ">&-", "", "Bad file descriptor"),
+        ("inspect --help", "> /dev/full", "1", "No space left"),
+    ],
+)
+def test_a_full_or_closed_standard_output_is_named(tmp_path, words, redirection, unbuffered, cause):
+    command = [
+        "sh",
+        "-c",
+        f'"$0" -m asrkit {words} "$1" {redirection}',
+        sys.executable,
+        writers.nemo(tmp_path),
+    ]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 2
+    assert result.stderr.startswith(f"error: Standard output cannot be written: {cause}")
+    assert result.stderr.count("\n") == 1

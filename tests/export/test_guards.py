@@ -77,10 +77,8 @@ def test_the_comparison_notices_a_fault_that_only_streams_have(folder, exports, 
 def test_a_failed_export_leaves_the_earlier_one_and_a_good_one_replaces_it(
     exports, tmp_path, monkeypatch, format, int8
 ):
-    path, model = tmp_path / "out", bare()
-    (shutil.copytree if format == "savedmodel" else shutil.copy)(exports[format], path)
-    if format == "onnx":
-        shutil.copy(exports[format].with_name("a.stream.onnx"), tmp_path / "out.stream")
+    path, model = tmp_path / exports[format].name, bare()
+    shutil.copytree(exports[format].parent, tmp_path, dirs_exist_ok=True)
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
     write, kernel = FORMATS[format].write, model.named_weights()["ctc/output/kernel"]
 
@@ -93,10 +91,12 @@ def test_a_failed_export_leaves_the_earlier_one_and_a_good_one_replaces_it(
         pytest.raises(ModelError, match=r"was not kept.*(hears|labels differ)"),
     ):
         patch.setattr(FORMATS[format], "write", write_then_change)
-        export_model(model, tiny.TOKENIZER, path, format=format, int8=int8)
+        export_model(model, tiny.TOKENIZER, path, format=format, int8=int8, overwrite=True)
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
-    export_model(model, tiny.TOKENIZER, path, format=format)
-    assert list(tmp_path.iterdir()) == [path]
+    with pytest.raises(ModelError, match="not made from the same model"):
+        export_model(model, tiny.TOKENIZER, path, format=format)
+    export_model(model, tiny.TOKENIZER, path, format=format, overwrite=True)
+    assert list(tmp_path.glob(f"*{path.stem}.*")) == [path] * bool(path.suffix)
     with pytest.raises(ModelError, match=r"This export cannot stream.*custom layer"):
         asrkit.load(path).stream()
 
@@ -114,26 +114,22 @@ def test_only_an_export_of_the_same_format_is_overwritten(streaming, folder, exp
     (tmp_path / "notes.txt").write_text("mine")
     foreign = tmp_path / "foreign.tflite"
     foreign.write_bytes(exports["litert"].read_bytes()[:5000])
-    annotated = shutil.copytree(exports["savedmodel"], tmp_path / "annotated")
-    (annotated / "assets.extra" / "README").write_text("mine")
     (tmp_path / "b.onnx.data").write_text("mine")
     for format, path, message in (
-        ("savedmodel", folder, "not a savedmodel export"),
-        ("savedmodel", exports["litert"], "not a savedmodel export"),
-        ("savedmodel", annotated, "also holds assets.extra/README"),
-        ("litert", tmp_path / "notes.txt", "not a litert export"),
-        ("litert", foreign, "not a litert export"),
+        ("savedmodel", folder, "no record of writing"),
+        ("savedmodel", exports["litert"], "is a file"),
+        ("litert", tmp_path / "notes.txt", "no record of writing"),
+        ("litert", foreign, "no record of writing"),
         ("litert", folder, "is a folder"),
         ("litert", tmp_path / "notes.txt" / "model.tflite", "cannot be written"),
-        ("onnx", exports["litert"], "not an onnx export"),
-        ("onnx", tmp_path / "b.onnx", "b.onnx.data exists and is not an onnx export"),
+        ("litert", exports["litert"], "same options"),
+        ("onnx", exports["litert"], "same format"),
+        ("onnx", tmp_path / "b.onnx", "b.onnx.data that asrkit did not write"),
         ("onnx", folder, "is a folder"),
     ):
         with pytest.raises(ModelError, match=message):
             export_model(streaming, tiny.TOKENIZER, path, format=format)
-    assert (
-        (tmp_path / "notes.txt").read_text() == (annotated / "assets.extra" / "README").read_text() == "mine"
-    )
+    assert (tmp_path / "notes.txt").read_text() == (tmp_path / "b.onnx.data").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -95,10 +95,9 @@ def test_weights_too_large_for_one_file_lie_beside_it_once(exports, tmp_path, mo
     monkeypatch.setattr(_onnx, "_PAGE", 512)
     model, folder = talkative(tiny.model("lstm", "ctc")), tmp_path / "first"
     export_model(model, tiny.TOKENIZER, folder / "m.onnx", format="onnx")
-    assert sorted(file.name for file in folder.iterdir()) == ["m.onnx", "m.onnx.data", "m.stream.onnx"]
+    assert sorted(file.name for file in folder.glob("m*")) == ["m.onnx", "m.onnx.data", "m.stream.onnx"]
     assert 0.9 < (folder / "m.onnx.data").stat().st_size / (4 * model.count_params()) < 1.1
     path = folder.rename(tmp_path / "moved") / "m.onnx"
-    _onnx.Onnx().check_target(path)
     recognizers = asrkit.load(path), Recognizer(model, tiny.TOKENIZER)
     assert_same_transcripts(*([each.transcribe(WAVEFORMS[0], 16000, stream=True)] for each in recognizers))
 

@@ -198,19 +198,20 @@ def test_a_wrong_tensor_fails_the_comparison(exported, tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
-def test_only_an_untouched_export_is_replaced(exported, tmp_path):
-    model, tokenizer, _ = exported["whisper_ctc"]
-    edited, added, plain = (shutil.copytree(exported["whisper"][2], tmp_path / name) for name in "abc")
+def test_only_an_untouched_export_of_the_same_model_is_replaced(exported, tmp_path):
+    model, tokenizer, path = exported["whisper_ctc"]
+    edited, other = (shutil.copytree(each, tmp_path / each.name) for each in (path, exported["whisper"][2]))
     (edited / "README.md").write_text("mine")
-    (added / ".git").mkdir()
-    (added / ".git" / "HEAD").write_text("mine")
+    (other / ".git").mkdir()
+    (other / ".git" / "HEAD").write_text("mine")
     for path, message in (
-        (edited, "README.md has changed"),
-        (added, "also holds .git/HEAD"),
-        (write(tmp_path / "hub", whisper()), "not a transformers export"),
-        (edited / "README.md", "not a transformers export"),
+        (edited, "README.md that has changed"),
+        (other, "not made from the same model"),
+        (write(tmp_path / "hub", whisper()), "no record of writing"),
+        (edited / "README.md", "is a file"),
     ):
         with pytest.raises(ModelError, match=message):
             export_model(model, tokenizer, path, format="transformers")
-    export_model(model, tokenizer, plain, format="transformers")
-    assert not (plain / "merges.txt").exists() and (edited / "README.md").read_text() == "mine"
+    export_model(model, tokenizer, other, format="transformers", overwrite=True)
+    assert not (other / "merges.txt").exists()
+    assert (edited / "README.md").read_text() == (other / ".git" / "HEAD").read_text() == "mine"

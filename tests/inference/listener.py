@@ -33,9 +33,12 @@ def random_words(count, seed, vocabulary=500):
 class Listener(Backend):
     sample_rate, frame_seconds = RATE, FRAME / RATE
 
-    def __init__(self, *, timed=True, max_seconds=None):
+    def __init__(self, *, timed=True, max_seconds=None, letters=LETTERS):
         self.has_word_times, self.max_samples = timed, max_seconds and max_seconds * RATE
-        self.heard = []
+        self.heard, self.letters = [], letters
+
+    def identity(self):
+        return self.letters  # With another order, it is a model that spells otherwise.
 
     def greedy(self, audio, lengths):
         self.heard += lengths.tolist()
@@ -46,7 +49,7 @@ class Listener(Backend):
         energies = spectra[:, [tone * FRAME // RATE for tone in _TONES.values()]]
         labels, previous = Decoded(), None
         for frame, row in enumerate(energies):
-            label = [SPACE, *_IDS.values()][row.argmax()] if row.max() > 1e-3 * FRAME else SPACE
+            label = [SPACE, *map(_IDS.get, self.letters)][row.argmax()] if row.max() > 1e-3 * FRAME else SPACE
             if label != previous:
                 labels = labels.extended(label, -0.1, frame if self.has_word_times else None)
             previous = label

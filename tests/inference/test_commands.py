@@ -121,7 +121,7 @@ def test_align_prints_a_line_per_word(run, tmp_path):
         ("transcribe one.wav --lm none.arpa", "none.arpa"),
         ("transcribe one.wav --hotwords none.txt", "none.txt"),
         ("transcribe one.wav --language de", "Whisper"),
-        ("transcribe one.wav other/one.flac --out-dir out", "would both be written"),
+        ("align one.wav --text ab --track 1", "no audio track 1"),
         ("evaluate corpus.jsonl --hypotheses corpus.jsonl", "is the corpus"),
         ("evaluate corpus.jsonl --normalizer loud", "no scoring normaliser"),
         ("align one.wav", "either a text file or --text"),

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import os
+import shutil
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -129,7 +131,7 @@ def test_passages_that_one_side_lacks_are_skipped(teacher, encoding):
         ("not heard", aside),
     ]
     assert (
-        rows(label(teacher, "a.wav", "out", max_seconds=5, transcripts=False).manifest)[0]["text"]
+        rows(label(teacher, "a.wav", "plain", max_seconds=5, transcripts=False).manifest)[0]["text"]
         == SENTENCES[0]
     )
 
@@ -142,7 +144,7 @@ def test_the_transcript_wins_where_the_teacher_mishears(teacher):
     pieces = rows(label(teacher, "a.wav", "out", max_seconds=5).manifest)
     assert [piece["text"] for piece in pieces] == texts
     assert [piece["agreement"] < 1 for piece in pieces] == [True, True, False]
-    assert label(teacher, "a.wav", "out", max_seconds=5, min_agreement=0.99).pieces == 1
+    assert label(teacher, "a.wav", "strict", max_seconds=5, min_agreement=0.99).pieces == 1
 
 
 def test_for_a_teacher_with_no_word_times_the_recording_is_cut_first():
@@ -167,6 +169,10 @@ def test_one_side_of_a_call(teacher):
         == said_in(manifest)
         == [teacher.transcribe(sides[1], RATE).text]
     )
+    assert [piece["channel"] for piece in rows(label(teacher, "call.wav", "out", channel=0).manifest)] == [
+        1,
+        0,
+    ]
 
 
 def test_another_recordings_transcript_and_silence_give_no_pieces(run):
@@ -199,12 +205,79 @@ def test_a_bad_file_costs_only_itself_and_a_second_run_does_only_that(run, monke
     assert [each.text for each in read_corpus(out.strip())] == [" ".join(SENTENCES[:2]), SENTENCES[2]]
 
 
-def test_a_stopped_run_keeps_nothing_of_another_teacher(run):
+def test_a_second_run_adds_to_the_corpus_and_namesakes_get_their_own_ids(teacher):
+    for number, day in enumerate(["mon", "tue", "wed"]):
+        record(f"{day}/call.wav", SENTENCES[number : number + 1])
+    first = rows(label(teacher, ["mon", "tue"], "out").manifest)
+    shutil.rmtree("mon")
+    os.symlink("tue", "linked")
+    result = label(teacher, ["wed", "linked"], "out")
+    pieces = rows(result.manifest)
+    assert pieces[:2] == first and [piece["text"] for piece in pieces] == SENTENCES[:3]
+    assert [piece["id"] for piece in pieces] == ["call-00000000", "call-2-00000000", "call-3-00000000"]
+    assert result.pieces == 3
+
+
+@pytest.mark.parametrize(("letters", "heard"), [("abcde", 1), ("edcba", 2)])
+def test_a_stopped_run_continues_only_with_the_same_weights(teacher, monkeypatch, letters, heard):
     record("in/a.wav", SENTENCES[:1])
-    write("in/b.wav", "not audio")
-    run("label", "model", "in", "--out", "out")
-    assert "Continuing" in run("label", "model", "in", "--out", "out")[2]
-    assert "Continuing" not in run("label", "other", "in", "--out", "out")[2]
+    record("in/b.wav", SENTENCES[1:2])
+    transcribe = teacher.transcribe_files
+
+    def stopped(paths, **options):
+        yield next(transcribe(paths, **options))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(teacher, "transcribe_files", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        label(teacher, "in", "out", teacher="one/path")
+    later = Recognizer(listener := Listener(letters=letters), TOKENIZER)
+    pieces = rows(label(later, "in", "out", teacher="another/path" if heard == 1 else "one/path").manifest)
+    assert len(listener.heard) == heard
+    assert [piece["text"] for piece in pieces] == [later.transcribe(f"in/{x}.wav").text for x in "ab"]
+    assert sorted(os.listdir("out")) == ["label.json", "manifest.jsonl", "skipped.jsonl"]
+
+
+def test_another_models_words_replace_a_recordings_rows_only_on_request(teacher):
+    record("a.wav", SENTENCES[:1])
+    record("b.wav", SENTENCES[1:2])
+    before = rows(label(teacher, ["a.wav", "b.wav"], "out").manifest)
+    other = Recognizer(listener := Listener(letters="edcba"), TOKENIZER)
+    with pytest.raises(RunError, match=r"a\.wav that were not made from the same model.*--overwrite"):
+        label(other, "a.wav", "out")
+    assert not listener.heard
+    after = rows(label(other, "a.wav", "out", overwrite=True).manifest)
+    assert after == [before[0] | {"text": other.transcribe("a.wav").text}, before[1]] != before
+
+
+def test_a_corpus_of_format_1_is_added_to_and_never_changed_unasked(teacher, tmp_path):
+    record("a.wav", SENTENCES[:1])
+    record("b.wav", SENTENCES[1:2])
+    before = rows(label(teacher, "a.wav", "out").manifest)
+    stored = json.loads((tmp_path / "out/label.json").read_text())
+    del stored["recordings"]
+    write("out/label.json", json.dumps(stored | {"version": 1}))
+    write("out/.asrkit-journal", f"{'0' * 64} []\n")
+    with pytest.raises(RunError, match="differ from the new ones"):
+        label(Recognizer(Listener(letters="edcba"), TOKENIZER), "a.wav", "out")
+    after = rows(label(teacher, ["a.wav", "b.wav"], "out").manifest)
+    assert after[:1] == before and len(after) == 2
+
+
+def test_a_chosen_track_is_what_is_heard_and_what_the_corpus_holds(run, teacher):
+    with av.open("film.mkv", "w") as film:
+        tracks = [film.add_stream("pcm_s16le", RATE, layout="mono") for _ in range(2)]
+        for track, sentence in zip(tracks, SENTENCES, strict=False):
+            samples = (say(sentence.split())[0] * 32767).astype(np.int16)
+            frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+            frame.rate, frame.pts = RATE, 0
+            film.mux([*track.encode(frame), *track.encode()])
+    assert run("transcribe", "model", "film.mkv", "--track", "1")[1] == SENTENCES[1] + "\n"
+    assert "no audio track 2" in run("label", "model", ".", "--out", "out", "--track", "2")[2]
+    for options in ["--track", "1"], ["--track", "1"], []:
+        assert run("label", "model", ".", "--out", "out", *options)[0] == 0
+    texts = [each.text for each in read_corpus("out/manifest.jsonl")]
+    assert texts == said_in("out/manifest.jsonl") == [SENTENCES[1], SENTENCES[0]]
 
 
 def test_an_edited_manifest_and_other_peoples_files_are_never_replaced(teacher):
@@ -214,10 +287,13 @@ def test_an_edited_manifest_and_other_peoples_files_are_never_replaced(teacher):
     with pytest.raises(RunError, match="edited since"):
         label(teacher, "a.wav", "out")
     assert manifest.read_text() == corrected
+    record("b.wav", SENTENCES[1:2])
+    label(teacher, "b.wav", "out", overwrite=True)
+    assert [row["text"] for row in rows(manifest)] == ["corrected", SENTENCES[1]]
     write("label.json", "[]")
-    with pytest.raises(RunError, match=r"label\.json: was not written by"):
+    with pytest.raises(RunError, match=r"label\.json that was not written by"):
         label(teacher, "a.wav", ".")
-    with pytest.raises(RunError, match="cannot be written"):
+    with pytest.raises(RunError, match="is a file"):
         label(teacher, "a.wav", "a.wav")
 
 

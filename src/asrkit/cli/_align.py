@@ -25,6 +25,7 @@ def align(
     head: shared.Head = None,
     language: shared.Language = None,
     channel: shared.Channel = None,
+    track: shared.Track = None,
     piece_seconds: shared.PieceSeconds = None,
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
@@ -48,7 +49,7 @@ def align(
         device=device,
         precision=precision,
     )
-    result = recognizer.align(audio, said, channel=channel)
+    result = recognizer.align(audio, said, channel=channel, track=track)
     if form != Format.TEXT:
         print(shared.formatted(result, form, audio), end="")
         return

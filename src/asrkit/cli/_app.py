@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import io
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ import typer
 
 import asrkit
 from asrkit._console import console, show_logs
+from asrkit.cli._stdout import checked_stdout
 from asrkit.errors import AsrkitError
 
 _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13  # As a shell reports these signals.
@@ -21,8 +21,6 @@ _INTERRUPTED, _PIPE_CLOSED = 128 + signal.SIGINT, 128 + 13  # As a shell reports
 def run(commands: Mapping[str, str], arguments: Sequence[str] | None, *, alone: bool = False) -> NoReturn:
     words = _take_verbose(list(sys.argv[1:] if arguments is None else arguments))
     show_logs()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts come in any script, whatever the locale.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
     app = typer.Typer(
         add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
@@ -32,9 +30,16 @@ def run(commands: Mapping[str, str], arguments: Sequence[str] | None, *, alone: 
         words = words or ["--help"]
     for name in words[:1] if words and words[0] in commands else commands:
         module = importlib.import_module(f"asrkit.cli.{commands[name]}")
-        app.command(name)(_with_exit_codes(getattr(module, name)))
-    # Calling `app` itself would replace Python's tracebacks with typer's.
-    typer.main.get_command(app)(words, prog_name=None if alone else "asrkit")
+        app.command(name)(_before_typer(getattr(module, name)))
+    try:
+        with checked_stdout():
+            # Calling `app` itself would replace Python's tracebacks with typer's.
+            typer.main.get_command(app)(words, prog_name=None if alone else "asrkit")
+    except AsrkitError as error:
+        console.print("error: " + "\n".join(map(printable, str(error).split("\n"))), style="red")
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        sys.exit(_PIPE_CLOSED)
     raise AssertionError("A command always ends in SystemExit.")
 
 
@@ -66,20 +71,17 @@ def _global_options(
     """Train, run and score speech recognisers with TensorFlow 2 and Keras 3."""
 
 
-def _with_exit_codes(command: Callable[..., None]) -> Callable[..., None]:
+def _before_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """Catch the endings that typer would handle in ways of its own."""
+
     @functools.wraps(command)
     def guarded(**options: Any) -> None:
         try:
             command(**options)
-            sys.stdout.flush()
-        except AsrkitError as error:
-            console.print("error: " + "\n".join(map(printable, str(error).split("\n"))), style="red")
-            raise typer.Exit(error.exit_code) from None
         except KeyboardInterrupt:
             console.print("Interrupted.")
             raise typer.Exit(_INTERRUPTED) from None
-        except BrokenPipeError:  # As in `asrkit inspect --list | head`. Python flushes once more at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # As in `asrkit inspect --list | head`.
             raise typer.Exit(_PIPE_CLOSED) from None
         except EOFError as error:  # typer would take it for the end of a prompt, and print only "Aborted".
             raise RuntimeError(f"{command.__name__} read past the end of its input") from error

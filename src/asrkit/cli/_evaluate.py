@@ -1,16 +1,21 @@
 """`asrkit evaluate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from asrkit._console import console
+from asrkit._ledger import RecordedOutput
+from asrkit._left_out import MAX_SKIPPED_SHARE, Cause, check_left_out
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
-from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
-from asrkit.cli._outputs import check_output
+from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, OverwriteOption, parse_columns
 from asrkit.errors import ConfigError, CorpusError
+
+if TYPE_CHECKING:
+    from asrkit.corpora import Corpus
+    from asrkit.inference import Evaluation
 
 _LISTED_PROBLEMS = 10
 
@@ -23,6 +28,10 @@ def evaluate(
         Path | None, typer.Option(help="Write each utterance's text, as JSON Lines.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write an error report, as one HTML page.")] = None,
+    overwrite: OverwriteOption = False,
+    max_skipped_share: Annotated[
+        float, typer.Option(min=0, max=1, help="Write no file if more of the corpus than this is unreadable.")
+    ] = MAX_SKIPPED_SHARE,
     normalizer: Annotated[str, typer.Option(help="default, none or whisper_english.")] = "default",
     beam: shared.Beam = None,
     lm: shared.Lm = None,
@@ -48,23 +57,13 @@ def evaluate(
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
 ) -> None:
-    """Measure a model's word error rate on a corpus."""
-    from asrkit import scoring
+    """Measure a model's word or character error rate on a corpus."""
+    from asrkit import inference, scoring
     from asrkit.corpora import read_corpus
     from asrkit.text import scoring_normalizer
 
     source = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
-    outputs = (
-        ("--hypotheses", hypotheses, scoring.is_hypothesis_file),
-        ("--report", report, scoring.is_report),
-    )
-    for option, path, is_ours in outputs:
-        if path and path.exists() and source.path.exists() and path.samefile(source.path):
-            raise ConfigError(f"{option} {path} is the corpus. Name another file.")
-        if path:
-            check_output(path, option, is_ours)
-    if hypotheses and report and hypotheses.resolve() == report.resolve():
-        raise ConfigError(f"--hypotheses and --report both name {report}. Give each its own file.")
+    outputs = _outputs(source, hypotheses, report, overwrite)
     scoring_normalizer(normalizer)  # A wrong name should not wait for TensorFlow.
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
@@ -78,6 +77,8 @@ def evaluate(
         previous_text=previous_text,
         **weights,
     )
+    if outputs:
+        _check_corpus(source, list(outputs.values()), max_skipped_share)
     recognizer = shared.load_recognizer(
         model,
         trust_code=trust_code,
@@ -89,29 +90,85 @@ def evaluate(
         device=device,
         precision=precision,
     )
-    from asrkit import inference
-
+    for option, output in outputs.items():
+        output.inputs |= recognizer.provenance(**search) | {"attention context": attention_context}
+        if option == "--report":
+            output.inputs["normalizer"] = normalizer
+        output.check()
     result = inference.evaluate(recognizer, source, normalizer=normalizer, **search)
-    score, (low, high) = result.score, scoring.wer_interval(result.hypotheses, normalizer=normalizer)
+    try:
+        for option, output in outputs.items():
+            output.left_out = [problem.id for problem in result.problems]
+            with output.writing() as aside:
+                if option == "--report":
+                    result.write_report(aside, title=f"{model} on {corpus}")
+                else:
+                    scoring.write_hypotheses(aside, result.hypotheses)
+    finally:  # Neither a refusal nor a full standard output should cost the other results.
+        _print_score(result, as_json)
+    problems = [problem for problem in result.problems if not problem.intended]
+    for problem in problems[:_LISTED_PROBLEMS]:
+        console.print(printable(f"error: {problem.id}: {problem.reason}"), style="red")
+    if problems:
+        raise CorpusError(
+            f"{corpus}: {len(problems):,} of its entries could not be read, and the figures "
+            "leave them out. `asrkit inspect` lists them."
+        )
+
+
+def _outputs(
+    corpus: "Corpus", hypotheses: Path | None, report: Path | None, overwrite: bool
+) -> dict[str, RecordedOutput]:
+    from asrkit.scoring import is_hypothesis_file, is_report
+
+    if hypotheses and report and hypotheses.resolve() == report.resolve():
+        raise ConfigError(f"--hypotheses and --report both name {report}. Give each its own file.")
+    outputs = {}
+    for option, path, recognise in (
+        ("--hypotheses", hypotheses, is_hypothesis_file),
+        ("--report", report, is_report),
+    ):
+        if path and path.exists() and corpus.path.exists() and path.samefile(corpus.path):
+            raise ConfigError(f"{option} {path} is the corpus. Name another file.")
+        if path:
+            outputs[option] = RecordedOutput(path, overwrite=overwrite, recognise=recognise)
+            outputs[option].check()
+    return outputs
+
+
+def _check_corpus(corpus: "Corpus", outputs: list[RecordedOutput], max_share: float) -> None:
+    """Read it once, which is quick beside transcribing it, and refuse what could not be written then."""
+    from asrkit.inference import readable_parts
+
+    parts, problems = readable_parts(corpus)
+    if faults := [problem for problem in problems if not problem.intended]:
+        cause = Cause(len(faults), f"cannot be read, such as {faults[0].reason}")
+        check_left_out(corpus.source, [cause], total=len(parts) + len(faults), max_share=max_share)
+    for output in outputs:
+        output.parts, output.left_out = parts, [problem.id for problem in problems]
+        output.check()
+
+
+def _print_score(result: "Evaluation", as_json: bool) -> None:
+    from asrkit import scoring
+    from asrkit.text import error_unit
+
+    score, normalizer = result.score, result.normalizer
+    unit = error_unit(each.reference for each in result.hypotheses)
+    low, high = scoring.wer_interval(result.hypotheses, normalizer=normalizer)
     if as_json:
         seconds = sum(each.seconds or 0.0 for each in result.hypotheses)
         problems = [{"id": problem.id, "reason": problem.reason} for problem in result.problems]
-        extras = {"wer_interval": [low, high], "seconds": round(seconds, 3), "normalizer": normalizer}
+        extras = {
+            "unit": unit,
+            "wer_interval": [low, high],
+            "seconds": round(seconds, 3),
+            "normalizer": normalizer,
+        }
         print(shared.json_line({**score.as_dict(), **extras, "problems": problems}), end="")
     else:
         print(f"WER {score.wer:.2%} (95% interval {low:.2%} to {high:.2%}), CER {score.cer:.2%}")
         print(
             f"{score.substitutions:,} substitutions, {score.deletions:,} deletions and {score.insertions:,} "
             f"insertions in {score.words:,} words, {score.utterances:,} utterances"
-        )
-    if hypotheses:
-        scoring.write_hypotheses(hypotheses, result.hypotheses)
-    if report:
-        result.write_report(report, title=f"{model} on {corpus}")
-    for problem in result.problems[:_LISTED_PROBLEMS]:
-        console.print(printable(f"error: {problem.id}: {problem.reason}"), style="red")
-    if result.problems:
-        raise CorpusError(
-            f"{corpus}: {len(result.problems):,} of its entries could not be read, and the figures "
-            "leave them out. `asrkit inspect` lists them."
         )

@@ -8,6 +8,7 @@ import typer
 
 from asrkit._console import log
 from asrkit.cli import _recognition as shared
+from asrkit.cli._options import OverwriteOption
 
 
 class ExportFormat(enum.StrEnum):
@@ -22,6 +23,7 @@ def export(
     form: Annotated[
         ExportFormat, typer.Option("--format", help="litert and onnx are for CTC and transducer heads.")
     ],
+    overwrite: OverwriteOption = False,
     int8: Annotated[bool, typer.Option("--int8", help="For LiteRT: store weights in 8 bits.")] = False,
     chunk_ms: shared.ChunkMs = None,
     check: Annotated[
@@ -44,7 +46,7 @@ def export(
 
     if apparent_format(Path(model).expanduser()):
         raise ModelError(f"{model} is already an export. Give the folder of the model that it was made from.")
-    check_request(out, form.value, int8)
+    check_request(out, form.value, int8, overwrite)
     network, tokenizer = load_model(model, trust_code=trust_code, language=language, task=task)
     agreement = export_model(
         network,
@@ -55,6 +57,7 @@ def export(
         int8=int8,
         chunk_ms=chunk_ms,
         check=check or (),
+        overwrite=overwrite,
     )
     log.info(
         f"On {agreement.waveforms} waveforms, the encoder's output is within {agreement.encoder_error:.1e} "

@@ -19,7 +19,13 @@ def label(
         list[str],
         typer.Argument(metavar="AUDIO_OR_FOLDER...", help="Recordings of any length, or folders of them."),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for manifest.jsonl.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for manifest.jsonl. A corpus there is added to.")
+    ],
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Label anew the recordings that the corpus has from other inputs."),
+    ] = False,
     max_seconds: Annotated[float, typer.Option(min=1, help="The longest piece.")] = 15.0,
     min_confidence: Annotated[
         float | None,
@@ -40,6 +46,7 @@ def label(
         str | None, typer.Option(metavar="NAME", help="The encoding of those files, as in cp1250 or gbk.")
     ] = None,
     channel: shared.Channel = None,
+    track: shared.Track = None,
     beam: shared.Beam = None,
     lm: shared.Lm = None,
     hotwords: shared.Hotwords = None,
@@ -53,7 +60,7 @@ def label(
     from asrkit import labelling
 
     search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords)
-    labelling.check_labelling(sources, out)  # Before a model is downloaded.
+    labelling.check_labelling(sources, out, overwrite)  # Before a model is downloaded.
     recognizer = shared.load_recognizer(
         model, trust_code=trust_code, head=head, language=language, device=device, precision=precision
     )
@@ -66,6 +73,8 @@ def label(
         min_confidence=min_confidence,
         min_agreement=min_agreement,
         channel=channel,
+        track=track,
+        overwrite=overwrite,
         transcripts=transcripts,
         encoding=encoding,
         teacher=" ".join([model, *(f"{name}={value}" for name, value in given.items())]),
@@ -89,7 +98,7 @@ def _report(result: "Labelling") -> None:
     if "low confidence" in result.skipped_seconds:
         log.info("Low confidence is under %g; --min-confidence sets that.", result.min_confidence)
     if result.pieces:
-        log.info("Kept %s piece(s), %s.", f"{result.pieces:,}", _minutes(result.seconds))
+        log.info("The corpus has %s piece(s), %s.", f"{result.pieces:,}", _minutes(result.seconds))
     else:
         log.warning("No piece was kept, so the manifest is empty.")
 

@@ -1,4 +1,4 @@
-"""Arguments and options of the commands that take a corpus."""
+"""Arguments and options of the commands that take a corpus or write an output."""
 
 from typing import Annotated
 
@@ -18,6 +18,10 @@ ColumnOption = Annotated[
 EncodingOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The encoding of the corpus's text files, as in cp1250 or gbk."),
+]
+OverwriteOption = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace an output that has other inputs, was edited, or is yours."),
 ]
 
 

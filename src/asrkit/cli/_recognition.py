@@ -48,6 +48,10 @@ PreviousText = Annotated[
 Channel = Annotated[
     int | None, typer.Option(min=0, help="The one channel to hear, from 0; by default, their average.")
 ]
+Track = Annotated[
+    int | None,
+    typer.Option(min=0, help="The audio track to hear, from 0; by default, the one a player plays."),
+]
 Task = Annotated[str | None, typer.Option(help="For Whisper: transcribe or translate.")]
 PieceSeconds = Annotated[
     float | None, typer.Option(help="Cut long audio into pieces of at most this; by default, as in training.")

@@ -11,7 +11,8 @@ import typer
 from asrkit._console import console, escape_controls, log, progress
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
-from asrkit.cli._outputs import OutputFolder
+from asrkit.cli._options import OverwriteOption
+from asrkit.cli._outputs import TranscriptFolder
 from asrkit.cli._recognition import Format, Timestamps, formatted
 from asrkit.errors import AudioError, ConfigError
 
@@ -28,6 +29,7 @@ def transcribe(
     ] = None,
     form: shared.FormatOption = Format.TEXT,
     out_dir: Annotated[Path | None, typer.Option(help="Write a file for each recording here.")] = None,
+    overwrite: OverwriteOption = False,
     beam: shared.Beam = None,
     nbest: Annotated[int | None, typer.Option(help="List this many texts, with --format json.")] = None,
     lm: shared.Lm = None,
@@ -53,6 +55,7 @@ def transcribe(
         Timestamps | None, typer.Option(help="What to time. By default, words for json, srt and vtt.")
     ] = None,
     channel: shared.Channel = None,
+    track: shared.Track = None,
     piece_seconds: shared.PieceSeconds = None,
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
@@ -71,9 +74,14 @@ def transcribe(
         raise typer.BadParameter("it is for standard input; a file states its own.", param_hint="--rate")
     if (nbest or 1) > 1 and form != Format.JSON:
         raise typer.BadParameter("it needs --format json.", param_hint="--nbest")
-    if not paths and channel is not None:
-        raise typer.BadParameter("it is for files; standard input has one.", param_hint="--channel")
-    folder = OutputFolder(out_dir, paths, "txt" if form == Format.TEXT else form) if out_dir else None
+    source = {"channel": channel, "track": track}
+    for name, value in source.items():
+        if not paths and value is not None:
+            raise typer.BadParameter("it is for files; standard input has one.", param_hint=f"--{name}")
+    suffix = "txt" if form == Format.TEXT else form
+    folder = TranscriptFolder(out_dir, paths, suffix, overwrite) if out_dir else None
+    if folder:
+        folder.check(source)
     timestamps = timestamps or (Timestamps.NONE if form == Format.TEXT else Timestamps.WORD)
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
@@ -107,8 +115,10 @@ def transcribe(
             "This model has only an attention decoder, so it gives the times of segments and not of words."
         )
     recognizer.check(**search)
+    if folder:
+        folder.check(recognizer.provenance(**search) | {"attention context": attention_context})
     if paths:
-        _transcribe_files(recognizer, paths, form, folder, search | {"channel": channel})
+        _transcribe_files(recognizer, paths, form, folder, search | source)
     else:
         _listen(recognizer.stream(rate, chunk_ms=chunk_ms), form)
 
@@ -117,7 +127,7 @@ def _transcribe_files(
     recognizer: "Recognizer",
     paths: list[str],
     form: Format,
-    folder: OutputFolder | None,
+    folder: TranscriptFolder | None,
     search: dict[str, Any],
 ) -> None:
     from asrkit.inference import known_seconds
@@ -126,7 +136,7 @@ def _transcribe_files(
     emit: Callable[[str], object] = held.append if console.is_terminal and sys.stdout.isatty() else _print_now
     failures = 0
     try:
-        with progress("Transcribing", sum(map(known_seconds, paths))) as advance:
+        with progress("Transcribing", sum(known_seconds(path, search["track"]) for path in paths)) as advance:
             for path, result in zip(
                 paths, recognizer.transcribe_files(paths, advance=advance, **search), strict=True
             ):

@@ -1,12 +1,12 @@
 """From a model to a checked export."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
+from asrkit._ledger import RecordedOutput
 from asrkit.errors import ConfigError, ModelError
 from asrkit.export._check import Agreement
 from asrkit.export._format import Format, Request
@@ -14,7 +14,7 @@ from asrkit.export._litert import LiteRT
 from asrkit.export._onnx import Onnx
 from asrkit.export._savedmodel import SavedModel
 from asrkit.export._transformers import Transformers
-from asrkit.inference import SAVEDMODEL, choose_head
+from asrkit.inference import SAVEDMODEL, choose_head, weights_digest
 from asrkit.models import SpeechModel, build_model, describe_model
 from asrkit.store import assign_weights, weight_values
 from asrkit.text import Tokenizer
@@ -32,10 +32,11 @@ def export_model(
     int8: bool = False,
     chunk_ms: float | None = None,
     check: Sequence[str | os.PathLike[str]] = (),
+    overwrite: bool = False,
 ) -> Agreement:
     """Write an export, reload it, and compare it with `model`. Only if the two agree does it appear at `out`.
 
-    It replaces an earlier export of the same format, and nothing else.
+    It replaces an unedited export of the same weights, format and options, and nothing else.
 
     Args:
         format: "savedmodel" or "transformers", a folder; "litert" or "onnx", a file.
@@ -43,40 +44,38 @@ def export_model(
         int8: For LiteRT: store the large weights in 8 bits, but for the front end's.
         chunk_ms: How much audio a stream takes at a time; by default, what the model was trained for.
         check: Recordings to compare on, besides synthetic speech.
+        overwrite: Replace whatever is at `out`. In a folder, files of other names stay.
     """
-    check_request(out, format, int8)
+    output = check_request(out, format, int8, overwrite)
     request = Request(head=choose_head(model, head), int8=int8, chunk_ms=chunk_ms, check=check)
+    output.inputs["model"] = weights_digest(model.named_weights()), tokenizer.pieces
+    output.inputs["options"] = request.head, chunk_ms, model.heads[request.head].prompt_options()
     try:
-        return FORMATS[format].export(_in_float32(model), tokenizer, _resolved(out), request)
-    except (OSError, tf.errors.OpError) as error:  # TensorFlow reports a full disk as the latter.
+        with output.writing() as aside:
+            return FORMATS[format].export(_in_float32(model), tokenizer, aside, request)
+    except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
         raise ModelError(f"The export cannot be written to {out}: {error}.") from error
 
 
-def check_request(out: str | os.PathLike[str], format: str, int8: bool) -> None:
-    """Refuse what can be refused before a model is loaded."""
+class _Export(RecordedOutput):
+    error = ModelError
+
+
+def check_request(out: str | os.PathLike[str], format: str, int8: bool, overwrite: bool) -> RecordedOutput:
+    """Refuse what can be refused before a model is loaded, and give the place to write."""
     if format not in FORMATS:
         raise ConfigError(f"The format is {format!r}. Choose one of: {', '.join(FORMATS)}.")
     if int8 and not FORMATS[format].takes_int8:
         raise ConfigError("8-bit weights are for LiteRT. Use --format litert, or leave out --int8.")
-    FORMATS[format].check_installed()
-    try:
-        path = _resolved(out)
-        FORMATS[format].check_target(path)
-        _check_writable(path)
-    except OSError as error:
-        raise ModelError(
-            f"The export cannot be written to {out}: {error.strerror or error}. Choose another path."
-        ) from error
-
-
-def _resolved(out: str | os.PathLike[str]) -> Path:
-    return Path(out).expanduser().resolve()
-
-
-def _check_writable(path: Path) -> None:
-    """An export is made beside its place, in folders that may not exist yet."""
-    nearest = next((folder for folder in path.parents if folder.exists()), path)
-    tempfile.TemporaryFile(dir=nearest).close()
+    kind, path = FORMATS[format], Path(out).expanduser().resolve()
+    kind.check_installed()
+    inputs = {"format": (format, int8)}
+    output = _Export(
+        out, inputs, is_folder=kind.is_folder, overwrite=overwrite, companions=kind.companions(path)
+    )
+    output.manifest = kind.entry_file or path.name
+    output.check()
+    return output
 
 
 def _in_float32(model: SpeechModel) -> SpeechModel:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -31,27 +31,27 @@ class Format(ABC):
     Attributes:
         name: The value of `--format`.
         takes_int8: Whether it can store weights in 8 bits.
+        entry_file: For a format that is a folder: the file without which no runtime opens it.
     """
 
     name: ClassVar[str]
     takes_int8: ClassVar[bool] = False
+    entry_file: ClassVar[str | None] = None
+
+    @property
+    def is_folder(self) -> bool:
+        return self.entry_file is not None
 
     def check_installed(self) -> None:  # noqa: B027
         """Raise ModelError if a package that writes or reads the format is missing."""
 
-    @abstractmethod
-    def check_target(self, path: Path) -> None:
-        """Raise ModelError if an export at `path` would replace anything that asrkit did not write."""
+    def companions(self, path: Path) -> list[Path]:
+        """The other files that an export at `path` may consist of."""
+        return []
 
     @abstractmethod
     def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
-        """Write the export under another name, compare it with `model`, and only then move it to `path`."""
-
-    def not_ours(self, path: Path) -> ModelError:
-        article = "an" if self.name[0] in "aeiou" else "a"
-        return ModelError(
-            f"{path} exists and is not {article} {self.name} export of asrkit's. Choose another path."
-        )
+        """Write the export at `path`, and compare it with `model`."""
 
 
 def describe(format: str, model: SpeechModel, request: Request) -> Manifest:
@@ -77,17 +77,3 @@ def describe(format: str, model: SpeechModel, request: Request) -> Manifest:
         chunk_samples=None if obstacle else frames * original.frame_samples,
         streaming_obstacle=obstacle,
     )
-
-
-def is_vacant(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-
-
-def refuse_other_files(folder: Path, own: Iterable[Path]) -> None:
-    """Raise ModelError if `folder` holds, at any depth, a file or a link that is not among `own`."""
-    files = {path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
-    if others := sorted(files - set(own)):
-        raise ModelError(
-            f"{folder} also holds {others[0].relative_to(folder)}, which would be lost. "
-            "Move it, or choose another path."
-        )

@@ -1,7 +1,6 @@
 """The formats that hold a traced graph from samples to text, which `asrkit.load` runs as a backend."""
 
 from abc import abstractmethod
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from asrkit._console import log
@@ -18,21 +17,16 @@ class GraphFormat(Format):
         """Raise ModelError if the model cannot be exported as `manifest` describes."""
 
     @abstractmethod
-    def staged(self, path: Path) -> AbstractContextManager[Path]:
-        """Yield where to write. That takes the place of `path` if the block ends without an error."""
-
-    @abstractmethod
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None: ...
 
     def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
         manifest = describe(self.name, model, request)
         self.check_model(model, manifest)
         waveforms = trial_audio(model, request.check)
-        with self.staged(path) as partial:
-            log.info("Writing the export")
-            self.write(model, tokenizer, manifest, partial)
-            log.info("Reloading it, and comparing it with the model")
-            return check_export(partial, model, waveforms)
+        log.info("Writing the export")
+        self.write(model, tokenizer, manifest, path)
+        log.info("Reloading it, and comparing it with the model")
+        return check_export(path, model, waveforms)
 
 
 def refuse_attention(model: SpeechModel, manifest: Manifest, title: str) -> None:

@@ -10,19 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from asrkit._files import atomic_file
 from asrkit.errors import ModelError
 from asrkit.export._graph_format import GraphFormat, refuse_attention
 from asrkit.export._signatures import Tensors, graph, recognize_one, save, streaming_signatures
-from asrkit.inference import (
-    LITERT,
-    Manifest,
-    apparent_format,
-    has_manifest,
-    import_runtime,
-    muted,
-    write_manifest,
-)
+from asrkit.inference import LITERT, Manifest, import_runtime, muted, write_manifest
 from asrkit.models import SpeechModel
 from asrkit.text import Tokenizer
 
@@ -33,14 +24,6 @@ class LiteRT(GraphFormat):
     def check_installed(self) -> None:
         import_runtime("ai_edge_litert.interpreter")
 
-    def check_target(self, path: Path) -> None:
-        if path.is_dir():
-            raise ModelError(
-                f"{path} is a folder. A LiteRT export is one file, such as {path / 'model.tflite'}."
-            )
-        if path.exists() and not (apparent_format(path) == LITERT and has_manifest(path)):
-            raise self.not_ours(path)
-
     def check_model(self, model: SpeechModel, manifest: Manifest) -> None:
         refuse_attention(model, manifest, "LiteRT")
         if manifest.weights == "int8" and model.frontend.has_constant_matrices:
@@ -48,10 +31,6 @@ class LiteRT(GraphFormat):
                 "This model cannot be exported for LiteRT: 8-bit weights would also round "
                 f"{type(model.frontend).__name__}. Leave out --int8."
             )
-
-    def staged(self, path: Path) -> AbstractContextManager[Path]:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return atomic_file(path)
 
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
         signatures = _signatures(model, tokenizer.piece_bytes(), manifest)

@@ -1,18 +1,14 @@
 """ONNX files of standard ops: one for an utterance of any length, and one for a stream's step."""
 
-import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit._files import sync
 from asrkit.decoding import stream_state
-from asrkit.errors import ModelError
 from asrkit.export._graph_format import GraphFormat, refuse_attention
 from asrkit.export._signatures import Tensors, portable, recognize_one, step_one
 from asrkit.inference import ONNX, Manifest, as_metadata, import_runtime, stream_file
@@ -20,7 +16,6 @@ from asrkit.models import Head, SpeechModel
 from asrkit.text import Tokenizer
 
 _PRODUCER = "asrkit"
-_SIGNATURE = b"\x12\x06asrkit"  # That field, from a file's third byte on. The weights' file imitates it.
 _LARGEST_FILE = 2**31 - 2**27  # Protobuf's limit, less room for the graph.
 _PAGE = 2**16  # A runtime maps weights that start on a page, rather than copying them.
 
@@ -32,30 +27,11 @@ class Onnx(GraphFormat):
         for module in "onnxruntime", "onnx", "tf2onnx":
             import_runtime(module)
 
-    def check_target(self, path: Path) -> None:
-        if path.is_dir():
-            raise ModelError(f"{path} is a folder. An ONNX export is a file, such as {path / 'model.onnx'}.")
-        for each in filter(Path.exists, _files(path)):
-            with each.open("rb") as file:
-                if file.read(2 + len(_SIGNATURE))[2:] != _SIGNATURE:
-                    raise self.not_ours(each)
+    def companions(self, path: Path) -> list[Path]:
+        return [_weights_file(path), stream_file(path)]
 
     def check_model(self, model: SpeechModel, manifest: Manifest) -> None:
         refuse_attention(model, manifest, "ONNX")
-
-    @contextmanager
-    def staged(self, path: Path) -> Iterator[Path]:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
-            partial = Path(folder, path.name)
-            yield partial
-            for file in Path(folder).iterdir():
-                sync(file)
-            for new, old in zip(_files(partial), _files(path), strict=True):
-                if new.exists():
-                    new.replace(old)
-                else:
-                    old.unlink(missing_ok=True)
 
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
         from asrkit.export._onnx_graph import convert  # It needs the extra.
@@ -84,11 +60,6 @@ class Onnx(GraphFormat):
 
 def _weights_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
-
-
-def _files(path: Path) -> list[Path]:
-    """All that an export at `path` may consist of, in the order in which they are put in place."""
-    return [_weights_file(path), stream_file(path), path]
 
 
 def _step_from_zeros(
@@ -120,8 +91,6 @@ def _add_weights(graphs: Sequence[Any], weights: Mapping[str, Any], overflow: Pa
             if tensor.name in weights:
                 empty.setdefault(tensor.name, []).append(tensor)
     is_large = sum(4 * np.prod(weights[name].shape, dtype=np.int64) for name in empty) > _LARGEST_FILE
-    if is_large:
-        overflow.write_bytes(bytes(2) + _SIGNATURE)
     checksum = 0
     for name, tensors in empty.items():
         content = np.asarray(weights[name].numpy()).tobytes()

@@ -1,37 +1,23 @@
 """A SavedModel from waveforms to text."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 import tensorflow as tf
 
-from asrkit._files import atomic_folder
 from asrkit.decoding import Labels, greedy_search
-from asrkit.export._format import is_vacant, refuse_other_files
 from asrkit.export._graph_format import GraphFormat
 from asrkit.export._signatures import Tensors, graph, save, streaming_signatures
-from asrkit.inference import SAVEDMODEL, Manifest, apparent_format, has_manifest, write_manifest
+from asrkit.inference import SAVEDMODEL, Manifest, write_manifest
 from asrkit.models import SpeechModel
 from asrkit.text import Tokenizer
 
 # What `str.split` takes for white space.
 _SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]+"
-_OWN_FILES = "saved_model.pb", "fingerprint.pb", "variables/variables.*", "assets.extra/asrkit/*"
 
 
 class SavedModel(GraphFormat):
-    name = SAVEDMODEL
-
-    def check_target(self, path: Path) -> None:
-        if is_vacant(path):
-            return
-        if apparent_format(path) != SAVEDMODEL or not has_manifest(path):
-            raise self.not_ours(path)
-        refuse_other_files(path, (file for pattern in _OWN_FILES for file in path.glob(pattern)))
-
-    def staged(self, path: Path) -> AbstractContextManager[Path]:
-        return atomic_folder(path)
+    name, entry_file = SAVEDMODEL, "saved_model.pb"
 
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
         _save_graphs(model, tokenizer.piece_bytes(), manifest, path)

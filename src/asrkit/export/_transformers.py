@@ -1,49 +1,27 @@
 """A folder that the transformers package loads. The model's family says what its files hold."""
 
 import dataclasses
-import json
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit import __version__
 from asrkit._console import log
-from asrkit._files import atomic_folder, check_version, write_json
+from asrkit._files import write_json
 from asrkit.errors import ModelError
 from asrkit.export._check import Agreement, compare, trial_audio
-from asrkit.export._format import Format, Request, describe, is_vacant, refuse_other_files
+from asrkit.export._format import Format, Request, describe
 from asrkit.export._model_card import model_card
 from asrkit.export._signatures import graph, recognize_one
 from asrkit.inference import ExportBackend, Manifest
 from asrkit.models import SpeechModel, describe_model
 from asrkit.pretrained import CONFIG, Publication, StoredModel, publish
-from asrkit.shards import file_checksum
 from asrkit.store import load_model, weight_values, write_arrays
 from asrkit.text import Tokenizer
 
-_RECORD, _VERSION = "asrkit_export.json", 1  # The files that asrkit wrote, with their checksums.
-
 
 class Transformers(Format):
-    name = "transformers"
-
-    def check_target(self, path: Path) -> None:
-        if is_vacant(path):
-            return
-        try:
-            record = json.loads((path / _RECORD).read_bytes())
-            version, written = int(record["version"]), dict(record["files"])
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
-            raise self.not_ours(path) from error
-        check_version(path, version, _VERSION, ModelError)
-        refuse_other_files(path, (path / name for name in (_RECORD, *written)))
-        for file in sorted(path.iterdir()):
-            if file.name in written and file_checksum(file) != written[file.name]:
-                raise ModelError(
-                    f"{file} has changed since it was exported, and that would be lost. "
-                    "Move it, or choose another path."
-                )
+    name, entry_file = "transformers", CONFIG
 
     def export(self, model: SpeechModel, tokenizer: Tokenizer, path: Path, request: Request) -> Agreement:
         if request.chunk_ms is not None:
@@ -53,15 +31,11 @@ class Transformers(Format):
         parts = describe_model(model)
         spec = {name: parts[name] for name in ("frontend", "encoder", request.head)}
         publication = publish(StoredModel(spec, weight_values(model), tokenizer, model.longest_seconds))
-        with atomic_folder(path) as partial:
-            log.info("Writing the export")
-            _write(publication, model.longest_seconds, partial)
-            del publication  # Its tensors make room for the copy.
-            log.info("Importing it again, and comparing it with the model")
-            agreement = compare(lambda: _Imported(partial, manifest, tokenizer), model, waveforms)
-            written = {file.name: file_checksum(file) for file in sorted(partial.iterdir())}
-            write_json(partial / _RECORD, {"version": _VERSION, "asrkit": __version__, "files": written})
-        return agreement
+        log.info("Writing the export")
+        _write(publication, model.longest_seconds, path)
+        del publication  # Its tensors make room for the copy.
+        log.info("Importing it again, and comparing it with the model")
+        return compare(lambda: _Imported(path, manifest, tokenizer), model, waveforms)
 
 
 def _write(publication: Publication, longest_seconds: float | None, folder: Path) -> None:

@@ -1,4 +1,4 @@
-from ._evaluation import Evaluation as Evaluation, evaluate as evaluate
+from ._evaluation import Evaluation as Evaluation, evaluate as evaluate, readable_parts as readable_parts
 from ._export_backend import (
     ExportBackend as ExportBackend,
     import_runtime as import_runtime,
@@ -14,12 +14,13 @@ from ._manifest import (
     Manifest as Manifest,
     apparent_format as apparent_format,
     as_metadata as as_metadata,
-    has_manifest as has_manifest,
     stream_file as stream_file,
     write_manifest as write_manifest,
 )
 from ._model_backend import ModelBackend as ModelBackend, choose_head as choose_head
-from ._recognizer import Recognizer as Recognizer, known_seconds as known_seconds
+from ._provenance import weights_digest as weights_digest
+from ._recognizer import Recognizer as Recognizer
+from ._recording import known_seconds as known_seconds
 from ._search import Search as Search
 from ._stream import Stream as Stream, frames_in_chunk as frames_in_chunk
 from ._transcript import (

@@ -95,6 +95,10 @@ class Backend(ABC):
     def frame_samples(self) -> int:
         return round(self.frame_seconds * self.sample_rate)
 
+    def identity(self) -> object:
+        """Plain data that tells this network, as it is now, from any other, wherever it was loaded from."""
+        return type(self).__qualname__
+
     def language_code(self, name: str) -> str | None:
         """The one of `languages` that a user or a corpus means by `name`, if any."""
         return name if name in self.languages else None

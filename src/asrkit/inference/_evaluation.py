@@ -1,6 +1,7 @@
 """Scoring a recogniser on a corpus."""
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from asrkit import scoring
 from asrkit._console import progress
-from asrkit.audio import stream_audio
+from asrkit.audio import collect_warnings, stream_audio
 from asrkit.corpora import AudioFile, Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, CorpusError
 from asrkit.inference._backend import AUTO
@@ -53,6 +54,24 @@ def _known_seconds(utterance: Utterance) -> float:
         return utterance.audio.duration or utterance.audio.probe().seconds - utterance.audio.offset
     except AudioError:  # It is reported when it is read.
         return 0.0
+
+
+def readable_parts(corpus: Corpus) -> tuple[list[tuple[str, object]], list[Problem]]:
+    """Each readable utterance's id, with all that its score depends on; and the other entries."""
+    parts: list[tuple[str, object]] = []
+    problems, entries = [], list(corpus.entries())
+    with progress("Reading", len(entries)) as advance, collect_warnings():  # `evaluate` gives them.
+        for entry in entries:
+            advance(1)
+            if isinstance(entry, Problem):
+                problems.append(entry)
+                continue
+            try:
+                checksums = [zlib.crc32(block.tobytes()) for block in _blocks(entry, 16000)]
+                parts.append((entry.id, (entry.text, entry.speaker, entry.language, checksums)))
+            except AudioError as error:
+                problems.append(Problem(entry.id, str(error), entry.place))
+    return parts, problems
 
 
 def evaluate(

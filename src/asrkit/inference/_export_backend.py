@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from asrkit._ledger import file_digest
+from asrkit._outputs import files_in
 from asrkit._tensorflow import import_quietly
 from asrkit.decoding import Decoded
 from asrkit.errors import ModelError
@@ -43,11 +45,18 @@ _ONNX_TYPES = {
 class ExportBackend(Backend):
     """Runs the signatures that docs/export.md describes."""
 
+    path: Path
+
     def __init__(self, manifest: Manifest, tokenizer: Tokenizer) -> None:
         self.manifest, self.tokenizer = manifest, tokenizer
         self.sample_rate, self.frame_seconds = manifest.sample_rate, manifest.frame_seconds
         self.max_samples, self.longest_seconds = manifest.max_samples, manifest.longest_seconds
         self.has_word_times, self.language = manifest.has_word_times, manifest.language
+
+    def identity(self) -> object:
+        # An ONNX file holds a checksum of the weights that lie beside it.
+        files = [file for file in files_in(self.path) if not file.name.startswith(".")]
+        return [file_digest(file) for file in files]
 
     @abstractmethod
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays: ...
@@ -114,6 +123,7 @@ def muted() -> Iterator[None]:
 class LiteRTBackend(ExportBackend):
     def __init__(self, path: Path) -> None:
         super().__init__(*read_manifest(path))
+        self.path = path
         litert = import_runtime("ai_edge_litert.interpreter")
         self._lock = threading.Lock()  # An interpreter has one set of buffers.
         try:
@@ -135,18 +145,18 @@ class OnnxBackend(ExportBackend):
     """An ONNX file holds one graph, so a stream's step has a file of its own, whose first state is zeros."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._whole = path, _onnx_session(path)
+        self.path, self._whole = path, _onnx_session(path)
         super().__init__(*from_metadata(path, self._whole.get_modelmeta().custom_metadata_map))
 
     @functools.cached_property
     def _step(self) -> Any:
-        path = stream_file(self._path)
+        path = stream_file(self.path)
         if not path.is_file():
-            raise ModelError(f"To stream, {self._path} needs {path.name} beside it. Copy both files.")
+            raise ModelError(f"To stream, {self.path} needs {path.name} beside it. Copy both files.")
         session = _onnx_session(path)
         weights = {each.get_modelmeta().custom_metadata_map.get("weights") for each in (session, self._whole)}
         if len(weights) > 1:
-            raise ModelError(f"{path} is of another model than {self._path.name}. Copy both files again.")
+            raise ModelError(f"{path} is of another model than {self.path.name}. Copy both files again.")
         return session
 
     def run(self, signature: str, **inputs: np.ndarray) -> Arrays:

@@ -69,7 +69,7 @@ def stream_file(path: Path) -> Path:
     return path.with_name(f"{path.stem}.stream{path.suffix}")
 
 
-def has_manifest(path: Path) -> bool:
+def _has_manifest(path: Path) -> bool:
     if path.is_dir():
         return (path / _SUBFOLDER / _FILE).is_file()
     try:
@@ -96,7 +96,7 @@ def as_metadata(manifest: Manifest, tokenizer: Tokenizer) -> dict[str, str]:
 
 def read_manifest(path: Path) -> tuple[Manifest, Tokenizer]:
     """Of a SavedModel or a LiteRT file."""
-    if not has_manifest(path):
+    if not _has_manifest(path):
         raise _not_whole(path)
     with _reading(path):
         return _read_files(path / _SUBFOLDER, path) if path.is_dir() else _read_archive(path, path)

@@ -24,6 +24,7 @@ from asrkit.decoding import (
 )
 from asrkit.errors import ModelError
 from asrkit.inference._backend import Backend, Streamer
+from asrkit.inference._provenance import weights_digest
 from asrkit.layers import State
 from asrkit.models import SpeechModel
 from asrkit.runtime import claim_device, current_options, graph_options
@@ -98,6 +99,10 @@ class ModelBackend(Backend):
         encoded = tf.TensorSpec([None, None, model.encoder.output_dim], model.encoder.compute_dtype)
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
+
+    def identity(self) -> object:
+        head = next(name for name, each in self._model.heads.items() if each is self._head)
+        return weights_digest(self._model.named_weights()), head, self._head.prompt_options()
 
     @on_device
     def greedy(self, audio: np.ndarray, lengths: np.ndarray) -> list[Decoded]:

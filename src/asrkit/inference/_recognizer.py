@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from asrkit._console import log, progress
-from asrkit.audio import conform_audio, probe_audio, stream_audio
+from asrkit._ledger import digest
+from asrkit.audio import conform_audio
 from asrkit.errors import AudioError, ConfigError
 from asrkit.inference._backend import Backend
 from asrkit.inference._batching import Advance, BatchDecoder
 from asrkit.inference._forced import force_align
 from asrkit.inference._pieces import Piece, cut
-from asrkit.inference._recording import Recording
+from asrkit.inference._provenance import search_facts
+from asrkit.inference._recording import Recording, known_seconds
 from asrkit.inference._search import Search, search_from
 from asrkit.inference._stream import Stream
 from asrkit.inference._transcript import Transcript
@@ -108,15 +110,22 @@ class Recognizer:
         return self._backend.languages
 
     def transcribe(
-        self, audio: AudioSource, sample_rate: int | None = None, *, channel: int | None = None, **search: Any
+        self,
+        audio: AudioSource,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        **search: Any,
     ) -> Transcript:
         """Transcribe a file, or an array at `sample_rate`, of any length.
 
         Args:
             channel: The one channel of a file to hear, from 0. By default, their average.
+            track: Which of a file's audio tracks to hear, from 0. By default, the one that a player plays.
         """
         options = search_from(search)
-        recording, seconds = self._open(audio, sample_rate, channel)
+        recording, seconds = self._open(audio, sample_rate, channel, track)
         with _bar("Transcribing", seconds) as advance:
             return next(_raising(self._run([recording], options, advance)))
 
@@ -152,6 +161,7 @@ class Recognizer:
         *,
         advance: Advance = _ignore,
         channel: int | None = None,
+        track: int | None = None,
         **search: Any,
     ) -> Iterator[Transcript | AudioError]:
         """Yield each file's transcript, in order. For a file that cannot be read, yield the error and go on.
@@ -159,8 +169,9 @@ class Recognizer:
         Args:
             advance: Called with the seconds of audio that have been done since its last call.
             channel: The one channel to hear, from 0. By default, their average.
+            track: Which of a file's audio tracks to hear, from 0. By default, the one that a player plays.
         """
-        recordings = (self._recording_of(path, channel) for path in paths)
+        recordings = (Recording.of_file(path, self.sample_rate, channel, track) for path in paths)
         return self._run(recordings, search_from(search), advance)
 
     def align(
@@ -170,11 +181,12 @@ class Recognizer:
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
+        track: int | None = None,
         language: str | None = None,
     ) -> Transcript:
         """Find when each word of `text` is said. It needs a CTC or transducer head, or Whisper's decoder."""
         language = self._language if language is None else self._told_language(language)
-        recording, seconds = self._open(audio, sample_rate, channel)
+        recording, seconds = self._open(audio, sample_rate, channel, track)
 
         def reported(advance: Advance) -> Iterator[Piece]:
             for piece in self._cut(recording.blocks()):
@@ -188,6 +200,15 @@ class Recognizer:
     def check(self, **search: Any) -> None:
         """Raise the ConfigError that transcribing with these options would, without decoding anything."""
         self._check(search_from(search))
+
+    def provenance(self, **search: Any) -> dict[str, Any]:
+        """What a transcript depends on besides its audio, as plain data: the `model` and the `options`.
+
+        A model is known by its current weights, and a language model by its content, not by their paths.
+        """
+        facts = search_facts(search_from(search))
+        options = {"language": self._language, "piece_seconds": self._piece_seconds} | facts
+        return {"model": digest([self._backend.identity(), self.tokenizer.pieces]), "options": options}
 
     def stream(self, sample_rate: int | None = None, *, chunk_ms: float | None = None) -> Stream:
         """Begin a recording that arrives bit by bit. A model that cannot stream raises ModelError.
@@ -278,29 +299,20 @@ class Recognizer:
         grid, at_breaks = self._backend.frame_samples, self._piece_seconds < _SEVERAL_UTTERANCES
         return cut(blocks, self.sample_rate, whole=whole, longest=longest, grid=grid, at_breaks=at_breaks)
 
-    def _recording_of(self, path: str | os.PathLike[str], channel: int | None) -> Recording:
-        def blocks() -> Iterator[np.ndarray]:
-            if os.path.isfile(path) and not os.path.getsize(path):
-                recording.warn("it is empty (0 bytes).")
-            else:
-                yield from stream_audio(path, sample_rate=self.sample_rate, channel=channel)
-
-        recording = Recording(blocks(), os.fspath(path))
-        return recording
-
     def _read_array(self, array: ArrayLike, sample_rate: int) -> Iterator[np.ndarray]:
         yield conform_audio(array, sample_rate, sample_rate=self.sample_rate)
 
     def _open(
-        self, audio: AudioSource, sample_rate: int | None, channel: int | None
+        self, audio: AudioSource, sample_rate: int | None, channel: int | None, track: int | None
     ) -> tuple[Recording, float]:
         """A recording, and its seconds."""
         if isinstance(audio, str | os.PathLike):
-            return self._recording_of(audio, channel), known_seconds(audio)
+            return Recording.of_file(audio, self.sample_rate, channel, track), known_seconds(audio, track)
         if sample_rate is None:
             raise AudioError("An array of audio needs its rate, as in transcribe(array, sample_rate=16000).")
-        if channel is not None:
-            raise ConfigError("channel is for a file. Of an array, pass that channel alone.")
+        for name, value in ("channel", channel), ("track", track):
+            if value is not None:
+                raise ConfigError(f"{name} is for a file. Of an array, pass that {name} alone.")
         seconds = max(np.shape(audio), default=0) / max(sample_rate, 1)
         return Recording(self._read_array(audio, sample_rate), "The audio array"), seconds
 
@@ -312,14 +324,6 @@ def _require_choice(name: str, value: str, choices: Sequence[str]) -> None:
         )
     if value not in choices:
         raise ConfigError(f"The model has no {name} {value!r}. Use one of: {', '.join(choices)}.")
-
-
-def known_seconds(path: str | os.PathLike[str]) -> float:
-    """A file's length, for a progress bar. A bad file counts as nothing, and is reported when it is read."""
-    try:
-        return probe_audio(path).seconds
-    except AudioError:
-        return 0.0
 
 
 def _bar(description: str, seconds: float) -> contextlib.AbstractContextManager[Advance]:

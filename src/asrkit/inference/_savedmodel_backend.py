@@ -15,6 +15,7 @@ from asrkit.inference._manifest import read_manifest, unreadable
 class SavedModelBackend(ExportBackend):
     def __init__(self, path: Path) -> None:
         super().__init__(*read_manifest(path))
+        self.path = path
         try:
             self.module = tf.saved_model.load(str(path))
         except (OSError, ValueError, IndexError, RuntimeError, DecodeError, tf.errors.OpError) as error:
