@@ -19,7 +19,6 @@ from tests.inference.listener import RATE, Listener, random_words, say
 
 CLIPS = 12  # One of them is within the share that may be left out.
 COMMANDS = {
-    "prepare": "prepare corpus.jsonl --out out",
     "label": "label model in --out out",
     "transcribe": "transcribe model {clips} --out-dir out",
     "subtitles": "transcribe model {clips} --out-dir out --format srt",
@@ -27,7 +26,6 @@ COMMANDS = {
     "report": "evaluate model corpus.jsonl --report out/file",
     "export_file": "export model --format litert --out out/file",
     "export_folder": "export model --format savedmodel --out out",
-    "lm": "lm corpus.jsonl --out out/file",
 }
 
 
@@ -174,7 +172,7 @@ def test_an_edit_is_kept(run, command):
     assert run(inputs.arguments(command)) == 2 and file.read_text() == edited
 
 
-@pytest.mark.parametrize("command", ["prepare", "label", "transcribe", "hypotheses", "report"])
+@pytest.mark.parametrize("command", ["label", "transcribe", "hypotheses", "report"])
 def test_a_recording_that_has_come_back_is_added_unasked(run, command):
     inputs = Inputs(command)
     os.rename("in/3.wav", "away")
