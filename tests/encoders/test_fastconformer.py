@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit.encoders import FastConformerEncoder, _fastconformer
-from asrkit.layers import ConformerContext, Packing, pack_frames, unpack_frames, valid_frames, zero_padding
+from asrkit.layers import ConformerContext, zero_padding
 
 LENGTHS = np.array([203, 0, 90, 5], np.int32)
 FEATURES = np.random.default_rng(0).normal(size=(4, 203, 10)).astype(np.float32)
@@ -70,22 +70,15 @@ def test_no_tensor_grows_with_the_square_of_the_length():
     assert largest(48000) == 2 * largest(24000)
 
 
-def packed_graph(encoder):
-    signature = tf.TensorSpec([None, None, 10]), tf.TensorSpec([None], tf.int32)
-    return tf.function(lambda *inputs: encoder(*inputs, packed=True)[0], input_signature=signature)
-
-
-def test_packed_frames_give_what_padded_ones_do():
+def test_packed_frames_give_what_padded_ones_do_and_no_row_reaches_another():
     encoder = make_encoder(None)
-    graph, expected = packed_graph(encoder), behind_a_mask(encoder, 99)
+    signature = tf.TensorSpec([None, None, 10]), tf.TensorSpec([None], tf.int32)
+    graph = tf.function(lambda *inputs: encoder.call(*inputs, packed=True)[0], signature, autograph=False)
+    expected = behind_a_mask(encoder, 99)
     np.testing.assert_allclose(graph(FEATURES, LENGTHS), expected, atol=2e-5)
     np.testing.assert_array_equal(graph(FEATURES[1:2], LENGTHS[1:2]), expected[1:2])  # No real frame at all.
+    assert any(op.type == "GatherNd" for op in graph.get_concrete_function().graph.get_operations())
 
-
-def test_unpacking_fills_the_padding_with_zeros_and_not_with_another_rows_frame():
-    x = FEATURES.copy()
-    x[0] = np.nan
-    packing = Packing.of(valid_frames(LENGTHS, 203))
-    packed = pack_frames(tf.constant(x), packing)
-    assert packed.shape == (1, LENGTHS.sum(), 10)
-    np.testing.assert_array_equal(unpack_frames(packed, packing)[1:], np.nan_to_num(x[1:]))
+    spoiled = FEATURES.copy()
+    spoiled[0] = np.nan
+    np.testing.assert_allclose(graph(spoiled, LENGTHS)[1:], expected[1:], atol=2e-5)

@@ -1,4 +1,7 @@
-"""Settings of the parts under `model`. Their names are the layers' keyword arguments."""
+"""Settings of a model's parts, under the names of the layers' keyword arguments.
+
+Each default is written here alone. The constructors read it through `asrkit.config.defaults`.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +15,8 @@ from pydantic import (
 )
 
 from asrkit.config._section import ImportPath, Rate, Section, Share
+
+DROPOUT = 0.1
 
 
 class _MelBands(Section):
@@ -35,6 +40,19 @@ class ParakeetFrontendSettings(_MelBands):
     type: Literal["parakeet"]
     preemphasis: Share = 0.97
     """The share of each sample that is taken off the next."""
+
+
+class SpecAugmentSettings(Section):
+    """SpecAugment's masks."""
+
+    frequency_masks: NonNegativeInt = 2
+    """SpecAugment masks across frequency."""
+    frequency_share: Share = 0.3
+    """Widest such mask, as a share of the bands."""
+    time_masks: NonNegativeInt = 10
+    """SpecAugment masks across time."""
+    time_share: Share = 0.05
+    """Widest such mask, as a share of the utterance."""
 
 
 class _Part(Section):
@@ -102,7 +120,8 @@ class FastConformerSettings(_Attending, _Part):
     subsampling_channels: PositiveInt | None = None
     """Channels of those convolutions; by default the encoder's width, up to 256."""
     attention_context: PositiveInt | None = None
-    """Encoder frames on each side that a frame attends to; by default all."""
+    """Encoder frames on each side that a frame attends to; by default all. With a limit, the work grows in
+    proportion to the length."""
 
 
 class TransformerSettings(_Attending, _Subsampled):
@@ -240,7 +259,9 @@ class TDTSettings(_Transducer):
         return self
 
 
-class _Decoder(_Head):
+class AttentionSettings(_Head):
+    """What attention decoders share."""
+
     label_smoothing: Rate = 0.1
     """Probability spread over all tokens in the target."""
     label_noise: Rate = 0.0
@@ -250,7 +271,7 @@ class _Decoder(_Head):
     where the count passes n, this strongly."""
 
 
-class LASSettings(_Decoder):
+class LASSettings(AttentionSettings):
     """The Listen-Attend-Spell decoder."""
 
     type: Literal["las"]
@@ -268,7 +289,7 @@ class LASSettings(_Decoder):
     """Hidden width of the attention."""
 
 
-class TransformerDecoderSettings(_Attending, _Decoder):
+class TransformerDecoderSettings(_Attending, AttentionSettings):
     """The Transformer decoder."""
 
     type: Literal["transformer"] = "transformer"

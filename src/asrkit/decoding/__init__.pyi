@@ -5,7 +5,6 @@ from ._ctc_prefix import CTCPrefixScorer as CTCPrefixScorer
 from ._labels import Decoded as Decoded, Labels as Labels, unpack as unpack
 from ._packing import pack as pack
 from ._searches import (
-    SEARCHES as SEARCHES,
     CTCSearches as CTCSearches,
     Searches as Searches,
     greedy_search as greedy_search,

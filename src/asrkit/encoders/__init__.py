@@ -1,6 +1,5 @@
 """Encoders: `(features [B, T, F], lengths)` to `(encoded [B, T', D], lengths)`."""
 
-from asrkit._moved import moved_layers
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.encoders._conformer import ConformerEncoder
 from asrkit.encoders._custom import CustomEncoder
@@ -15,10 +14,4 @@ __all__ = [
     "FastConformerEncoder",
     "RNNEncoder",
     "TransformerEncoder",
-    "Wav2Vec2Encoder",
-    "WhisperEncoder",
 ]
-
-__getattr__ = moved_layers(
-    __name__, Wav2Vec2Encoder="asrkit.pretrained.wav2vec2", WhisperEncoder="asrkit.pretrained.whisper"
-)

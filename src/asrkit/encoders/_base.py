@@ -22,7 +22,7 @@ class Encoder(Module):
         stride: Feature frames per output frame.
         gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
         takes_full: Whether it is faster with the option `full=True`, which says that no row has padding.
-        takes_packed: Whether, with the option `packed=True`, it leaves the padding out of most of its work.
+        takes_packed: Whether the option `packed=True` spares inference most of its work on padding.
     """
 
     output_dim: int

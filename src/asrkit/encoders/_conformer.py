@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     ConformerBlock,
@@ -14,15 +15,12 @@ from asrkit.layers import (
     chunk_mask,
     dropout,
     fold,
-    pack_frames,
     probe,
     register,
     relative_offsets,
     scoped,
     sinusoids,
-    training_packing,
     uniform_per_row,
-    unpack_frames,
     unscoped,
     valid_frames,
     zero_padding,
@@ -36,36 +34,24 @@ class ConformerEncoder(Encoder):
     A causal encoder also takes `chunk_size` (a number or `[B]`) in `call`, and then gives for the whole
     utterance what a stream with chunks of that size would.
 
-    Args:
-        dim: Width.
-        layers: Blocks.
-        heads: Attention heads.
-        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
-        kernel_size: Frames that the depthwise convolution spans.
-        subsampling: Feature frames per output frame.
-        subsampling_kind: "conv2d" or "conv1d".
-        subsampling_channels: Channels of the strided convolutions; by default `dim`.
-        causal: Convolve over the past alone, and train with chunked attention.
-        chunk_sizes: Chunk sizes that training draws from; 0 is the whole utterance. Streams use the first.
-        left_context: Frames before its chunk that a frame attends to.
-        dropout: The dropout rate.
+    Its arguments are the settings of `model.encoder` with `type: conformer`.
     """
 
     def __init__(
         self,
         *,
-        dim: int = 144,
-        layers: int = 16,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
-        kernel_size: int = 31,
-        subsampling: int = 4,
-        subsampling_kind: str = "conv2d",
-        subsampling_channels: int | None = None,
-        causal: bool = False,
-        chunk_sizes: Sequence[int] = (8, 4, 16, 0),
-        left_context: int = 64,
-        dropout: float = 0.1,
+        dim: int = defaults.CONFORMER.dim,
+        layers: int = defaults.CONFORMER.layers,
+        heads: int = defaults.CONFORMER.heads,
+        feed_forward_dim: int | None = defaults.CONFORMER.feed_forward_dim,
+        kernel_size: int = defaults.CONFORMER.kernel_size,
+        subsampling: int = defaults.CONFORMER.subsampling,
+        subsampling_kind: str = defaults.CONFORMER.subsampling_kind,
+        subsampling_channels: int | None = defaults.CONFORMER.subsampling_channels,
+        causal: bool = defaults.CONFORMER.causal,
+        chunk_sizes: Sequence[int] = defaults.CONFORMER.chunk_sizes,
+        left_context: int = defaults.CONFORMER.left_context,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -99,11 +85,9 @@ class ConformerEncoder(Encoder):
         x, lengths = self.subsampling(x, lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = ConformerContext.of(x, lengths, self._chunk_mask(x, **options))
-        context = context._replace(packing=training_packing(self.blocks, lengths, tf.shape(x)[1]))
-        x = pack_frames(x, context.packing)
         for index, block in enumerate(self.blocks, 1):
             x = block.transform(x, context, fold(seed, index))
-            yield probe(block, unpack_frames(x, context.packing)), lengths
+            yield probe(block, x), lengths
 
     def _chunk_mask(self, x: tf.Tensor, chunk_size: tf.Tensor | int | None = None) -> tf.Tensor | None:
         if chunk_size is None:

@@ -7,21 +7,18 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     ConformerBlock,
     ConformerContext,
-    Packing,
     SeparableSubsampling,
-    can_pack,
     dropout,
     fold,
-    pack_frames,
+    packed_outputs,
     probe,
     register,
     span_by_span,
-    training_packing,
-    unpack_frames,
 )
 
 _SPAN = 2048  # Frames that a layer works on at once, where attention is limited.
@@ -33,20 +30,12 @@ class FastConformerEncoder(Encoder):
 
     The defaults have Conformer-S's size. Parakeet 0.6B has `dim=1024, layers=24, heads=8`.
 
+    It takes the settings of `model.encoder` with `type: fastconformer`, and what imported models need.
+
     Args:
-        dim: Width.
-        layers: Blocks.
-        heads: Attention heads.
-        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
-        kernel_size: Frames that the depthwise convolution spans.
-        subsampling: Feature frames per output frame.
-        subsampling_channels: Channels of the strided convolutions; by default `dim`, up to 256.
-        attention_context: Frames on each side that a frame attends to; by default all. With a limit, the work
-            grows in proportion to the length, and inference keeps only each layer's input and output whole.
         scale_input: Multiply the first block's input by √dim.
         bias: Whether the blocks' dense layers and convolutions have one.
         convolution_norm: As in `ConformerBlock`.
-        dropout: The dropout rate.
 
     Example:
         >>> encoder = FastConformerEncoder(dim=64, layers=2)
@@ -60,18 +49,18 @@ class FastConformerEncoder(Encoder):
     def __init__(
         self,
         *,
-        dim: int = 144,
-        layers: int = 16,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
-        kernel_size: int = 9,
-        subsampling: int = 8,
-        subsampling_channels: int | None = None,
-        attention_context: int | None = None,
+        dim: int = defaults.FASTCONFORMER.dim,
+        layers: int = defaults.FASTCONFORMER.layers,
+        heads: int = defaults.FASTCONFORMER.heads,
+        feed_forward_dim: int | None = defaults.FASTCONFORMER.feed_forward_dim,
+        kernel_size: int = defaults.FASTCONFORMER.kernel_size,
+        subsampling: int = defaults.FASTCONFORMER.subsampling,
+        subsampling_channels: int | None = defaults.FASTCONFORMER.subsampling_channels,
+        attention_context: int | None = defaults.FASTCONFORMER.attention_context,
         scale_input: bool = False,
         bias: bool = True,
         convolution_norm: str = "layer",
-        dropout: float = 0.1,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -111,14 +100,12 @@ class FastConformerEncoder(Encoder):
         x, lengths = self._subsample(x, lengths), self.output_lengths(lengths)
         x = dropout(probe(self.subsampling, x), self.dropout, fold(seed, 0))
         context = self._context(x, lengths)
-        if options.get("packed") and can_pack(self.blocks):
-            context = context._replace(packing=Packing.of(context.frame_mask))
-        else:
-            context = context._replace(packing=training_packing(self.blocks, lengths, tf.shape(x)[1]))
-        x = pack_frames(x, context.packing)
+        if options.get("packed") and seed is None and all(type(b) is ConformerBlock for b in self.blocks):
+            yield from ((y, lengths) for y in packed_outputs(self.blocks, x, context))
+            return
         for index, block in enumerate(self.blocks, 1):
             x = block.transform(x, context, fold(seed, index))
-            yield probe(block, unpack_frames(x, context.packing)), lengths
+            yield probe(block, x), lengths
 
     def _states_span_by_span(self, x: tf.Tensor, lengths: tf.Tensor, context: int) -> Iterator[Sequences]:
         def apply(block: ConformerBlock, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     RNN,
@@ -26,22 +27,23 @@ from asrkit.layers import (
 class RNNEncoder(Encoder, RNNStack):
     """Strided convolutions, then an `RNNStack` with LayerNorms. If it runs one way only, it streams.
 
-    The `subsampling` arguments mean what they do in `ConformerEncoder`, and the others as in `RNNStack`.
+    Its arguments are the settings of `model.encoder` with `type: rnn`, and the stack's `normalize`.
     """
 
     def __init__(
         self,
         *,
-        cell: str = "lstm",
-        layers: int = 4,
-        units: int = 512,
-        bidirectional: bool = False,
-        projection: int | None = None,
-        time_reduction: Sequence[int] = (),
-        subsampling: int = 4,
-        subsampling_kind: str = "conv2d",
-        subsampling_channels: int | None = None,
-        dropout: float = 0.1,
+        cell: str = defaults.RNN.cell,
+        layers: int = defaults.RNN.layers,
+        units: int = defaults.RNN.units,
+        bidirectional: bool = defaults.RNN.bidirectional,
+        projection: int | None = defaults.RNN.projection,
+        normalize: bool = True,
+        time_reduction: Sequence[int] = defaults.RNN.time_reduction,
+        subsampling: int = defaults.RNN.subsampling,
+        subsampling_kind: str = defaults.RNN.subsampling_kind,
+        subsampling_channels: int | None = defaults.RNN.subsampling_channels,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -50,7 +52,7 @@ class RNNEncoder(Encoder, RNNStack):
             units=units,
             bidirectional=bidirectional,
             projection=projection,
-            normalize=True,
+            normalize=normalize,
             time_reduction=time_reduction,
             dropout=dropout,
             **kwargs,
@@ -103,26 +105,19 @@ def _clipped_dense(
 class DeepSpeechEncoder(Encoder):
     """DeepSpeech (Hannun et al. 2014): clipped-ReLU dense layers, a recurrent layer, one more dense layer.
 
-    Args:
-        units: Width of every layer.
-        dense_layers: Dense layers before the recurrent one.
-        context: Frames on each side of the centre of the window that the first layer reads.
-        stride: Frames between windows.
-        cell: "lstm" or "gru".
-        bidirectional: Also run backwards in time.
-        dropout: The dropout rate after each dense layer.
+    Its arguments are the settings of `model.encoder` with `type: deepspeech`.
     """
 
     def __init__(
         self,
         *,
-        units: int = 2048,
-        dense_layers: int = 3,
-        context: int = 9,
-        stride: int = 2,
-        cell: str = "lstm",
-        bidirectional: bool = False,
-        dropout: float = 0.1,
+        units: int = defaults.DEEPSPEECH.units,
+        dense_layers: int = defaults.DEEPSPEECH.dense_layers,
+        context: int = defaults.DEEPSPEECH.context,
+        stride: int = defaults.DEEPSPEECH.stride,
+        cell: str = defaults.DEEPSPEECH.cell,
+        bidirectional: bool = defaults.DEEPSPEECH.bidirectional,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.encoders._base import Encoder, Sequences
 from asrkit.layers import (
     Subsampling,
@@ -23,20 +24,20 @@ from asrkit.layers import (
 class TransformerEncoder(Encoder):
     """Strided convolutions, sinusoidal positions, and pre-norm Transformer blocks.
 
-    The arguments mean what they do in `ConformerEncoder`.
+    Its arguments are the settings of `model.encoder` with `type: transformer`.
     """
 
     def __init__(
         self,
         *,
-        dim: int = 144,
-        layers: int = 6,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
-        subsampling: int = 4,
-        subsampling_kind: str = "conv2d",
-        subsampling_channels: int | None = None,
-        dropout: float = 0.1,
+        dim: int = defaults.TRANSFORMER.dim,
+        layers: int = defaults.TRANSFORMER.layers,
+        heads: int = defaults.TRANSFORMER.heads,
+        feed_forward_dim: int | None = defaults.TRANSFORMER.feed_forward_dim,
+        subsampling: int = defaults.TRANSFORMER.subsampling,
+        subsampling_kind: str = defaults.TRANSFORMER.subsampling_kind,
+        subsampling_channels: int | None = defaults.TRANSFORMER.subsampling_channels,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -1,23 +1,9 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
-from asrkit._moved import moved_layers
-from asrkit.layers._attention import (
-    attend,
-    chunk_mask,
-    merge_heads,
-    relative_offsets,
-    relative_scores,
-    split_heads,
-)
+from asrkit.layers._attention import attend, chunk_mask, relative_offsets, split_heads
 from asrkit.layers._clock import Clock, clock_at, current_clock
-from asrkit.layers._conformer import (
-    ConformerBlock,
-    ConformerContext,
-    convolution_module,
-    feed_forward_module,
-    self_attention_module,
-)
-from asrkit.layers._convolution import convolve, depthwise_convolve
+from asrkit.layers._conformer import ConformerBlock, ConformerContext
+from asrkit.layers._convolution import convolve
 from asrkit.layers._frontend import Frontend, LogMel
 from asrkit.layers._functional import (
     dense,
@@ -26,12 +12,10 @@ from asrkit.layers._functional import (
     layer_norm,
     masked_softmax,
     sinusoids,
-    swish,
     valid_frames,
-    without_lora,
     zero_padding,
 )
-from asrkit.layers._learning import Dependence, Room, current_learning, learning
+from asrkit.layers._learning import Dependence, current_learning, learning
 from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import (
     Module,
@@ -45,9 +29,9 @@ from asrkit.layers._module import (
     uninitialized,
     unscoped,
 )
+from asrkit.layers._packed_conformer import packed_outputs
 from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
-from asrkit.layers._real_frames import Packing, can_pack, pack_frames, training_packing, unpack_frames
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
 from asrkit.layers._scan import recur, scan
@@ -58,19 +42,12 @@ from asrkit.layers._subsampling import SeparableSubsampling, Subsampling
 from asrkit.layers._transformer import TransformerBlock, encoder_outputs
 
 __all__ = [
-    "RNN",
     "Clock",
-    "ConformerBlock",
     "Frontend",
     "LogMel",
     "Module",
-    "RNNStack",
-    "SeparableSubsampling",
     "SpecAugment",
-    "Subsampling",
-    "TransformerBlock",
-    "Wav2Vec2Frontend",
-    "WhisperFrontend",
+    "clock_at",
     "current_clock",
     "dense",
     "dropout",
@@ -80,7 +57,3 @@ __all__ = [
     "valid_frames",
     "zero_padding",
 ]
-
-__getattr__ = moved_layers(
-    __name__, Wav2Vec2Frontend="asrkit.pretrained.wav2vec2", WhisperFrontend="asrkit.pretrained.whisper"
-)

@@ -24,12 +24,13 @@ _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
 
 
 def current_clock() -> Clock | None:
-    """That of the update which is being traced. Outside the trainer's updates, as in decoding, it is None."""
+    """That of the update which the trainer or `fit` is tracing. Outside one, as in decoding, it is None."""
     return _clock.get()
 
 
 @contextmanager
 def clock_at(clock: Clock) -> Iterator[None]:
+    """Within this, `current_clock` gives `clock`. A training loop of your own puts it around the model."""
     token = _clock.set(clock)
     try:
         yield

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers._attention import attend, relative_offsets, relative_scores, split_heads
 from asrkit.layers._convolution import depthwise_convolve
 from asrkit.layers._functional import (
@@ -18,22 +19,21 @@ from asrkit.layers._functional import (
 )
 from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._random import dropout, fold, training_seed
-from asrkit.layers._real_frames import Packing, pack_frames, unpack_frames
 from asrkit.layers._spans import from_chunks, in_chunks, with_neighbours
 
 
 class ConformerContext(NamedTuple):
-    """The masks and position embeddings that all blocks of an encoder share. `T` queries meet `S` keys.
+    """What a block reads beside its input. An encoder works it out once. `T` queries meet `S` keys.
 
     With `near`, attention goes chunk by chunk: each chunk is a row, and meets itself and its two neighbours.
-    With `packing`, blocks take and give only the real frames, `[1, N, D]`.
     """
 
     frame_mask: tf.Tensor  # [B, T], false in the padding.
     attention_mask: tf.Tensor  # Broadcasts to [B, 1, T, S].
     position_embeddings: tf.Tensor  # [S + T, D], of `relative_offsets(T, S)`.
     near: tf.Tensor | None = None  # [T, S], true for the keys within reach.
-    packing: Packing | None = None
+    seed: tf.Tensor | None = None  # Each block's own, for dropout.
+    cache: State | None = None  # Each block's own past in a stream, which it appends the chunk to.
 
     @classmethod
     def of(cls, x: tf.Tensor, lengths: tf.Tensor, mask: tf.Tensor | None = None) -> "ConformerContext":
@@ -58,47 +58,43 @@ class ConformerContext(NamedTuple):
 
 
 def conformer_block(
-    p: Params,
-    x: tf.Tensor,
-    extras: tuple[ConformerContext, tf.Tensor | None, State],
-    *,
-    heads: int,
-    causal: bool,
-    rate: float,
+    p: Params, x: tf.Tensor, context: ConformerContext, *, heads: int, causal: bool, rate: float
 ) -> tf.Tensor:
-    """The paper's equation 1: `[B, T, D]` to the same.
-
-    `extras` holds the context, the dropout seed, and a stream's cache, which this chunk is appended to.
-    """
-    context, seed, cache = extras
-    packing = context.packing
-    x += 0.5 * feed_forward_module(p["feed_forward_0"], x, fold(seed, 0), rate, packing)
-    attended = self_attention_module(p["attention"], x, context, cache, heads)
-    x += dropout(attended, rate, fold(seed, 1), packing)
-    convolved = convolution_module(p["convolution"], x, context, cache, causal)
-    x += dropout(convolved, rate, fold(seed, 2), packing)
-    x += 0.5 * feed_forward_module(p["feed_forward_1"], x, fold(seed, 3), rate, packing)
+    """The paper's equation 1: `[B, T, D]` to the same."""
+    seed = context.seed
+    x += 0.5 * feed_forward_module(p["feed_forward_0"], x, fold(seed, 0), rate)
+    x += dropout(self_attention_module(p["attention"], x, context, heads), rate, fold(seed, 1))
+    x += dropout(convolution_module(p["convolution"], x, context, causal), rate, fold(seed, 2))
+    x += 0.5 * feed_forward_module(p["feed_forward_1"], x, fold(seed, 3), rate)
     return layer_norm(p["norm"], x)
 
 
-def feed_forward_module(
-    p: Params, x: tf.Tensor, seed: tf.Tensor | None, rate: float, packing: Packing | None = None
-) -> tf.Tensor:
+def feed_forward_module(p: Params, x: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor:
     """LayerNorm, a wide layer with Swish, and a projection back (the paper's figure 4)."""
-    return feed_forward(p, layer_norm(p["norm"], x), seed, activation="swish", rate=rate, packing=packing)
+    return feed_forward(p, layer_norm(p["norm"], x), seed, activation="swish", rate=rate)
 
 
-def self_attention_module(
-    p: Params, x: tf.Tensor, context: ConformerContext, cache: State, heads: int
-) -> tf.Tensor:
+def self_attention_module(p: Params, x: tf.Tensor, context: ConformerContext, heads: int) -> tf.Tensor:
     """LayerNorm, then self-attention with Transformer-XL's relative positions (figure 3)."""
-    x = unpack_frames(dense(p["input"], layer_norm(p["norm"], x)), context.packing)
-    (query, key, value), mask = tf.split(x, 3, -1), context.attention_mask
+    x = dense(p["input"], layer_norm(p["norm"], x))
+    return dense(p["output"], relative_attention(p, x, context, heads))
+
+
+def convolution_module(p: Params, x: tf.Tensor, context: ConformerContext, causal: bool) -> tf.Tensor:
+    """LayerNorm, pointwise with a GLU, depthwise, a norm, Swish, and pointwise again (figure 2)."""
+    x = dense(p["input"], layer_norm(p["norm"], x))
+    return dense(p["output"], gated_convolution(p, x, context, causal))
+
+
+def relative_attention(p: Params, x: tf.Tensor, context: ConformerContext, heads: int) -> tf.Tensor:
+    """Queries, keys and values, side by side in `[B, T, 3 * D]`, to `[B, T, D]`."""
+    query, key, value = tf.split(x, 3, -1)
+    mask = context.attention_mask
     if context.near is not None:
         size, mask = tf.shape(context.near)[0], mask & context.near
         query, key, value = in_chunks(query, size), with_neighbours(key, size), with_neighbours(value, size)
     query, key, value = (split_heads(part, heads) for part in (query, key, value))
-    if cache:
+    if cache := context.cache:
         key = cache["keys"] = tf.concat([cache["keys"], key], 2)
         value = cache["values"] = tf.concat([cache["values"], value], 2)
     positions = dense(p["position"], tf.cast(context.position_embeddings, x.dtype))
@@ -107,42 +103,34 @@ def self_attention_module(
     position_bias = tf.reshape(tf.cast(p["position_bias"], x.dtype), [heads, 1, -1])
     position_scores = relative_scores(query + position_bias, positions, tf.shape(key)[2])
     attended = attend(query + content_bias, key, value, mask, position_scores)
-    if context.near is not None:
-        attended = from_chunks(attended, x)
-    return dense(p["output"], pack_frames(attended, context.packing))
+    return attended if context.near is None else from_chunks(attended, x)
 
 
-def convolution_module(
-    p: Params, x: tf.Tensor, context: ConformerContext, cache: State, causal: bool
-) -> tf.Tensor:
-    """LayerNorm, pointwise with a GLU, depthwise, a norm, Swish, and pointwise again (figure 2)."""
-    signal, gate = tf.split(dense(p["input"], layer_norm(p["norm"], x)), 2, -1)
-    x = unpack_frames(signal * tf.sigmoid(gate), context.packing)
-    x *= tf.cast(context.frame_mask, x.dtype)[:, :, None]
-    if cache:
+def gated_convolution(p: Params, x: tf.Tensor, context: ConformerContext, causal: bool) -> tf.Tensor:
+    """A signal and its gate, side by side in `[B, T, 2 * D]`, to `[B, T, D]`."""
+    signal, gate = tf.split(x, 2, -1)
+    x = signal * tf.sigmoid(gate) * tf.cast(context.frame_mask, x.dtype)[:, :, None]
+    if cache := context.cache:
         x = cache["convolution"] = tf.concat([cache["convolution"], x], 1)
     else:
         reach = p["depthwise"]["kernel"].shape[0] - 1
         ahead = 0 if causal else reach // 2
         x = tf.pad(x, [[0, 0], [reach - ahead, ahead], [0, 0]])
-    x = pack_frames(depthwise_convolve(p["depthwise"], x), context.packing)
+    x = depthwise_convolve(p["depthwise"], x)
     norm = frozen_batch_norm if "mean" in p["depthwise_norm"] else layer_norm
-    return dense(p["output"], swish(norm(p["depthwise_norm"], x)))
+    return swish(norm(p["depthwise_norm"], x))
 
 
 @register
 class ConformerBlock(Module):
     """Half a feed-forward step, relative self-attention, convolution, and another half step.
 
+    Arguments that are not listed mean what they do in `ConformerEncoder`.
+
     Args:
-        heads: Attention heads.
-        feed_forward_dim: Hidden width of the feed-forward modules; by default four times the input's.
-        kernel_size: Frames that the depthwise convolution spans.
-        causal: Convolve over the past alone.
         bias: Whether the dense layers and the convolution have one.
         convolution_norm: What follows the convolution: "layer", or "frozen_batch" for an imported BatchNorm.
             That one keeps its stored statistics in training too, so batch mates and devices change nothing.
-        dropout: The dropout rate.
 
     Example:
         >>> block = ConformerBlock(heads=4, kernel_size=31)
@@ -156,13 +144,13 @@ class ConformerBlock(Module):
     def __init__(
         self,
         *,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
-        kernel_size: int = 31,
-        causal: bool = False,
+        heads: int = defaults.CONFORMER.heads,
+        feed_forward_dim: int | None = defaults.CONFORMER.feed_forward_dim,
+        kernel_size: int = defaults.CONFORMER.kernel_size,
+        causal: bool = defaults.CONFORMER.causal,
         bias: bool = True,
         convolution_norm: str = "layer",
-        dropout: float = 0.1,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -205,20 +193,22 @@ class ConformerBlock(Module):
         x = tf.where(context.frame_mask[:, :, None], x, tf.zeros((), x.dtype))
         return self.transform(x, context, training_seed(seed, training)), lengths
 
-    def transform(self, x: tf.Tensor, around: ConformerContext, seed: tf.Tensor | None) -> tf.Tensor:
+    def transform(self, x: tf.Tensor, context: ConformerContext, seed: tf.Tensor | None) -> tf.Tensor:
         """The block on finite input, with the context that the encoder works out once for all blocks."""
         constants = {"heads": self.heads, "causal": self.causal, "rate": self.dropout}
-        return self.run(conformer_block, x, (around, seed, {}), training=seed is not None, **constants)
+        context = context._replace(seed=seed)
+        return self.run(conformer_block, x, context, training=seed is not None, **constants)
 
     def initial_state(self, batch: tf.Tensor | int, left_context: int) -> State:
         cache = tf.zeros([batch, self.heads, left_context, self.dim // self.heads], self.compute_dtype)
         history = tf.zeros([batch, self.kernel_size - 1, self.dim], self.compute_dtype)
         return {"keys": cache, "values": cache, "convolution": history}
 
-    def step(self, x: tf.Tensor, around: ConformerContext, state: State) -> tuple[tf.Tensor, State]:
+    def step(self, x: tf.Tensor, context: ConformerContext, state: State) -> tuple[tf.Tensor, State]:
         """The next chunk `[B, T, D]` of a stream, and the state after it."""
         grown = dict(state)
-        y = conformer_block(self.params(), x, (around, None, grown), heads=self.heads, causal=True, rate=0.0)
+        context = context._replace(cache=grown)
+        y = conformer_block(self.params(), x, context, heads=self.heads, causal=True, rate=0.0)
         frames = tf.shape(x)[1]
         trimmed = {name: tf.ensure_shape(grown[name][..., frames:, :], state[name].shape) for name in state}
         return y, trimmed

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers._functional import valid_frames, zero_padding
+from asrkit.layers._learning import current_learning
 from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import Module, State, one_of, register
-from asrkit.layers._real_frames import causal_on_real_frames, skips_padding
 from asrkit.layers._tuned import spectrum as tuned
+from asrkit.runtime import current_options
 
 _POWER_FLOOR = 1e-8  # About the quantisation noise of 16-bit audio, so digital silence is no outlier.
 _VARIANCE_FLOOR = 1e-3
@@ -74,14 +76,16 @@ class LogMel(Frontend):
 
     Frame `t` ends at sample `(t + 1) * hop`, so no frame looks ahead and `ceil(samples / hop)` come out.
 
-    Args:
-        sample_rate: The rate of the audio.
-        mels: Bands.
-        normalization: "global" scales each band by statistics from `adapt`; "utterance" by the row's own.
+    Its arguments are the settings of `model.frontend` with `type: log_mel`.
     """
 
     def __init__(
-        self, *, sample_rate: int = 16000, mels: int = 80, normalization: str = "global", **kwargs: Any
+        self,
+        *,
+        sample_rate: int = defaults.LOG_MEL.sample_rate,
+        mels: int = defaults.LOG_MEL.mels,
+        normalization: str = defaults.LOG_MEL.normalization,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.sample_rate, self.feature_dim = sample_rate, mels
@@ -101,24 +105,19 @@ class LogMel(Frontend):
 
     def _log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         """`[B, window - hop + T * hop]` to `[B, T, mels]`."""
-        spectrum = tf.signal.stft(audio, self.window, self.hop, self.fft_size)
-        power = tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
-        return tf.math.log(tf.tensordot(power, self.params()["filters"], 1) + _POWER_FLOOR)
+        filters = self.params()["filters"]
+        if current_learning() and not current_options().for_gpu:  # Exports lack the tuned form's ops.
+            mels = tuned.mel_power(audio, filters, self.window, self.hop, self.fft_size)
+        else:
+            spectrum = tf.signal.stft(audio, self.window, self.hop, self.fft_size)
+            power = tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+            mels = tf.tensordot(power, filters, 1)
+        return tf.math.log(mels + _POWER_FLOOR)
 
     def _framed_log_mel(self, audio: tf.Tensor) -> tf.Tensor:
         samples = tf.shape(audio)[1]
         tail = tf.maximum(self.output_lengths(samples), 1) * self.hop - samples
         return self._log_mel(tf.pad(audio, [[0, 0], [self.window - self.hop, tail]]))
-
-    def _real_log_mel(self, audio: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        """`_framed_log_mel` as a CPU trains, with no work for the padding."""
-
-        def log_mel(row: tf.Tensor) -> tf.Tensor:
-            filters = self.params()["filters"]
-            power = tuned.mel_power(tf.squeeze(row, 2), filters, self.window, self.hop, self.fft_size)
-            return tf.math.log(power + _POWER_FLOOR)
-
-        return causal_on_real_frames(log_mel, audio[:, :, None], lengths, self.hop, self.window - self.hop)
 
     def _normalize(self, features: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         if self.normalization == "global":
@@ -133,8 +132,7 @@ class LogMel(Frontend):
 
     def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         frames = self.output_lengths(tf.cast(lengths, tf.int32))
-        audio = zero_padding(audio, lengths)
-        features = self._real_log_mel(audio, lengths) if skips_padding() else self._framed_log_mel(audio)
+        features = self._framed_log_mel(zero_padding(audio, lengths))
         return self._normalize(features, frames), frames
 
     def adapt(self, waveforms: Iterable[np.ndarray]) -> None:

@@ -1,7 +1,6 @@
 """Pure functions that blocks are made of. `p` is a branch of a `Module`'s params."""
 
 import math
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
@@ -9,9 +8,6 @@ from asrkit.layers._module import Params
 from asrkit.layers._random import dropout, fold
 from asrkit.layers._tuned import norm as tuned
 from asrkit.runtime import inside_xla, keep
-
-if TYPE_CHECKING:
-    from asrkit.layers._real_frames import Packing
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 
@@ -94,17 +90,11 @@ def masked_softmax(scores: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
 
 
 def feed_forward(
-    p: Params,
-    x: tf.Tensor,
-    seed: tf.Tensor | None,
-    *,
-    activation: str,
-    rate: float,
-    packing: "Packing | None" = None,
+    p: Params, x: tf.Tensor, seed: tf.Tensor | None, *, activation: str, rate: float
 ) -> tf.Tensor:
     """`[..., D]` to the same, through the wider layer `expand` and back through `contract`."""
-    hidden = dropout(ACTIVATIONS[activation](dense(p["expand"], x)), rate, fold(seed, 0), packing)
-    return dropout(dense(p["contract"], hidden), rate, fold(seed, 1), packing)
+    hidden = dropout(ACTIVATIONS[activation](dense(p["expand"], x)), rate, fold(seed, 0))
+    return dropout(dense(p["contract"], hidden), rate, fold(seed, 1))
 
 
 def embed(table: tf.Tensor, ids: tf.Tensor, dtype: str) -> tf.Tensor:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -33,13 +32,6 @@ class Dependence:
         return self._known[tensor.op]
 
 
-class Room(NamedTuple):
-    """The frames that an encoder's blocks should work on, for a batch of so many rows. Both are scalars."""
-
-    frames: tf.Tensor
-    rows: tf.Tensor
-
-
 @dataclasses.dataclass(frozen=True)
 class Learning:
     """An update that is being traced.
@@ -48,19 +40,13 @@ class Learning:
         adapters: By the `id` of a kernel, the two thin matrices whose product is added to it.
         needs_gradient: The tensors that are computed from a weight that learns.
         known: By the `id` of a block, its output, which it then need not compute.
-        graph: The update's own, and not that of a function or a loop within it.
-        room: If the blocks should leave the padding out of their work.
         outputs: By the `id` of a block, what it has computed.
-        packings: What encoders have made of `room`.
     """
 
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]]
     needs_gradient: Dependence
     known: Mapping[int, tf.Tensor]
-    graph: tf.Graph
-    room: Room | None = None
     outputs: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
-    packings: list[Any] = dataclasses.field(default_factory=list)
 
 
 _learning: ContextVar[Learning | None] = ContextVar("learning", default=None)
@@ -75,9 +61,8 @@ def learning(
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]],
     learned: Iterable[tf.Tensor],
     known: Mapping[int, tf.Tensor] | None = None,
-    room: Room | None = None,
 ) -> Iterator[Learning]:
-    update = Learning(adapters, Dependence(learned), known or {}, tf.compat.v1.get_default_graph(), room)
+    update = Learning(adapters, Dependence(learned), known or {})
     token = _learning.set(update)
     try:
         yield update

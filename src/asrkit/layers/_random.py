@@ -1,13 +1,8 @@
 """Stateless randomness. A seed is an int64 tensor in [0, 2**31): a scalar, or one per utterance."""
 
-from typing import TYPE_CHECKING
-
 import tensorflow as tf
 
 from asrkit.runtime import inside_xla
-
-if TYPE_CHECKING:
-    from asrkit.layers._real_frames import Packing
 
 _PRIME = 2**31 - 1
 
@@ -44,24 +39,17 @@ def uniform_per_row(seeds: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
     return tf.cast(bits // 256, tf.float32) / 2**24
 
 
-def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None, packing: "Packing | None" = None) -> tf.Tensor:
-    """Inverted dropout on `[..., D]`; with no seed, `x` itself.
-
-    With the `packing` that `x` is in, each frame gets the mask that it would have in the padded batch.
-    """
+def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
+    """Inverted dropout on `[..., D]`; with no seed, `x` itself."""
     if seed is None or not rate:
         return x
     shape = tf.shape(x)
     if inside_xla():
         # A hash of the position fuses into its consumer, so no mask is ever stored.
-        rows = tf.cast(tf.range(tf.reduce_prod(shape[:-1])) if packing is None else packing.real, tf.uint32)
+        rows = tf.cast(tf.range(tf.reduce_prod(shape[:-1])), tf.uint32)
         row_keys = tf.reshape(_scramble(rows + _scramble(tf.cast(seed, tf.uint32))), shape[:-1])
         bits = _scramble(row_keys[..., None] + tf.cast(tf.range(shape[-1]), tf.uint32))
         survives = bits >= tf.constant(int(rate * 2**32), tf.uint32)
-    elif packing is None:
-        survives = tf.random.stateless_uniform(shape, tf.stack([seed, seed])) >= rate
     else:
-        frames = tf.size(packing.places)
-        survives = tf.random.stateless_uniform([frames, shape[-1]], tf.stack([seed, seed])) >= rate
-        survives = tf.gather(survives, tf.minimum(packing.real, frames - 1))
+        survives = tf.random.stateless_uniform(shape, tf.stack([seed, seed])) >= rate
     return x * tf.cast(survives, x.dtype) * (1 / (1 - rate))

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers._module import Module, register
 from asrkit.layers._random import fold, fresh_seed, uniform_per_row
 
@@ -22,11 +23,7 @@ def _unmasked(seeds: tf.Tensor, count: int, share: float, extents: tf.Tensor, si
 class SpecAugment(Module):
     """In training, zero random bands and spans of normalised features `[B, T, F]`.
 
-    Args:
-        frequency_masks: Masks across frequency.
-        frequency_share: The widest of them, as a share of the bands.
-        time_masks: Masks across time.
-        time_share: The widest of them, as a share of the utterance.
+    Its arguments are the settings of the masks under `augment`.
 
     Example:
         >>> masked, lengths = SpecAugment()(tf.ones([2, 100, 80]), tf.constant([100, 61]), training=True)
@@ -37,10 +34,10 @@ class SpecAugment(Module):
     def __init__(
         self,
         *,
-        frequency_masks: int = 2,
-        frequency_share: float = 0.3,
-        time_masks: int = 10,
-        time_share: float = 0.05,
+        frequency_masks: int = defaults.SPEC_AUGMENT.frequency_masks,
+        frequency_share: float = defaults.SPEC_AUGMENT.frequency_share,
+        time_masks: int = defaults.SPEC_AUGMENT.time_masks,
+        time_share: float = defaults.SPEC_AUGMENT.time_share,
         name: str = "spec_augment",
         **kwargs: Any,
     ) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers._functional import add_bias, dense, valid_frames, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
-from asrkit.layers._real_frames import causal_on_real_frames, skips_padding
 from asrkit.layers._tuned import convolution as tuned
 from asrkit.runtime import current_options
 
@@ -40,8 +40,8 @@ class Subsampling(Module):
         self,
         *,
         dim: int,
-        factor: int = 4,
-        kind: str = "conv2d",
+        factor: int = defaults.CONFORMER.subsampling,
+        kind: str = defaults.CONFORMER.subsampling_kind,
         channels: int | None = None,
         name: str = "subsampling",
         **kwargs: Any,
@@ -85,12 +85,8 @@ class Subsampling(Module):
         return dense(p["projection"], tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_dim]))
 
     def call(self, x: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        x = zero_padding(x, lengths)
-        if skips_padding():
-            x = causal_on_real_frames(self._convolve, x, lengths, self.factor, self.history)
-        else:
-            x = self._convolve(tf.pad(x, [[0, 0], [self.history, 0], [0, 0]]))
-        return x, self.output_lengths(lengths)
+        x = tf.pad(zero_padding(x, lengths), [[0, 0], [self.history, 0], [0, 0]])
+        return self._convolve(x), self.output_lengths(lengths)
 
     def initial_state(self, batch: tf.Tensor | int) -> State:
         return {"features": tf.zeros([batch, self.history, self.feature_dim])} if self.history else {}
@@ -122,7 +118,13 @@ class SeparableSubsampling(Module):
     """
 
     def __init__(
-        self, *, dim: int, factor: int = 8, channels: int = 256, name: str = "subsampling", **kwargs: Any
+        self,
+        *,
+        dim: int,
+        factor: int = defaults.FASTCONFORMER.subsampling,
+        channels: int = 256,
+        name: str = "subsampling",
+        **kwargs: Any,
     ) -> None:
         super().__init__(name=name, **kwargs)
         self.dim, self.channels = dim, channels

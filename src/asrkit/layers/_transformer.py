@@ -5,12 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers._attention import attend, split_heads
 from asrkit.layers._functional import ACTIVATIONS, dense, feed_forward, layer_norm, valid_frames, zero_padding
 from asrkit.layers._module import Module, Params, State, one_of, register
 from asrkit.layers._probes import probe
 from asrkit.layers._random import dropout, fold, training_seed
-from asrkit.layers._real_frames import Packing, pack_frames, training_packing, unpack_frames
 
 
 def _keys_and_values(p: Params, memory: tf.Tensor, heads: int) -> State:
@@ -31,19 +31,17 @@ def transformer_block(
     """`inputs["x"]` `[B, T, D]` to the same shape.
 
     A decoder's inputs also hold `memory` (or its keys and values) and perhaps `memory_bias`. The context
-    holds `mask` and `memory_mask`, the `seed`, and when decoding a `cache`, which `x` joins. With a
-    `packing`, an encoder's `x` is only the real frames, `[1, N, D]`.
+    holds `mask` and `memory_mask`, the `seed`, and when decoding a `cache`, which `x` joins.
     """
-    seed, cache, packing = context["seed"], context.get("cache"), context.get("packing")
+    seed, cache = context["seed"], context.get("cache")
 
     def self_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
-        x = unpack_frames(dense(p["input"], x), packing)
-        query, key, value = (split_heads(part, heads) for part in tf.split(x, 3, -1))
+        query, key, value = (split_heads(part, heads) for part in tf.split(dense(p["input"], x), 3, -1))
         if cache is not None:
             key = cache["keys"] = tf.concat([cache["keys"], key], 2)
             value = cache["values"] = tf.concat([cache["values"], value], 2)
-        attended = pack_frames(attend(query, key, value, context["mask"]), packing)
-        return dropout(dense(p["output"], attended), rate, fold(seed, 0), packing)
+        attended = attend(query, key, value, context["mask"])
+        return dropout(dense(p["output"], attended), rate, fold(seed, 0))
 
     def cross_attention(p: Params, x: tf.Tensor) -> tf.Tensor:
         memory = _keys_and_values(p, inputs["memory"], heads) if "memory" in inputs else inputs
@@ -57,7 +55,7 @@ def transformer_block(
         return dropout(dense(p["output"], attended), rate, fold(seed, 1))
 
     def position_wise(p: Params, x: tf.Tensor) -> tf.Tensor:
-        return feed_forward(p, x, fold(seed, 2), activation=activation, rate=rate, packing=packing)
+        return feed_forward(p, x, fold(seed, 2), activation=activation, rate=rate)
 
     def residual(name: str, module: Callable[[Params, tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
         if norm_first:
@@ -74,13 +72,12 @@ def transformer_block(
 class TransformerBlock(Module):
     """Self-attention, in a decoder attention to the encoder too, and a feed-forward module.
 
+    Arguments that are not listed mean what they do in `TransformerEncoder`.
+
     Args:
-        heads: Attention heads.
-        feed_forward_dim: Hidden width of the feed-forward module; by default four times the input's.
         activation: "relu", "gelu" or "swish".
         norm_first: Normalise each module's input, rather than the sum after it.
         memory_dim: For a decoder, the width of the encoder's output.
-        dropout: The dropout rate.
 
     Example:
         >>> y, lengths = TransformerBlock(heads=4)(tf.zeros([2, 50, 144]), tf.constant([50, 31]))
@@ -93,12 +90,12 @@ class TransformerBlock(Module):
     def __init__(
         self,
         *,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
+        heads: int = defaults.TRANSFORMER.heads,
+        feed_forward_dim: int | None = defaults.TRANSFORMER.feed_forward_dim,
         activation: str = "relu",
         norm_first: bool = True,
         memory_dim: int | None = None,
-        dropout: float = 0.1,
+        dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -140,14 +137,12 @@ class TransformerBlock(Module):
         visible: tf.Tensor | None,
         seed: tf.Tensor | None,
         memory_visible: tf.Tensor | None = None,
-        *,
-        packing: Packing | None = None,
     ) -> tf.Tensor:
         """The block on finite input, with the caller's masks; see `transformer_block`.
 
         `visible` broadcasts to `[B, H, T, T]` and `memory_visible` to `[B, H, T, S]`.
         """
-        context = {"mask": visible, "memory_mask": memory_visible, "seed": seed, "packing": packing}
+        context = {"mask": visible, "memory_mask": memory_visible, "seed": seed}
         return self.run(transformer_block, inputs, context, training=seed is not None, **self._constants())
 
     def project_memory(self, memory: tf.Tensor) -> State:
@@ -175,12 +170,7 @@ def encoder_outputs(
     blocks: Sequence[TransformerBlock], x: tf.Tensor, lengths: tf.Tensor | None, seed: tf.Tensor | None
 ) -> Iterator[tf.Tensor]:
     """Run `x` `[B, T, D]` through the blocks, and give each one's output. No `lengths`: rows are full."""
-    visible = packing = None
-    if lengths is not None:
-        visible = valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
-        packing = training_packing(blocks, lengths, tf.shape(x)[1])
-    x = pack_frames(x, packing)
-    options = {"packing": packing} if packing else {}  # A user's `transform` may not take it.
+    visible = None if lengths is None else valid_frames(lengths, tf.shape(x)[1])[:, None, None, :]
     for index, block in enumerate(blocks, 1):
-        x = block.transform({"x": x}, visible, fold(seed, index), **options)
-        yield probe(block, unpack_frames(x, packing))
+        x = block.transform({"x": x}, visible, fold(seed, index))
+        yield probe(block, x)

@@ -4,13 +4,12 @@ from asrkit.losses._band import band_covers
 from asrkit.losses._ctc import ctc_loss
 from asrkit.losses._joint import joint_rnnt_loss
 from asrkit.losses._keras import CTCLoss, RNNTLoss
-from asrkit.losses._pruned import PrunedLoss, pruned_rnnt_loss
+from asrkit.losses._pruned import pruned_rnnt_loss
 from asrkit.losses._rnnt import rnnt_loss
 from asrkit.losses._tdt import tdt_loss
 
 __all__ = [
     "CTCLoss",
-    "PrunedLoss",
     "RNNTLoss",
     "band_covers",
     "ctc_loss",

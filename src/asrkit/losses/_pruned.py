@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.losses._band import band_starts, check_band_width, covers
 from asrkit.losses._gradient import differentiable
 from asrkit.losses._inputs import Targets, checked, checked_kind, within
@@ -38,7 +39,7 @@ def pruned_rnnt_loss(
     label_lengths: Any,
     *,
     blank: int = 0,
-    band_width: int = 5,
+    band_width: int = defaults.TRANSDUCER.band_width,
     label_only_scale: float = 0.0,
     fallback: bool = True,
     monotonic: bool = False,

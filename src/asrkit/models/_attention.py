@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import State, dense, probe, training_seed, valid_frames, zero_padding
 from asrkit.models._head import Encoding, Head, Losses, clean_labels, row_seeds, with_noise
 
@@ -17,15 +18,11 @@ class AttentionDecoder(Head):
     A search calls `begin` once, then `step` with `start` and each chosen label in turn, until it chooses
     `end` or has `max_labels`.
 
+    It takes the settings that every type of `model.attention` has.
+
     Args:
         vocab_size: Ids, `start` and `end` included.
         start, end: The ids that open and close a sequence. They may be the same.
-        label_smoothing: Probability spread over all tokens in the target.
-        label_noise: Share of the input labels that training replaces with random ones.
-        monotonic_prior: Learn to count labels along the audio, and draw attention for each label, this
-            strongly, to where the count reaches it. A small corpus is too little to learn that order from.
-        loss_weight: This head's weight in the model's loss.
-        dropout: The dropout rate.
     """
 
     search = "attention"
@@ -37,11 +34,11 @@ class AttentionDecoder(Head):
         vocab_size: int,
         start: int = 0,
         end: int = 0,
-        label_smoothing: float = 0.1,
-        label_noise: float = 0.0,
-        monotonic_prior: float = 0.0,
-        loss_weight: float = 1.0,
-        dropout: float = 0.1,
+        label_smoothing: float = defaults.ATTENTION.label_smoothing,
+        label_noise: float = defaults.ATTENTION.label_noise,
+        monotonic_prior: float = defaults.ATTENTION.monotonic_prior,
+        loss_weight: float = defaults.ATTENTION.loss_weight,
+        dropout: float = defaults.DROPOUT,
         name: str = "attention",
         **kwargs: Any,
     ) -> None:

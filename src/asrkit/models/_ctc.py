@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import dense, dropout, fold, probe, register, training_seed, zero_padding
 from asrkit.losses import ctc_loss
 from asrkit.models._head import Encoding, Exclusion, Head, Losses
@@ -15,15 +16,12 @@ from asrkit.models._head import Encoding, Exclusion, Head, Losses
 class CTCHead(Head):
     """A projection onto the vocabulary, trained with the CTC loss.
 
+    It takes the settings of `model.ctc`, among them those of intermediate CTC (Lee and Watanabe 2021) and
+    CR-CTC (Yao et al. 2024). Dropout is on its input.
+
     Args:
         vocab_size: Ids, the blank included.
         blank: The blank's id.
-        intermediate_layers: Encoder layers, from 0, whose outputs also get the loss (Lee and Watanabe 2021).
-        intermediate_weight: Their share of this head's loss.
-        consistency_weight: CR-CTC (Yao et al. 2024): the model trains on two augmented views of each
-            utterance, and this weighs their disagreement.
-        loss_weight: This head's weight in the model's loss.
-        dropout: The dropout rate on the head's input.
     """
 
     search = "ctc"
@@ -34,11 +32,11 @@ class CTCHead(Head):
         *,
         vocab_size: int,
         blank: int = 0,
-        intermediate_layers: Sequence[int] = (),
-        intermediate_weight: float = 0.3,
-        consistency_weight: float = 0.0,
-        loss_weight: float = 1.0,
-        dropout: float = 0.1,
+        intermediate_layers: Sequence[int] = defaults.CTC.intermediate_layers,
+        intermediate_weight: float = defaults.CTC.intermediate_weight,
+        consistency_weight: float = defaults.CTC.consistency_weight,
+        loss_weight: float = defaults.CTC.loss_weight,
+        dropout: float = defaults.DROPOUT,
         name: str = "ctc",
         **kwargs: Any,
     ) -> None:

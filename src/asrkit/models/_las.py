@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import (
     RNN,
     STATE_NAMES,
@@ -57,27 +58,18 @@ def _teacher_forced_step(
 class LASDecoder(AttentionDecoder):
     """A recurrent decoder. The first layer steers the attention; the others, and the output, read its result.
 
-    It also takes the arguments that all attention decoders do: `vocab_size`, `start`, `end`,
-    `label_smoothing`, `label_noise`, `monotonic_prior`, `loss_weight` and `dropout`.
-
-    Args:
-        cell: "lstm" or "gru".
-        layers: Recurrent layers.
-        units: Units per layer.
-        embedding_dim: Width of the label embedding.
-        attention: "additive", or "location", which also sees the previous step's weights.
-        attention_dim: Hidden width of the attention.
+    It takes `vocab_size`, `start`, `end`, and the settings of `model.attention` with `type: las`.
     """
 
     def __init__(
         self,
         *,
-        cell: str = "lstm",
-        layers: int = 2,
-        units: int = 1024,
-        embedding_dim: int = 96,
-        attention: str = "location",
-        attention_dim: int = 128,
+        cell: str = defaults.LAS.cell,
+        layers: int = defaults.LAS.layers,
+        units: int = defaults.LAS.units,
+        embedding_dim: int = defaults.LAS.embedding_dim,
+        attention: str = defaults.LAS.attention,
+        attention_dim: int = defaults.LAS.attention_dim,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

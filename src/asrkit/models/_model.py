@@ -1,5 +1,7 @@
 """A whole recogniser's network, from waveforms to per-utterance losses."""
 
+import functools
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ from asrkit.layers import (
     LogMel,
     Module,
     SpecAugment,
+    clock_at,
     fold,
     probe,
     register,
@@ -22,13 +25,16 @@ from asrkit.layers import (
 )
 from asrkit.models._attention import AttentionDecoder
 from asrkit.models._ctc import CTCHead
+from asrkit.models._fit_clock import FitClock
 from asrkit.models._head import Encoding, Exclusion, Head, Losses
+from asrkit.models._migration import stored_defaults
+from asrkit.models._parts import default_arguments, part_type
 from asrkit.models._terms import label_counts, named_terms, one_per_row, per_utterance
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._trial import check_lengths, trial_batch
 
-HEADS = ("transducer", "attention", "ctc")
-_PARTS = ("frontend", "augment", "encoder", *HEADS)
+_HEADS = ("transducer", "attention", "ctc")
+_PARTS = ("frontend", "augment", "encoder", *_HEADS)
 _RESERVED = (*_PARTS, "loss", "added", "objective")
 
 
@@ -103,7 +109,7 @@ class SpeechModel(keras.Model):
     @property
     def heads(self) -> dict[str, Head]:
         """The heads by name: your own, then transducer, attention and CTC. The first that can, decodes."""
-        built_in = {name: head for name in HEADS if (head := getattr(self, name)) is not None}
+        built_in = {name: head for name in _HEADS if (head := getattr(self, name)) is not None}
         return {**self.own_heads, **built_in}
 
     @property
@@ -217,9 +223,29 @@ class SpeechModel(keras.Model):
         targets = tf.reduce_sum(tf.cast(x.weights, tf.float32) * label_counts(x))
         return tf.reduce_sum(y_pred["loss"]) / tf.maximum(targets, 1.0)
 
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Keras's, on a dataset of `Batch`. Its updates have a clock, as the trainer's do."""
+        callbacks = [self._fit_clock, *tf.nest.flatten(callbacks or [])]
+        return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+
+    @functools.cached_property
+    def _fit_clock(self) -> FitClock:
+        return FitClock()
+
     # Keras would take a bare `Batch` for an (x, y, weights) tuple.
     def train_step(self, data: Batch) -> dict[str, tf.Tensor]:
-        logs = super().train_step((Batch(*data),))
+        with clock_at(self._fit_clock.read(self.optimizer)):
+            logs = super().train_step((Batch(*data),))
         self.count_update()
         return logs
 
@@ -231,14 +257,31 @@ class SpeechModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         config = {"name": self.name, "trainable": self.trainable, "longest_seconds": self.longest_seconds}
-        config |= {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
-        heads = {name: keras.saving.serialize_keras_object(head) for name, head in self.own_heads.items()}
+        config |= {name: _serialized(name, getattr(self, name)) for name in _PARTS}
+        heads = {name: _serialized(name, head) for name, head in self.own_heads.items()}
         return config | {"heads": heads}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SpeechModel":
-        restore = keras.saving.deserialize_keras_object
-        heads = {name: restore(head) for name, head in config.get("heads", {}).items()}
-        parts = {name: restore(config[name]) for name in _PARTS}
+        # The published families lie above this package, and register their layers as they are imported.
+        importlib.import_module("asrkit.pretrained")
+        heads = {name: _restored(name, head) for name, head in config.get("heads", {}).items()}
+        parts = {name: _restored(name, config[name]) for name in _PARTS}
         arguments: dict[str, Any] = {**config, **parts, "heads": heads}
         return cls(**arguments)
+
+
+def _serialized(name: str, part: Module | None) -> dict[str, Any] | None:
+    """A part for a `.keras` file. As in a model folder, its defaults are spelled out."""
+    stored = keras.saving.serialize_keras_object(part)
+    if part_type(name, type(part)):
+        stored["config"] = default_arguments(type(part)) | stored["config"]
+    return stored
+
+
+def _restored(name: str, stored: dict[str, Any] | None) -> Module | None:
+    if stored is None:
+        return None
+    kind = part_type(name, keras.saving.get_registered_object(stored["registered_name"]))
+    config = stored_defaults(name, kind) | stored["config"]
+    return keras.saving.deserialize_keras_object(stored | {"config": config})

@@ -1,6 +1,7 @@
-"""A model as plain data, and back. A spec maps each part's name to its `type` and keyword arguments.
+"""The table of parts, and one part as plain data.
 
-The type is a name in `PARTS`, or "custom" with the `path` and `options` of a user's class.
+A part's `type` is a name in the table, with its keyword arguments beside it, or "custom", with the `path` and
+`options` of a user's class. Both kinds are built in the same way.
 """
 
 import inspect
@@ -20,12 +21,11 @@ from asrkit.encoders import (
     RNNEncoder,
     TransformerEncoder,
 )
-from asrkit.errors import AsrkitError, ModelError
-from asrkit.layers import Frontend, LogMel, Module, SpecAugment
+from asrkit.errors import ModelError
+from asrkit.layers import Frontend, LogMel, Module
 from asrkit.models._ctc import CTCHead
 from asrkit.models._head import Head
 from asrkit.models._las import LASDecoder
-from asrkit.models._model import SpeechModel
 from asrkit.models._tdt import TDTHead
 from asrkit.models._transducer import TransducerHead
 from asrkit.models._transformer import TransformerDecoder
@@ -65,80 +65,60 @@ def part_class(name: str, part: Mapping[str, Any]) -> type[keras.layers.Layer]:
     return PARTS[name][part["type"]]
 
 
-def build_model(spec: Spec, *, precision: str = "float32", augment: SpecAugment | None = None) -> SpeechModel:
-    """A model with fresh weights. Custom parts are imported, so the caller must trust them."""
-    try:
-        parts = {name: build_part(name, part, precision) for name, part in spec.items()}
-        own_heads = {name: parts.pop(name) for name in spec if name not in PARTS}
-        return SpeechModel(augment=augment, heads=own_heads, **parts)
-    except ValueError as error:
-        if isinstance(error, AsrkitError):
-            raise
-        raise ModelError(f"The model cannot be built as set: {error}.") from error
-
-
-def _role(name: str) -> str:
-    return name if name in _BASES else "head"
+def part_type(name: str, cls: type) -> str | None:
+    """What the table calls `cls`, if it is there."""
+    return next((kind for kind, listed in PARTS.get(name, {}).items() if listed is cls), None)
 
 
 def build_part(name: str, part: Mapping[str, Any], precision: str = "float32") -> keras.layers.Layer:
     """One layer of a spec, which has no weights yet."""
     cls, policy = part_class(name, part), _POLICIES[precision]
     if part["type"] != CUSTOM:
-        return cls(**{key: value for key, value in part.items() if key != "type"}, dtype=policy)
-    # Without `native`, even an Encoder is wrapped: its weights are then stored by their positions.
-    if name == "encoder" and not (part.get("native") and issubclass(cls, Encoder)):
-        origin = json.dumps({"path": part["path"], "options": part["options"]})
-        return CustomEncoder(
-            layer=construct(cls, part["options"], name, ModelError), origin=origin, dtype=policy
-        )
-    passes_on = any(each.kind == each.VAR_KEYWORD for each in inspect.signature(cls).parameters.values())
-    if not passes_on:
+        options = {key: value for key, value in part.items() if key != "type"}
+    else:
+        options = part["options"]
+        # Without `native`, even an Encoder is wrapped: its weights are stored by their positions.
+        if name == "encoder" and not (part.get("native") and issubclass(cls, Encoder)):
+            origin = json.dumps({"path": part["path"], "options": options})
+            return CustomEncoder(layer=construct(cls, options, name, ModelError), origin=origin, dtype=policy)
+    if not any(each.kind == each.VAR_KEYWORD for each in inspect.signature(cls).parameters.values()):
         raise ModelError(
-            f"The {_role(name)} {part['path']} must take **kwargs and pass them to its base class, "
+            f"The {_role(name)} {import_path(cls)} must take **kwargs and pass them to its base class, "
             "which gets its name and precision that way."
         )
-    return construct(cls, {**part["options"], "name": name, "dtype": policy}, _role(name), ModelError)
+    return construct(cls, {**options, "name": name, "dtype": policy}, _role(name), ModelError)
 
 
-def describe_model(model: SpeechModel) -> Spec:
-    """The spec that builds `model` again, with every default spelled out, so that defaults may change."""
-    return {name: _describe_part(name, part) for name, part in model.parts.items()}
+def describe_part(name: str, part: Module) -> dict[str, Any]:
+    """The inverse of `build_part`."""
+    if kind := part_type(name, type(part)):
+        return {"type": kind, **default_arguments(type(part)), **_arguments(part)}
+    if not isinstance(part, CustomEncoder):
+        return {"type": CUSTOM, "path": import_path(type(part)), "options": _arguments(part), "native": True}
+    if part.origin:
+        return {"type": CUSTOM, **json.loads(part.origin)}
+    return {"type": CUSTOM, "path": import_path(type(part.layer)), "options": _arguments(part.layer)}
 
 
-def with_defaults(spec: Spec) -> Spec:
-    """A stored spec, with the arguments that built-in parts have gained since it was written."""
-    completed = {}
-    for name, part in spec.items():
-        cls = PARTS.get(name, {}).get(part["type"])
-        defaults = _defaults(cls) if cls else {}
-        completed[name] = part | {k: x for k, x in defaults.items() if k not in {*part, *_NOT_SETTINGS}}
-    return completed
+def default_arguments(cls: type) -> dict[str, Any]:
+    """Those of its base classes too, which `get_config` leaves out."""
+    parameters = constructor_parameters(cls).values()
+    return _plain({each.name: each.default for each in parameters if each.default is not each.empty})
 
 
-def _describe_part(name: str, part: Module) -> dict[str, Any]:
-    if isinstance(part, CustomEncoder):
-        if part.origin:
-            return {"type": CUSTOM, **json.loads(part.origin)}
-        return {"type": CUSTOM, "path": import_path(type(part.layer)), "options": _settings(part.layer)}
-    for kind, cls in PARTS.get(name, {}).items():
-        if type(part) is cls:
-            return {"type": kind, **_settings(part, _defaults(cls))}
-    return {"type": CUSTOM, "path": import_path(type(part)), "options": _settings(part), "native": True}
-
-
-def _defaults(cls: type) -> dict[str, Any]:
-    found = {key: p.default for key, p in constructor_parameters(cls).items() if p.default is not p.empty}
-    # An RNN encoder fixes `normalize` for the stack that it extends.
-    return {key: value for key, value in found.items() if (cls, key) != (RNNEncoder, "normalize")}
-
-
-def _settings(layer: keras.layers.Layer, defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def _arguments(layer: keras.layers.Layer) -> dict[str, Any]:
     try:
-        config = {**(defaults or {}), **layer.get_config()}
-        return json.loads(json.dumps({key: x for key, x in config.items() if key not in _NOT_SETTINGS}))
+        return _plain(layer.get_config())
     except (TypeError, NotImplementedError) as error:
         raise ModelError(
             f"A model folder cannot hold the arguments of {type(layer).__name__}. Give its constructor only "
             "numbers, text, lists and dicts, or write a get_config that returns those."
         ) from error
+
+
+def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps({key: x for key, x in arguments.items() if key not in _NOT_SETTINGS}))
+
+
+def _role(name: str) -> str:
+    return name if name in _BASES else "head"

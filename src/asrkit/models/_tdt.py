@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import Params, dense, register
 from asrkit.models._head import Exclusion
 from asrkit.models._transducer import TransducerHead
@@ -15,17 +16,18 @@ from asrkit.models._transducer import TransducerHead
 class TDTHead(TransducerHead):
     """A transducer whose joint also says by how many frames to move on, so that a search skips most frames.
 
-    It takes the arguments of `TransducerHead`, but for `monotonic`: durations without 0 have that effect.
-
-    Args:
-        durations: The numbers of frames to choose from, rising. They include 1, and for the pruned loss 0.
-        sigma: Taken off each token's log probability in the loss, which favours long durations.
+    It takes the arguments of `TransducerHead`, and the settings that `type: tdt` adds. It cannot be
+    `monotonic`: durations without 0 have that effect.
     """
 
     search = "tdt"
 
     def __init__(
-        self, *, durations: Sequence[int] = (0, 1, 2, 3, 4), sigma: float = 0.02, **kwargs: Any
+        self,
+        *,
+        durations: Sequence[int] = defaults.TDT.durations,
+        sigma: float = defaults.TDT.sigma,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.durations, self.sigma = list(durations), sigma

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import (
     Params,
     RNNStack,
@@ -29,30 +30,18 @@ from asrkit.models._head import Exclusion, Head, Losses, clean_labels, row_seeds
 class TransducerHead(Head):
     """A prediction network over the labels so far, joined with each frame. The blank starts a sequence.
 
-    Schedules count calls of `count_update`, which the trainer and `fit` make; the count is saved as a weight.
+    Its warm-up and its predictor's fade follow the weight `updates`, the head's own age, which the trainer
+    and `fit` advance by `count_update`. The clock (`current_clock`) starts again with each run and is absent
+    in decoding. The age is saved with the model, so a trained head does not warm up again when it is
+    fine-tuned, and one that was saved during the fade decodes as it trained.
+
+    It takes the settings of `model.transducer`. Dropout is in the predictor. A `monotonic` one need not learn
+    whether it has already given the label that it hears, which little speech cannot teach.
 
     Args:
         vocab_size: Ids, the blank included.
         blank: The blank's id.
-        predictor: "lstm", "gru", or "stateless", which sees only the last `context_size` labels.
-        predictor_dim: Its width.
-        predictor_layers: Its recurrent layers.
-        embedding_dim: Width of the label embedding; by default `predictor_dim`.
-        joint_dim: Width of the joint.
-        activation: The joint's: "tanh" or "relu".
-        monotonic: Allow one label per frame: a label uses up its frame, as a blank does. The model then need
-            not learn whether it has already given the label that it hears, which little speech cannot teach.
-        loss: "pruned" or "exact".
-        band_width: Label positions per frame that the pruned loss keeps.
-        simple_weight: Weight of the simple joiner's loss after the warm-up.
-        pruned_warmup_steps: Updates over which the pruned term's weight rises from 0.1 to 1, and the simple
-            term's falls from 1.
-        predictor_delay_steps: Updates for which the predictor's output is zero, so that the model listens.
-        predictor_fade_steps: Updates over which it then fades in.
-        predictor_drop_share: Share of training utterances whose predictor output is zeroed.
-        label_noise: Share of the predictor's input labels that training replaces with random ones.
-        loss_weight: This head's weight in the model's loss.
-        dropout: The dropout rate in the predictor.
+        pruned_warmup_steps: Unlike the setting, 0 by default: a loop of your own may never count updates.
     """
 
     search = "transducer"
@@ -63,24 +52,24 @@ class TransducerHead(Head):
         *,
         vocab_size: int,
         blank: int = 0,
-        predictor: str = "lstm",
-        predictor_dim: int = 320,
-        predictor_layers: int = 1,
-        embedding_dim: int | None = None,
-        context_size: int = 2,
-        joint_dim: int = 320,
-        activation: str = "tanh",
-        monotonic: bool = False,
-        loss: str = "pruned",
-        band_width: int = 5,
-        simple_weight: float = 0.5,
+        predictor: str = defaults.TRANSDUCER.predictor,
+        predictor_dim: int = defaults.TRANSDUCER.predictor_dim,
+        predictor_layers: int = defaults.TRANSDUCER.predictor_layers,
+        embedding_dim: int | None = defaults.TRANSDUCER.embedding_dim,
+        context_size: int = defaults.TRANSDUCER.context_size,
+        joint_dim: int = defaults.TRANSDUCER.joint_dim,
+        activation: str = defaults.TRANSDUCER.activation,
+        monotonic: bool = defaults.TRANSDUCER.monotonic,
+        loss: str = defaults.TRANSDUCER.loss,
+        band_width: int = defaults.TRANSDUCER.band_width,
+        simple_weight: float = defaults.TRANSDUCER.simple_weight,
         pruned_warmup_steps: int = 0,
-        predictor_delay_steps: int = 0,
-        predictor_fade_steps: int = 0,
-        predictor_drop_share: float = 0.0,
-        label_noise: float = 0.0,
-        loss_weight: float = 1.0,
-        dropout: float = 0.1,
+        predictor_delay_steps: int = defaults.TRANSDUCER.predictor_delay_steps,
+        predictor_fade_steps: int = defaults.TRANSDUCER.predictor_fade_steps,
+        predictor_drop_share: float = defaults.TRANSDUCER.predictor_drop_share,
+        label_noise: float = defaults.TRANSDUCER.label_noise,
+        loss_weight: float = defaults.TRANSDUCER.loss_weight,
+        dropout: float = defaults.DROPOUT,
         name: str = "transducer",
         **kwargs: Any,
     ) -> None:

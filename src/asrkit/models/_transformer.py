@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import (
     Params,
     State,
@@ -27,14 +28,7 @@ from asrkit.models._attention import AttentionDecoder, prior_bias
 class TransformerDecoder(AttentionDecoder):
     """Pre-norm Transformer blocks over sinusoidal positions. Decoding keeps a cache of keys and values.
 
-    It also takes the arguments that all attention decoders do: `vocab_size`, `start`, `end`,
-    `label_smoothing`, `label_noise`, `monotonic_prior`, `loss_weight` and `dropout`.
-
-    Args:
-        dim: Width.
-        layers: Blocks.
-        heads: Attention heads.
-        feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
+    It takes `vocab_size`, `start`, `end`, and the settings of `model.attention` with `type: transformer`.
     """
 
     _activation = "relu"
@@ -42,10 +36,10 @@ class TransformerDecoder(AttentionDecoder):
     def __init__(
         self,
         *,
-        dim: int = 144,
-        layers: int = 4,
-        heads: int = 4,
-        feed_forward_dim: int | None = None,
+        dim: int = defaults.TRANSFORMER_DECODER.dim,
+        layers: int = defaults.TRANSFORMER_DECODER.layers,
+        heads: int = defaults.TRANSFORMER_DECODER.heads,
+        feed_forward_dim: int | None = defaults.TRANSFORMER_DECODER.feed_forward_dim,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

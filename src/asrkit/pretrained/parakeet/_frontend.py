@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit.config import defaults
 from asrkit.layers import Frontend, mel_filters, register, valid_frames, zero_padding
 
 _POWER_FLOOR, _DEVIATION_FLOOR = 2.0**-24, 1e-5
@@ -26,14 +27,16 @@ class ParakeetFrontend(Frontend):
 
     Frame `t` is centred on sample `t * hop`, and `floor(samples / hop)` come out.
 
-    Args:
-        sample_rate: The rate of the audio.
-        mels: Bands.
-        preemphasis: The share of each sample that is taken off the next.
+    Its arguments are the settings of `model.frontend` with `type: parakeet`.
     """
 
     def __init__(
-        self, *, sample_rate: int = 16000, mels: int = 80, preemphasis: float = 0.97, **kwargs: Any
+        self,
+        *,
+        sample_rate: int = defaults.PARAKEET.sample_rate,
+        mels: int = defaults.PARAKEET.mels,
+        preemphasis: float = defaults.PARAKEET.preemphasis,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.sample_rate, self.feature_dim, self.preemphasis = sample_rate, mels, preemphasis

@@ -1,0 +1,47 @@
+import keras
+import numpy as np
+import tensorflow as tf
+
+from asrkit.encoders import Encoder
+from asrkit.layers import LogMel, current_clock
+from asrkit.models import Head, SpeechModel
+from tests import tiny
+
+
+class Unchanged(Encoder):
+    output_dim = 16
+
+    def hidden_states(self, x, lengths, seed=None):
+        yield x, lengths
+
+
+class Timekeeper(Head):
+    """Its weight `seen` holds the clock of the last update."""
+
+    def build(self, input_shape):
+        self.seen = self.add_weight(shape=(3,), initializer="zeros", trainable=False)
+        self.gain = self.add_weight(shape=(), initializer="ones")
+
+    def call(self, encoded, lengths, labels, label_lengths):
+        if clock := current_clock():
+            self.seen.assign(tf.stack(clock))
+        return self.gain * tf.cast(lengths, tf.float32)
+
+
+def test_fit_sets_the_clock_and_evaluation_does_not():
+    head, seen = Timekeeper(vocab_size=8), []
+    model = SpeechModel(frontend=LogMel(mels=16), encoder=Unchanged(), heads={"time": head})
+    model.compile(keras.optimizers.SGD())
+    batches = tf.data.Dataset.from_tensors(tiny.batch()).repeat(2)
+    note = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: seen.append(head.seen.numpy())
+    )
+
+    model.fit(batches, epochs=2, verbose=0, shuffle=False, callbacks=note)
+    model.fit(batches, epochs=1, verbose=0, shuffle=False, callbacks=[note])  # It runs the same graph.
+    expected = [(0, 0, 0), (1, 0, 0.25), (2, 1, 0.5), (3, 1, 0.75), (4, 0, 0), (5, 0, 0.5)]
+    np.testing.assert_array_equal(seen, expected)
+
+    model.evaluate(batches, verbose=0)
+    np.testing.assert_array_equal(head.seen, expected[-1])
+    assert len(model.named_weights()) == len(model.weights) == 5  # The clock is no weight.
