@@ -1,7 +1,7 @@
 """The one limit on the share of an input that a command may leave out."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from asrkit._console import log
 from asrkit.errors import DataError
@@ -10,7 +10,9 @@ MAX_SKIPPED_SHARE = 0.1
 
 
 class TooMuchSkippedError(DataError):
-    """More would be left out than is allowed."""
+    """More would be left out than is allowed. `skipped` lists it, where the entries have ids."""
+
+    skipped: Sequence[Any] = ()
 
 
 class Cause(NamedTuple):

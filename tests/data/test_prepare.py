@@ -4,15 +4,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 
+from asrkit._cache import default_cache_dir
 from asrkit.cli._prepare import prepare as prepare_command
 from asrkit.corpora import Utterance
-from asrkit.data import Shards, default_cache_dir, overlap, prepare
+from asrkit.data import Shards, overlap, prepare
 from asrkit.errors import AudioError, DataError
 from asrkit.shards import _reader, _writer
 from tests.data.tones import tone, write_corpus, write_tones
@@ -97,10 +99,10 @@ def test_edits_are_noticed(manifest, tmp_path):
     first = prepare(manifest, out=out)
     (out / "notes.txt").write_text("mine")
     soundfile.write(manifest.parent / "u0.wav", tone(999, first.samples[0]), 16000)
-    second = prepare(manifest, out=out)
+    second = prepare(manifest, out=out, overwrite=True)
     np.testing.assert_allclose(second.audio(0), tone(999, first.samples[0]), atol=1e-4)
     manifest.write_text(manifest.read_text().splitlines()[0].replace('"a"', '"b"'))
-    third = prepare(manifest, out=out)
+    third = prepare(manifest, out=out, overwrite=True)
     assert list(third.texts) == ["b"]
     assert len({each.content_hash for each in (first, second, third)}) == 3
     assert len(list(out.glob("*.tfrecord"))) == 1
@@ -119,19 +121,22 @@ def test_the_content_hash_survives_a_move_and_a_touch(manifest, tmp_path):
 def test_unreadable_files_are_listed(manifest, tmp_path, capsys, messages):
     (manifest.parent / "u2.wav").unlink()
     (manifest.parent / "u5.wav").write_text("not audio")
-    prepare_command(manifest, out=tmp_path / "out")
+    with pytest.raises(DataError, match=r"(?s)2 of 10 entries.*u2\.wav: no such file.*--max-skipped-share"):
+        prepare_command(manifest, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    prepare_command(manifest, out=tmp_path / "out", max_skipped_share=0.2)
     shards = Shards(capsys.readouterr().out.strip())
     assert [problem.id for problem in shards.problems] == ["u2", "u5"]
     assert "u5.wav" in shards.problems[1].reason
     assert len(shards) == 8
-    assert "Left out 2 unreadable" in messages.text
+    assert "left out 2 of 10 entries" in messages.text
 
 
 def test_the_command_fails_when_nothing_is_readable(manifest):
     for path in manifest.parent.glob("*.wav"):
         path.write_text("not audio")
-    with pytest.raises(DataError, match="none of its 10 entries"):
-        prepare_command(manifest)
+    with pytest.raises(DataError, match="10 of 10 entries"):
+        prepare_command(manifest, max_skipped_share=1)
 
 
 def test_a_file_that_becomes_readable_is_taken_in(manifest, monkeypatch):
@@ -141,9 +146,10 @@ def test_a_file_that_becomes_readable_is_taken_in(manifest, monkeypatch):
 
     with monkeypatch.context() as patch:
         intercept_loads(patch, refuse)
-        assert len(prepare(manifest)) == 9
+        assert len(earlier := prepare(manifest)) == 9
     assert len(prepare(manifest, retry_unreadable=False)) == 9
     assert len(prepare(manifest)) == 10
+    assert len(prepare(earlier.path)) == 9  # A run may be using them.
 
 
 @pytest.mark.parametrize(
@@ -166,7 +172,7 @@ def test_an_interrupted_run_looks_unfinished_and_continues(manifest, tmp_path, m
         prepare(out)
 
     unbroken, loaded = prepare(manifest), []
-    monkeypatch.setattr("asrkit.data._prepare._SIZE_SAMPLE", 0)
+    monkeypatch.setattr("asrkit.data._encoding._SIZE_SAMPLE", 0)
     intercept_loads(monkeypatch, lambda utterance: loaded.append(utterance.id))
     prepare(manifest, out=out)
     assert sorted(loaded) == ["u8", "u9"]
@@ -209,6 +215,66 @@ def test_out_never_destroys_what_it_finds(manifest, tmp_path):
     with pytest.raises(DataError, match=r"holds the shards of .*other"):
         prepare(manifest, out=other.path)
     assert len(Shards(other.path)) == 2
+
+
+def unmount(manifest):
+    for number in range(4, 10):
+        (manifest.parent / f"u{number}.wav").unlink()
+
+
+CHANGES = {
+    "audio not mounted": (unmount, {}, "6 of 10 utterances.*'u4'"),
+    "audio cut": (lambda m: soundfile.write(m.parent / "u3.wav", tone(300, 99), 16000), {}, "1 of 10.*'u3'"),
+    "rows removed": (lambda m: m.write_text(m.read_text().split("\n", 2)[2]), {}, "2 of 10.*'u0'"),
+    "text edited": (lambda m: m.write_text(m.read_text().replace('"a"', '"b"')), {}, "1 of 10.*'u0'"),
+    "another rate": (lambda m: None, {"sample_rate": 8000}, "at 16000 Hz, not at 8000 Hz"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_second_prepare_loses_nothing_unasked(manifest, tmp_path, name):
+    (change, options, cause), out = CHANGES[name], tmp_path / "out"
+    before = prepare(manifest, out=out).content_hash, contents(out), sorted(os.listdir(out))
+    change(manifest)
+    with pytest.raises(DataError, match=f"{cause}.*--overwrite"):
+        prepare_command(manifest, out=out, max_skipped_share=1, **options)
+    assert (contents(out), sorted(os.listdir(out))) == before[1:]
+    prepare_command(manifest, out=out, max_skipped_share=1, overwrite=True, **options)
+    assert Shards(out).content_hash != before[0]
+
+
+def test_shards_that_hold_all_of_the_old_ones_replace_them(manifest, tmp_path):
+    out, rows = tmp_path / "out", manifest.read_text()
+    manifest.write_text(rows.split("\n", 3)[3])
+    assert len(prepare(manifest, out=out)) == 7
+    manifest.write_text(rows)
+    assert len(prepare(manifest, out=out)) == 10
+    whole = contents(out)
+    (out / "index.bin").write_bytes(b"")
+    prepare(manifest, out=out)
+    assert contents(out) == whole
+    (out / "index.bin").write_bytes(b"")
+    unmount(manifest)
+    with pytest.raises(DataError, match="holds damaged shards"):
+        prepare(manifest, out=out)
+
+
+def test_a_long_recording_is_never_held_in_memory(tmp_path):
+    import tensorflow as tf
+
+    audio = np.resize(tone(300, 16000), 16000 * 720)
+    manifest = write_corpus(tmp_path / "corpus", [audio], subtype="PCM_24")
+    tracemalloc.start()
+    shards = prepare(manifest)
+    shards.verify()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < audio.nbytes / 2
+    assert np.abs(shards.audio(0) - audio).max() < 1e-5
+    (record,) = tf.data.TFRecordDataset(str(shards.file(0))).as_numpy_iterator()
+    assert len(tf.train.Example.FromString(record).features.feature["audio"].bytes_list.value[0]) == 2 * len(
+        audio
+    )
 
 
 def test_a_full_disk_is_named_before_writing(manifest, cache, monkeypatch):
@@ -264,14 +330,15 @@ def test_a_shard_that_is_deleted_while_in_use_is_named(manifest):
     assert (shards.texts[5], shards.languages[5]) == ("abc ca", "")
 
 
-def test_channels_that_cancel_are_named_at_every_use(tmp_path, messages):
-    waveforms = [tone(300, 900)[:, None] * gains for gains in ([1, 1], [1, -1], [-1, 1])]
+def test_channels_that_cancel_are_repaired_and_named_at_every_use(tmp_path, messages):
+    waveforms = [tone(300, 1800)[:, None] * gains for gains in ([1, 1], [1, -1], [-1, 1])]
     manifest = write_corpus(tmp_path / "corpus", waveforms)
     for corpus in manifest, manifest, tmp_path / "out":
         messages.clear()
         prepare(corpus, out=tmp_path / "out")
         (warning,) = [message for message in messages.messages if "channels cancel" in message]
         assert "2 of 3 utterances" in warning and "u1.wav" in warning
+    np.testing.assert_allclose(Shards(tmp_path / "out").audio(1), tone(300, 1800), atol=1e-4)
 
 
 def test_languages_are_kept_and_leave_the_content_hash_alone(manifest):

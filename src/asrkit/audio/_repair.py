@@ -12,7 +12,7 @@ from asrkit.errors import AudioError
 
 # Beyond the scale of any integer format. Not far above, a spectrum's power overflows float32.
 HUGE_PEAK = 2.0**32
-_LOUDEST_FLOAT = 16.0  # A float recorder or a mix may pass full scale, but not by more.
+LOUDEST_FLOAT = 16.0  # A float recorder or a mix may pass full scale, but not by more.
 _SPEECH_LEVEL = 0.1
 _SURVEY_SECONDS = 3600  # A small file can hold days of silence.
 _HELD_BLOCKS = 2
@@ -84,7 +84,7 @@ class _Survey:
 
     @property
     def _full_scale(self) -> float:
-        if not (1 if self._is_integers else _LOUDEST_FLOAT) < self._peak <= HUGE_PEAK:
+        if not (1 if self._is_integers else LOUDEST_FLOAT) < self._peak <= HUGE_PEAK:
             return 1.0
         return next(scale for scale in (2.0**15, 2.0**23, 2.0**31) if self._peak <= 2 * scale)
 

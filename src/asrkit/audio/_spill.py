@@ -10,14 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-_MOST_BYTES = 4 << 20
+_MOST_BYTES = 2 << 20
 
 _folder: ContextVar[Path | None] = ContextVar("spill_folder", default=None)
 
 
 @contextmanager
 def spilling_to(folder: Path) -> Iterator[None]:
-    """Map the long recordings that this thread loads from nameless files in `folder`."""
+    """Map the long arrays that this thread loads or gathers from nameless files in `folder`."""
     token = _folder.set(folder)
     try:
         yield
@@ -25,8 +25,8 @@ def spilling_to(folder: Path) -> Iterator[None]:
         _folder.reset(token)
 
 
-def gather(pieces: Iterator[np.ndarray]) -> np.ndarray:
-    """Join float32 pieces without holding them twice."""
+def gather(pieces: Iterator[np.ndarray], dtype: type = np.float32) -> np.ndarray:
+    """Join pieces without holding them twice."""
     opening = list(itertools.islice(pieces, 2))
     if len(opening) == 1:
         return opening[0]
@@ -38,8 +38,8 @@ def gather(pieces: Iterator[np.ndarray]) -> np.ndarray:
                 file.writelines(itertools.chain([content], (rest.data for rest in pieces)))
                 file.flush()
                 mapped = mmap.mmap(file.fileno(), 0)
-            return np.ndarray(len(mapped) // 4, np.float32, mapped)
-    return np.frombuffer(content, np.float32)
+            return np.ndarray(len(mapped) // opening[0].itemsize, dtype, mapped)
+    return np.frombuffer(content, dtype)
 
 
 def in_blocks(samples: np.ndarray, size: int = 1 << 19) -> Iterator[np.ndarray]:

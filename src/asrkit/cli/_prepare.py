@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from asrkit._console import log
+from asrkit._left_out import MAX_SKIPPED_SHARE
 from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
-from asrkit.errors import DataError
 
 
 def prepare(
@@ -21,6 +21,12 @@ def prepare(
     ] = 16000,
     column: ColumnOption = None,
     encoding: EncodingOption = None,
+    max_skipped_share: Annotated[
+        float, typer.Option(min=0, max=1, help="Write nothing if more than this is unreadable or spoiled.")
+    ] = MAX_SKIPPED_SHARE,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the shards in --out, even with fewer or other ones.")
+    ] = False,
 ) -> None:
     """Decode a corpus into TFRecord shards, and print their folder. If interrupted, run it again."""
     from asrkit import data
@@ -30,13 +36,10 @@ def prepare(
         read_corpus(corpus, columns=parse_columns(column), encoding=encoding),
         out=out,
         sample_rate=sample_rate,
+        max_skipped_share=max_skipped_share,
+        overwrite=overwrite,
     )
-    problems = shards.problems
-    example = f" The first is {problems[0].id}: {problems[0].reason}" if problems else ""
-    if not len(shards):
-        raise DataError(f"{corpus}: none of its {len(problems):,} entries can be read.{example}")
-    if problems:
-        listed = shards.path / "problems.jsonl"
-        log.warning("Left out %s unreadable entries, listed in %s.%s", f"{len(problems):,}", listed, example)
+    if shards.problems:
+        log.info("The entries that were not read are listed in %s.", shards.path / "problems.jsonl")
     log.info("%s utterances, %.2f hours at %d Hz", f"{len(shards):,}", shards.seconds / 3600, sample_rate)
     print(shards.path)

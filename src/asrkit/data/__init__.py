@@ -3,30 +3,14 @@
 TensorFlow is loaded when the first batch is asked for, so preparing and planning start at once.
 """
 
-from asrkit._cache import default_cache_dir
+from asrkit._left_out import TooMuchSkippedError
 from asrkit.data._augment import Noise, Reverb
 from asrkit.data._batch import Batch, Position, Split, Update, batch_spec
 from asrkit.data._dataset import dataset
 from asrkit.data._dev_split import DevSplit, split_dev
-from asrkit.data._filter import TooMuchSkippedError
 from asrkit.data._labels import LabelFormat, Spoken
 from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
-from asrkit.shards import Shards, overlap
+from asrkit.shards import Shards, find_shards, overlap, pin_shards, unpin_shards
 
-__all__ = [
-    "Batch",
-    "LabelFormat",
-    "Noise",
-    "Position",
-    "Reverb",
-    "Shards",
-    "Split",
-    "Spoken",
-    "TrainingData",
-    "Update",
-    "dataset",
-    "default_cache_dir",
-    "overlap",
-    "prepare",
-]
+__all__ = ["Batch", "Shards", "TrainingData", "dataset", "prepare"]

@@ -11,8 +11,9 @@ import soxr
 
 from asrkit._console import log
 from asrkit.corpora import AudioFile, Utterance, is_audio_name
-from asrkit.data._prepare import prepare_entries
+from asrkit.data._prepare import prepare, prepare_entries
 from asrkit.errors import ConfigError, DataError
+from asrkit.shards import Shards, is_prepared
 
 _MAX_RESPONSE_SECONDS = 2
 
@@ -54,6 +55,12 @@ class Augmenter:
         self._sample_rate = sample_rate
         self._noise = (noise, _Sounds(noise.folder, "noise", sample_rate, cache_dir)) if noise else None
         self._reverb = (reverb, _Sounds(reverb.folder, "reverb", sample_rate, cache_dir)) if reverb else None
+        #: The shards of the sounds, which `Noise` and `Reverb` also take as their `folder`.
+        self.folders = {
+            name: [pair[1].shards.path]
+            for name, pair in (("noise", self._noise), ("reverb", self._reverb))
+            if pair
+        }
 
     def __call__(self, audio: np.ndarray, *, speed: float, length: int, seed: int) -> np.ndarray:
         """`[S]` to `[length]`, which is S / speed to the nearest sample."""
@@ -117,24 +124,28 @@ class _Sounds:
                 if is_audio_name(path.name) and path.is_file():
                     yield Utterance(path.relative_to(root).as_posix(), "", AudioFile(str(path)))
 
-        self._shards = prepare_entries(str(root), files, cache_dir=cache_dir, sample_rate=sample_rate)
-        self._usable = np.flatnonzero(self._shards.samples)
-        if problems := self._shards.problems:
+        self.shards: Shards = (
+            prepare(root, sample_rate=sample_rate)
+            if is_prepared(root)
+            else prepare_entries(str(root), files, cache_dir=cache_dir, sample_rate=sample_rate)
+        )
+        self._usable = np.flatnonzero(self.shards.samples)
+        if problems := self.shards.problems:
             log.warning("Left out %d %s files, such as %s", len(problems), purpose, problems[0].reason)
         if not len(self._usable):
             raise DataError(f"{root} holds no readable audio. {fix}")
 
     def opening(self, random: np.random.Generator, most: int) -> np.ndarray:
         index, samples = self._choose(random)
-        return self._shards.excerpt(index, 0, min(samples, most))
+        return self.shards.excerpt(index, 0, min(samples, most))
 
     def excerpt(self, random: np.random.Generator, length: int) -> np.ndarray:
         """`[length]` from a random place in a random recording, looped if that is too short."""
         index, samples = self._choose(random)
         if samples >= length:
-            return self._shards.excerpt(index, int(random.integers(samples - length + 1)), length)
-        return np.resize(np.roll(self._shards.audio(index), random.integers(samples)), length)
+            return self.shards.excerpt(index, int(random.integers(samples - length + 1)), length)
+        return np.resize(np.roll(self.shards.audio(index), random.integers(samples)), length)
 
     def _choose(self, random: np.random.Generator) -> tuple[int, int]:
         index = int(self._usable[random.integers(len(self._usable))])
-        return index, int(self._shards.samples[index])
+        return index, int(self.shards.samples[index])

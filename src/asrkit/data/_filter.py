@@ -8,29 +8,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from asrkit._console import log
-from asrkit.audio import HUGE_PEAK
 from asrkit.corpora import Problem
 from asrkit.data._labels import LabelFormat
 from asrkit.data._plan import length_at_speed
+from asrkit.data._screening import Rule, in_dev, leave_out, spoiled, unusable
 from asrkit.errors import DataError
 from asrkit.shards import Shards
 from asrkit.text import Tokenizer
 
 _MOST_UNKNOWN = 0.4  # Under half, since the spaces between unknown words are known.
-_LOUDEST_PEAK = 1.5  # Lossy decoders overshoot a little.
 
-#: (samples at the fastest speed, label counts, adjacent repeats, samples at the slowest speed), each `[N]`,
-#: to a list of (`[N]` true for those to leave out, reason, fix).
-LengthRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Sequence[tuple[np.ndarray, str, str]]]
-
-
-class TooMuchSkippedError(DataError):
-    """More would be left out than is allowed. `skipped` lists it all."""
-
-    def __init__(self, message: str, skipped: Sequence[Problem] = ()) -> None:
-        super().__init__(message)
-        self.skipped = list(skipped)
+#: (samples, label counts, adjacent repeats, samples again), each `[N]`, to a list of (`[N]` true for those
+#: to leave out, reason, fix). Lower limits are to read the first samples, and upper limits the second.
+LengthRule = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Sequence[Rule]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,24 +32,30 @@ class Limits:
     length_rule: LengthRule | None
     labelled: bool = True  # False where the objective needs no transcripts.
     joined: bool = False  # Whether a space may come before each utterance's labels.
+    screen: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
     """The utterances to train on. Arrays are `[N]`; `corpora` and `rows` say where each is stored.
 
-    `label_counts` has room for control tokens too.
+    `label_counts` has room for control tokens too. `speeds` is `[speed factors, N]`.
     """
 
     corpora: np.ndarray
     rows: np.ndarray
     samples: np.ndarray
     label_counts: np.ndarray
+    speeds: np.ndarray
     skipped: list[Problem]
 
 
 def select(
-    shards: Sequence[Shards], label_format: LabelFormat, limits: Limits, speed_factors: Sequence[float]
+    shards: Sequence[Shards],
+    label_format: LabelFormat,
+    limits: Limits,
+    speed_factors: Sequence[float],
+    dev: Sequence[Shards] = (),
 ) -> Selection:
     """Apply `limits`, and log what they leave out; raise if that is too much."""
     corpora = np.repeat(np.arange(len(shards)), [len(each) for each in shards])
@@ -72,41 +68,40 @@ def select(
     controls = np.fromiter(map(functools.cache(label_format.control_labels), languages), np.int64)
     room = label_counts + controls + int(limits.joined)
 
-    rules = _setting_rules(seconds, label_counts, limits)
-    peaks = 32767 * np.concatenate([each.gains for each in shards]).astype(np.float64)
-    reason = f"with samples beyond ±{HUGE_PEAK:.0e}, which overflow the features"
-    rules.insert(0, (~(peaks <= HUGE_PEAK), reason, "scale their audio to within ±1"))
-    if limits.length_rule is not None:
-        fastest, slowest = (length_at_speed(samples, pick(speed_factors)) for pick in (max, min))
-        rules += limits.length_rule(fastest, room, repeats, slowest)
+    def model_rules(shortest: np.ndarray, longest: np.ndarray) -> Sequence[Rule]:
+        return limits.length_rule(shortest, room, repeats, longest) if limits.length_rule else []
 
-    skipped = [problem for each in shards for problem in each.problems]
-    causes = []
-    if skipped:
-        example = f"unreadable, such as {skipped[0].id}: {skipped[0].reason.rstrip('.')}"
-        causes.append((len(skipped), example, "fix or remove those entries"))
-    kept = np.ones(len(samples), bool)
-    for applies, reason, fix in rules:
-        dropped = np.flatnonzero(kept & applies)
-        kept[dropped] = False
-        for index in dropped:
-            details = f"{reason} ({seconds[index]:.2f} s, {label_counts[index]} labels)"
-            skipped.append(Problem(shards[corpora[index]].ids[rows[index]], details))
-        if len(dropped):
-            causes.append((len(dropped), reason, fix))
+    def fits(speed: float) -> np.ndarray:
+        lengths = length_at_speed(samples, speed)
+        too_long = lengths / shards[0].sample_rate > (limits.max_seconds or np.inf)
+        return ~np.any([too_long, *(applies for applies, _, _ in model_rules(lengths, lengths))], axis=0)
 
-    _report(shards, int(kept.sum()), skipped, causes, limits.max_skipped_share)
+    rules, factors = unusable(shards), np.asarray(speed_factors, np.float64)
+    if limits.screen:
+        rules += [*(spoiled(shards) if limits.labelled else []), in_dev(shards, dev)]
+        speeds = _nearest_speeds(factors, np.array([fits(speed) for speed in factors]))
+        shortest = longest = length_at_speed(samples, 1)
+    else:
+        speeds = np.broadcast_to(factors[:, None], (len(factors), len(samples)))
+        shortest, longest = length_at_speed(samples, factors.max()), length_at_speed(samples, factors.min())
+    rules += [*_setting_rules(seconds, label_counts, limits), *model_rules(shortest, longest)]
+    kept, skipped = leave_out(
+        shards,
+        rules,
+        what="training utterances",
+        max_share=limits.max_skipped_share,
+        label_counts=label_counts,
+    )
+    return Selection(corpora[kept], rows[kept], samples[kept], room[kept], speeds[:, kept], skipped)
 
-    doubts = [(peaks > _LOUDEST_PEAK, "samples far beyond ±1", "Scale their audio to within ±1")]
-    if limits.labelled:
-        advice = "The model learns to write nothing for them, which is right only where nothing is said"
-        doubts.append((label_counts == 0, "an empty transcript", advice))
-    for applies, fault, advice in doubts:
-        if len(found := np.flatnonzero(kept & applies)):
-            amount = f"{len(found):,} of {kept.sum():,} training utterances ({len(found) / kept.sum():.1%})"
-            example = shards[corpora[found[0]]].ids[rows[found[0]]]
-            log.warning("%s have %s, such as %r. %s.", amount, fault, example, advice)
-    return Selection(corpora[kept], rows[kept], samples[kept], room[kept], skipped)
+
+def _nearest_speeds(factors: np.ndarray, fits: np.ndarray) -> np.ndarray:
+    """`[S, N]`: each factor where it fits, else the nearest one that does, else the speed as recorded."""
+    speeds = np.ones(fits.shape)
+    for row, wanted in zip(speeds, factors, strict=True):
+        for other in np.argsort(-np.abs(factors - wanted)):
+            row[fits[other]] = factors[other]
+    return speeds
 
 
 def _count_labels(shards: Sequence[Shards], tokenizer: Tokenizer) -> np.ndarray:
@@ -135,11 +130,8 @@ def _refuse_mostly_unknown(
     )
 
 
-def _setting_rules(
-    seconds: np.ndarray, label_counts: np.ndarray, limits: Limits
-) -> list[tuple[np.ndarray, str, str]]:
+def _setting_rules(seconds: np.ndarray, label_counts: np.ndarray, limits: Limits) -> list[Rule]:
     rules = [
-        (seconds == 0, "empty audio", "fix or remove those entries"),
         (
             seconds < limits.min_seconds,
             f"shorter than data.min_seconds={limits.min_seconds:g}",
@@ -155,27 +147,3 @@ def _setting_rules(
         fix = f"raise data.max_target_length (the longest has {label_counts.max(initial=0)} labels)"
         rules.append((label_counts > limits.max_target_length, reason, fix))
     return rules
-
-
-def _report(
-    shards: Sequence[Shards],
-    kept: int,
-    skipped: list[Problem],
-    causes: list[tuple[int, str, str]],
-    max_share: float,
-) -> None:
-    sources, total = ", ".join(each.source for each in shards), kept + len(skipped)
-    if not total:
-        raise TooMuchSkippedError(f"{sources}: there is no utterance to train on. Check data.train.")
-    if not skipped:
-        return
-    causes = sorted(causes, reverse=True)
-    amount = f"{len(skipped):,} of {total:,} training utterances ({len(skipped) / total:.1%})"
-    if kept and len(skipped) / total <= max_share:
-        log.warning("Left out %s: %s.", amount, "; ".join(f"{n:,} {reason}" for n, reason, _ in causes))
-        return
-    lines = [f"{sources}: {amount} would be left out."]
-    lines += [f"  {count:,} {reason}. To keep them: {fix.rstrip('.')}." for count, reason, fix in causes]
-    if kept:
-        lines.append(f"To train without them, raise data.max_skipped_share (now {max_share:g}).")
-    raise TooMuchSkippedError("\n".join(lines), skipped)

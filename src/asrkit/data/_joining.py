@@ -38,7 +38,7 @@ class JoinedPlan(BatchPlan):
         by_language = (np.bincount(self._languages, x) for x in (self._label_counts, self._samples))
         labels_per_sample = np.divide(*by_language).max() * self._speeds.max()
         usual = min(int(_SPARE_LABELS * labels_per_sample * self._window_samples), self._window_labels)
-        longest = int(length_at_speed(self._samples.max(), self._speeds.min()))
+        longest = int(length_at_speed(self._samples, self._speeds).max())
         rows = max(round(batch_samples / self._window_samples), 1)
         return [Shape(rows, max(self._window_samples, longest), max(usual, int(self._label_counts.max()), 1))]
 

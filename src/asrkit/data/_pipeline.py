@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.data._batch import Batch, Position, Shape, Split, Update, batch_spec
+from asrkit.data._encoding import usable_cores
 from asrkit.data._plan import BatchPlan, Draws
-from asrkit.data._prepare import usable_cores
 
 _MAX_THREADS = 16
 _UPDATES_AHEAD = 2

@@ -70,6 +70,7 @@ class BatchPlan:
 
     Args:
         samples, label_counts: `[N]`, corpus after corpus.
+        speed_factors: `[S]`, or `[S, N]` for each utterance's own. Each use draws one.
         corpus_sizes: How many of the N each corpus has.
         corpus_weights: Each corpus's share of an epoch's audio. `None`: every utterance once.
         batch_samples: The real audio wanted in an update.
@@ -83,13 +84,14 @@ class BatchPlan:
         *,
         batch_samples: float,
         seed: int = 0,
-        speed_factors: Sequence[float] = (1.0,),
+        speed_factors: Sequence[float] | np.ndarray = (1.0,),
         corpus_sizes: Sequence[int] | None = None,
         corpus_weights: Sequence[float] | None = None,
         buckets: int | None = None,
     ) -> None:
         self._samples, self._label_counts, self._seed = samples, label_counts, seed
-        self._speeds = np.asarray(speed_factors, np.float64)
+        speeds = np.asarray(speed_factors, np.float64).reshape(len(speed_factors), -1)
+        self._speeds = np.broadcast_to(speeds, (len(speeds), len(samples)))
         sizes = np.asarray(corpus_sizes or [len(samples)])
         self._corpora = [range(end - size, end) for size, end in zip(sizes, sizes.cumsum(), strict=True)]
         self._quotas = sizes
@@ -108,7 +110,7 @@ class BatchPlan:
         lengths = [length_at_speed(self._samples, speed) for speed in self._speeds]
         sizes = [len(corpus) for corpus in self._corpora]
         uses = np.repeat(self._quotas / np.maximum(sizes, 1), sizes)
-        shortest, labels = lengths[self._speeds.argmax()], self._label_counts
+        shortest, labels = np.min(lengths, axis=0), self._label_counts
         return [
             Shape(bucket.rows, bucket.samples, int(labels[shortest <= bucket.samples].max(initial=1)))
             for bucket in choose_buckets(lengths, uses, batch_samples=batch_samples, count=count)
@@ -139,10 +141,10 @@ class BatchPlan:
     def hardest_draws(self, shape: Shape) -> Draws:
         """Utterances that fill `shape` as far as any can: the one with the most labels, and the longest."""
         speeds, lengths = np.ones(len(self._samples)), np.zeros(len(self._samples), np.int64)
-        for speed in np.sort(self._speeds)[::-1]:
+        for speed in np.sort(self._speeds, axis=0)[::-1]:
             at_speed = length_at_speed(self._samples, speed)
             fits = at_speed <= shape.samples
-            speeds[fits], lengths[fits] = speed, at_speed[fits]
+            speeds[fits], lengths[fits] = speed[fits], at_speed[fits]
         fitting = np.flatnonzero(lengths)
         wordiest = fitting[self._label_counts[fitting].argmax()]
         longest = fitting[np.argsort(-lengths[fitting], kind="stable")[: shape.rows]]
@@ -186,7 +188,7 @@ class BatchPlan:
                 randomness.append(self._random(Stream.UTTERANCE, number, indices))
                 start += len(indices)
         indices, bits = np.concatenate(chosen), np.concatenate(randomness)
-        speeds = self._speeds[(bits & 0xFFFFFFFF) % len(self._speeds)]
+        speeds = self._speeds[(bits & 0xFFFFFFFF) % len(self._speeds), indices]
         seeds = (bits >> 33).astype(np.int64)
         return Draws(indices, speeds, length_at_speed(self._samples[indices], speeds), seeds)
 

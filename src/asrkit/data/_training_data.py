@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from asrkit._left_out import MAX_SKIPPED_SHARE, TooMuchSkippedError
 from asrkit.corpora import Problem
 from asrkit.data._augment import Augmenter, Noise, Reverb
 from asrkit.data._batch import Batch, Position, Shape, Split, Update
-from asrkit.data._filter import LengthRule, Limits, TooMuchSkippedError, select
+from asrkit.data._filter import LengthRule, Limits, select
 from asrkit.data._joining import JoinedPlan
 from asrkit.data._labels import LabelFormat, Spoken
 from asrkit.data._plan import BatchPlan, Draws
+from asrkit.data._screening import screen_dev
 from asrkit.errors import ConfigError, DataError
 from asrkit.shards import Shards
 from asrkit.text import Tokenizer
@@ -38,7 +40,10 @@ class TrainingData:
     """An endless, reproducible sequence of updates. Its usable utterances are numbered from 0.
 
     Args:
-        shards: The corpora, from `prepare`.
+        shards: The corpora, from `prepare`, or their folders.
+        dev: The corpora that the run is scored on, likewise.
+        screen: Leave out what is spoiled, in dev too, and training rows that are also in dev; and draw only
+            speeds that fit. Without it, an utterance has to fit the model at every speed.
         batch_seconds: The real audio wanted in an update, over all devices.
         corpus_weights: Each corpus's share of an epoch's audio. By default, every utterance is used once.
         speed_factors: Each use of an utterance draws one.
@@ -51,23 +56,30 @@ class TrainingData:
         label_format: How texts become labels, if the model reads more than their tokens.
         cache_dir: Where the folders of `noise` and `reverb` are prepared.
 
+    Attributes:
+        dev: The dev corpora, without what is left out.
+        skipped: All that is left out.
+        folders: The shards' folders, under "train", "dev" and, if used, "noise" and "reverb".
+
     Raises:
         DataError: Too much would be left out. The error's `skipped` lists it.
     """
 
     def __init__(
         self,
-        shards: Sequence[Shards],
+        shards: Sequence[Shards | str | os.PathLike[str]],
         *,
         tokenizer: Tokenizer,
         batch_seconds: float,
+        dev: Sequence[Shards | str | os.PathLike[str]] = (),
+        screen: bool = True,
         seed: int = 0,
         corpus_weights: Sequence[float] | None = None,
         speed_factors: Sequence[float] = (1.0,),
         min_seconds: float = 0.0,
         max_seconds: float | None = None,
         max_target_length: int | None = None,
-        max_skipped_share: float = 0.1,
+        max_skipped_share: float = MAX_SKIPPED_SHARE,
         length_rule: LengthRule | None = None,
         labelled: bool = True,
         buckets: int | Literal["auto"] = "auto",
@@ -77,9 +89,10 @@ class TrainingData:
         reverb: Reverb | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        _check_arguments(shards, batch_seconds, corpus_weights, speed_factors, buckets)
-        self._shards, self._label_format = list(shards), label_format or LabelFormat(tokenizer)
-        self.sample_rate = shards[0].sample_rate
+        self._shards, self.dev = list(map(_opened, shards)), list(map(_opened, dev))
+        train, self._label_format = self._shards, label_format or LabelFormat(tokenizer)
+        _check_arguments(train, batch_seconds, corpus_weights, speed_factors, buckets)
+        self.sample_rate = train[0].sample_rate
         limits = Limits(
             min_seconds,
             max_seconds,
@@ -88,25 +101,30 @@ class TrainingData:
             length_rule,
             labelled,
             joined=join_seconds is not None,
+            screen=screen,
         )
-        self._kept = select(shards, self._label_format, limits, speed_factors)
-        self.skipped: list[Problem] = self._kept.skipped
+        self.skipped: list[Problem] = []
+        if screen:
+            self.dev, self.skipped = screen_dev(self.dev, train, max_skipped_share)
+        self._kept = select(train, self._label_format, limits, speed_factors, self.dev)
+        self.skipped[:0] = self._kept.skipped
         self.seconds = int(self._kept.samples.sum()) / self.sample_rate
         self.longest_seconds = max(int(self._kept.samples.max()) / self.sample_rate, join_seconds or 0.0)
 
         sizes = np.bincount(self._kept.corpora, minlength=len(shards)).tolist()
         if corpus_weights is not None and 0 in sizes:
-            raise TooMuchSkippedError(
-                f"{shards[sizes.index(0)].source} has a weight, but no usable utterance. "
-                "Remove it from data.train, or relax the limits that leave its utterances out.",
-                self.skipped,
+            error = TooMuchSkippedError(
+                f"{train[sizes.index(0)].source} has a weight, but no usable utterance. "
+                "Remove it from data.train, or relax the limits that leave its utterances out."
             )
+            error.skipped = self.skipped
+            raise error
         self._plan = self._make_plan(
             join_seconds,
             limits,
             batch_samples=batch_seconds * self.sample_rate,
             seed=seed,
-            speed_factors=speed_factors,
+            speed_factors=self._kept.speeds,
             corpus_sizes=sizes,
             corpus_weights=corpus_weights,
             buckets=None if buckets == "auto" else buckets,
@@ -114,6 +132,8 @@ class TrainingData:
         self._augment = Augmenter(
             sample_rate=self.sample_rate, noise=noise, reverb=reverb, cache_dir=cache_dir
         )
+        self.folders = {"train": [each.path for each in train], "dev": [each.path for each in self.dev]}
+        self.folders |= self._augment.folders
 
     def _make_plan(self, join_seconds: float | None, limits: Limits, **options: Any) -> BatchPlan:
         kept = self._kept
@@ -232,6 +252,13 @@ class TrainingData:
             )
             spoken.append(Spoken(shards.texts[stored], start / self.sample_rate, end / self.sample_rate))
         return self._label_format(spoken, shards.languages[stored], int(members.seeds[0]))
+
+
+def _opened(shards: Shards | str | os.PathLike[str]) -> Shards:
+    if not isinstance(shards, Shards):
+        shards = Shards(shards)
+        shards.verify()
+    return shards
 
 
 def _most_labels(samples: int, seconds: float, limits: Limits) -> int:

@@ -8,13 +8,16 @@ import google_crc32c
 import numpy as np
 
 from asrkit._files import check_version
+from asrkit.audio import Spoiled
 from asrkit.errors import DataError
 
 FORMAT, VERSION = "asrkit-shards", 1
 MANIFEST, INDEX, STRINGS, PROBLEMS = "shards.json", "index.bin", "strings.bin", "problems.jsonl"
-LANGUAGES, WARNINGS = "languages.txt", "warnings.jsonl"  # A folder may lack these two.
-UNFINISHED = ".asrkit-unfinished"
+# A folder may lack these three.
+LANGUAGES, WARNINGS, VERDICTS = "languages.txt", "warnings.jsonl", "verdicts.bin"
+TABLES = INDEX, STRINGS, PROBLEMS, LANGUAGES, WARNINGS, VERDICTS
 _MANIFEST_KEYS = "source", "fingerprint", "content_hash", "sample_rate", "sizes", "checksums"
+VERDICT_BYTES: dict[Spoiled | None, int] = {None: 0, "text_over_silence": 1, "speech_without_text": 2}
 INDEX_ROW = np.dtype(
     [
         ("shard", "<u4"),

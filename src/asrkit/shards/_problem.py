@@ -21,11 +21,6 @@ class Problem:
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", fold(self.id))
 
-    def signature(self) -> str:
-        """Its part of the fingerprint that names a corpus's shards."""
-        mark = " intended" if self.intended else ""
-        return f"Problem(id={self.id!a}, reason={self.reason!a}, place={self.place!a}){mark}"
-
 
 def fold(text: str) -> str:
     """NFC, with each run of white space as one space."""

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 import json
 import mmap
 import os
@@ -11,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, overload
 
+import google_crc32c
 import numpy as np
 
 from asrkit._console import progress
 from asrkit._files import write_text
-from asrkit.audio import AudioWarning
+from asrkit.audio import AudioWarning, spoiled
 from asrkit.errors import DataError
+from asrkit.shards._cache import InUse
 from asrkit.shards._format import (
     INDEX,
     INDEX_ROW,
@@ -24,6 +27,8 @@ from asrkit.shards._format import (
     MANIFEST,
     PROBLEMS,
     STRINGS,
+    VERDICT_BYTES,
+    VERDICTS,
     WARNINGS,
     damaged,
     file_checksum,
@@ -32,11 +37,12 @@ from asrkit.shards._format import (
     shard_name,
 )
 from asrkit.shards._problem import Problem
-from asrkit.shards._record import CHECKSUM_BYTES, HEADER_BYTES, PCM, checksum, frame
+from asrkit.shards._record import CHECKSUM_BYTES, HEADER_BYTES, PCM, frame, masked
 
 _VERIFIED = ".asrkit-verified"
 _ALWAYS_VERIFIED_BYTES = 2 << 30
 _VERIFYING_THREADS = 4
+_READ_BYTES = 4 << 20
 
 
 class Shards:
@@ -48,12 +54,14 @@ class Shards:
         ids, texts, speakers, languages: A string per utterance, which is "" if it is not known.
         samples: `[N]`, each utterance's length at `sample_rate`.
         gains: `[N]`, the value of one step of each utterance's 16-bit samples.
+        audio_hashes: `[N]`, of those samples.
         warnings: By the utterance's index, what the audio loader warned of.
         problems: The entries that could not be read.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
+        self._in_use = InUse(self.path)
         if not is_prepared(self.path):
             raise DataError(f"{self.path}: has no {MANIFEST} of asrkit's. Make one with `asrkit prepare`.")
         manifest = read_manifest(self.path)
@@ -65,15 +73,18 @@ class Shards:
         self._index = np.frombuffer(_map(self.path / INDEX), INDEX_ROW)
         self.samples: np.ndarray = self._index["samples"]
         self.gains: np.ndarray = self._index["gain"]
+        self.audio_hashes: np.ndarray = self._index["audio_hash"]
         strings, bounds = _map(self.path / STRINGS), self._index["strings"]
         self.ids: Sequence[str] = _Strings(strings, bounds[:, 0:2])
         self.texts: Sequence[str] = _Strings(strings, bounds[:, 1:3])
         self.speakers: Sequence[str] = _Strings(strings, bounds[:, 2:4])
         with (self.path / PROBLEMS).open(encoding="utf-8") as lines:
             self.problems = [Problem(**row) for row in map(json.loads, lines)]
-        languages, warnings = (
-            _map(self.path / name) if name in manifest["sizes"] else b"" for name in (LANGUAGES, WARNINGS)
+        languages, warnings, verdicts = (
+            _map(self.path / name) if name in manifest["sizes"] else b""
+            for name in (LANGUAGES, WARNINGS, VERDICTS)
         )
+        self._verdicts = np.frombuffer(verdicts, np.uint8) if verdicts else None
         self.languages: Sequence[str] = _lines(languages) if languages else [""] * len(self)
         self.warnings: dict[int, list[AudioWarning]] = {}
         for row in map(json.loads, warnings[:].splitlines()):
@@ -94,6 +105,8 @@ class Shards:
         part, kept = copy.copy(self), rows.tolist()
         part._index = self._index[rows]
         part.samples, part.gains = part._index["samples"], part._index["gain"]
+        part.audio_hashes = part._index["audio_hash"]
+        part._verdicts = None if self._verdicts is None else self._verdicts[rows]
         part.ids, part.texts = _Rows(self.ids, kept), _Rows(self.texts, kept)
         part.speakers, part.languages = _Rows(self.speakers, kept), _Rows(self.languages, kept)
         part.warnings = {new: self.warnings[old] for new, old in enumerate(kept) if old in self.warnings}
@@ -101,13 +114,23 @@ class Shards:
         part.content_hash = hashlib.sha256(json.dumps([self.content_hash, kept]).encode()).hexdigest()
         return part
 
+    def verdicts(self) -> np.ndarray:
+        """`[N]`: 0 if sound, 1 for text over silence, 2 for speech with no text. Read if not stored."""
+        if self._verdicts is None:
+            self._verdicts = np.zeros(len(self), np.uint8)
+            with progress("Checking the audio", len(self)) as advance:
+                for index, text in enumerate(self.texts):
+                    self._verdicts[index] = VERDICT_BYTES[spoiled(self.audio(index), self.sample_rate, text)]
+                    advance(1)
+        return self._verdicts
+
     def file(self, index: int) -> Path:
         """The TFRecord file that holds an utterance."""
         return self.path / shard_name(self._index[index]["shard"])
 
     def audio(self, index: int) -> np.ndarray:
         """One utterance's samples, `[S]` float32, checked against the record's checksum. Thread-safe."""
-        row, example = self._index[index], self._example(index)
+        row, example = self._index[index], b"".join(self._example(index))
         start = len(example) - row["samples"] * PCM.itemsize
         return np.frombuffer(example, PCM, offset=start) * row["gain"]
 
@@ -129,7 +152,7 @@ class Shards:
             return
 
         def check(indices: np.ndarray) -> int:
-            return sum(len(self._example(index)) for index in indices.tolist())
+            return sum(len(part) for index in indices.tolist() for part in self._example(index))
 
         by_file = np.split(np.arange(len(self)), np.flatnonzero(np.diff(self._index["shard"])) + 1)
         with (
@@ -145,15 +168,22 @@ class Shards:
         changed = [path.stat().st_ctime_ns for path in sorted(self.path.glob("shard-*"))]
         return json.dumps([time.strftime("%Y-%m-%d"), changed])
 
-    def _example(self, index: int) -> bytes:
-        row = self._index[index]
-        record = self._read(row, 0, row["size"])
-        example = record[HEADER_BYTES:-CHECKSUM_BYTES]
-        crc, stored_frame = checksum(example), (record[:HEADER_BYTES], record[-CHECKSUM_BYTES:])
-        if crc != row["checksum"] or stored_frame != frame(len(example), crc):
+    def _example(self, index: int) -> Iterator[bytes]:
+        """An example in parts, since it may be hours long. Its checksum is compared at the end."""
+        row, crc, header, footer = self._index[index], 0, b"", b""
+        size = int(row["size"])
+        # The last part takes what is left over, so that it holds the whole footer.
+        starts = [number * _READ_BYTES for number in range(max(size // _READ_BYTES, 1))]
+        for start, end in itertools.pairwise([*starts, size]):
+            part = self._read(row, start, end - start)
+            first, last = HEADER_BYTES * (start == 0), len(part) - CHECKSUM_BYTES * (end == size)
+            header, part, footer = header or part[:first], part[first:last], part[last:]
+            crc = google_crc32c.extend(crc, part)
+            yield part
+        crc = masked(crc)
+        if crc != row["checksum"] or (header, footer) != frame(size - HEADER_BYTES - CHECKSUM_BYTES, crc):
             cause = f"utterance {self.ids[index]!r} fails its checksum"
             raise damaged(self.path, shard_name(row["shard"]), cause)
-        return example
 
     def _read(self, row: np.void, start: int, size: int) -> bytes:
         name = shard_name(row["shard"])

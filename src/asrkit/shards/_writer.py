@@ -1,15 +1,13 @@
 """Writing a prepared folder, so that a kill at any moment loses at most one shard.
 
-Work happens in a hidden folder. A shard is done once its journal, a line per corpus entry, lies beside it.
-At the end the journals become the index, the files move into place, and the manifest is written last.
+A shard is done once its journal, a line per corpus entry, lies beside it. At the end the journals
+become the index.
 """
 
 import dataclasses
 import hashlib
 import itertools
 import json
-import re
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from asrkit._files import sync, write_json, write_text
-from asrkit.audio import AudioWarning
+from asrkit.audio import AudioWarning, in_blocks, spoiled
 from asrkit.shards._format import (
     FORMAT,
     INDEX,
@@ -26,26 +24,26 @@ from asrkit.shards._format import (
     MANIFEST,
     PROBLEMS,
     STRINGS,
-    UNFINISHED,
+    TABLES,
+    VERDICT_BYTES,
+    VERDICTS,
     VERSION,
     WARNINGS,
     file_checksum,
     shard_name,
 )
 from asrkit.shards._problem import Problem, fold
-from asrkit.shards._record import encode_record, quantise
+from asrkit.shards._record import encode_record
 
 SHARD_BYTES = 64 << 20
 SHARD_ENTRIES = 4096
-_TABLES = INDEX, STRINGS, PROBLEMS, LANGUAGES, WARNINGS
-_SHARD_FILE = re.compile(r"shard-\d{5,}\.tfrecord")
 
 
 class Encoded(NamedTuple):
     """A corpus entry, ready to write. An unreadable one has no record, and a `problem` for its facts."""
 
     facts: dict[str, Any]
-    record: bytes = b""
+    record: np.ndarray = np.zeros(0, np.uint8)
 
     @classmethod
     def of_problem(cls, problem: Problem) -> Self:
@@ -63,30 +61,25 @@ class Encoded(NamedTuple):
         language: str,
         warnings: Sequence[AudioWarning],
     ) -> Self:
-        pcm, gain = quantise(audio)
         strings = {"id": id, "text": text, "speaker": speaker}
-        record, checksum = encode_record(**strings, sample_rate=sample_rate, gain=gain, pcm=pcm)
+        record = encode_record(audio, sample_rate, strings)
         facts = {
             "samples": len(audio),
-            "gain": gain,
-            "checksum": checksum,
-            "audio_hash": int.from_bytes(hashlib.sha256(pcm).digest()[:8], "little"),
+            "gain": record.gain,
+            "checksum": record.checksum,
+            "audio_hash": record.audio_hash,
+            "verdict": VERDICT_BYTES[spoiled(audio, sample_rate, text)],
             "language": fold(language),
             "warnings": [warning._asdict() for warning in warnings],
         }
-        return cls(strings | facts, record)
+        return cls(strings | facts, record.content)
 
 
 class ShardWriter:
-    """Continues whatever an earlier writer left in `folder` for the same fingerprint."""
+    """Continues whatever an earlier writer of the same entries left in `folder`."""
 
-    def __init__(self, folder: Path, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
-        self._work = folder / UNFINISHED / fingerprint
-        self._work.mkdir(parents=True, exist_ok=True)
-        for other in (folder / UNFINISHED).iterdir():
-            if other != self._work and other.is_dir():
-                shutil.rmtree(other)
+    def __init__(self, folder: Path) -> None:
+        self._work = folder
         self._shards = self.entries_done = 0
         while self._is_done(self._shards):
             self.entries_done += len(self._journal(self._shards))
@@ -102,39 +95,30 @@ class ShardWriter:
                 for entry in itertools.chain([first], entries):
                     place = {"offset": shard.tell(), "size": len(entry.record)}
                     journal.append(json.dumps(entry.facts | place) + "\n")
-                    shard.write(entry.record)
+                    shard.writelines(block.data for block in in_blocks(entry.record))
                     if shard.tell() >= SHARD_BYTES or len(journal) >= SHARD_ENTRIES:
                         break
             sync(path)
             write_text(self._journal_path(self._shards), "".join(journal))
             self._shards += 1
 
-    def discard(self) -> None:
-        shutil.rmtree(self._work)
-
-    def publish(self, *, source: str, sample_rate: int) -> None:
-        """Put the new files in the place of the old ones. Files that are not ours stay."""
+    def finish(self, *, source: str, fingerprint: str, sample_rate: int) -> None:
+        """Make the folder a prepared one, with nothing else in it."""
         content_hash = self._write_index(sample_rate)
-        names = [*_TABLES, *map(shard_name, range(self._shards))]
+        names = [*TABLES, *map(shard_name, range(self._shards))]
         manifest = {
             "format": FORMAT,
             "version": VERSION,
             "source": source,
-            "fingerprint": self._fingerprint,
+            "fingerprint": fingerprint,
             "content_hash": content_hash,
             "sample_rate": sample_rate,
             "sizes": {name: (self._work / name).stat().st_size for name in names},
-            "checksums": {name: file_checksum(self._work / name) for name in _TABLES},
+            "checksums": {name: file_checksum(self._work / name) for name in TABLES},
         }
-        (self._folder / MANIFEST).unlink(missing_ok=True)
-        for old in self._folder.iterdir():
-            if _SHARD_FILE.fullmatch(old.name):
-                old.unlink()
-        for name in names:
-            (self._work / name).replace(self._folder / name)
-        sync(self._folder)
-        write_json(self._folder / MANIFEST, manifest)
-        shutil.rmtree(self._folder / UNFINISHED)
+        write_json(self._work / MANIFEST, manifest)
+        for file in set(self._work.iterdir()) - {self._work / name for name in (MANIFEST, *names)}:
+            file.unlink()
 
     def _write_index(self, sample_rate: int) -> str:
         """Turn the journals into the index files, one shard at a time, and return the content hash."""
@@ -145,6 +129,7 @@ class ShardWriter:
             (self._work / PROBLEMS).open("w", encoding="utf-8") as problems,
             (self._work / LANGUAGES).open("w", encoding="utf-8") as languages,
             (self._work / WARNINGS).open("w", encoding="utf-8") as warnings,
+            (self._work / VERDICTS).open("wb") as verdicts,
         ):
             numbers = itertools.count()
             for shard in range(self._shards):
@@ -154,8 +139,9 @@ class ShardWriter:
                         print(json.dumps(facts["problem"]), file=problems)
                         continue
                     number = next(numbers)
-                    print(facts.get("language", ""), file=languages)
-                    for warning in facts.get("warnings", ()):
+                    print(facts["language"], file=languages)
+                    verdicts.write(bytes([facts["verdict"]]))
+                    for warning in facts["warnings"]:
                         print(json.dumps({"index": number, **warning}), file=warnings)
                     bounds = [strings.tell()]
                     for key in "id", "text", "speaker":
@@ -166,8 +152,6 @@ class ShardWriter:
                         json.dumps([row[k] for k in ("id", "text", "gain", "audio_hash")]).encode()
                     )
                 index.write(np.array(rows, INDEX_ROW).tobytes())
-        for name in _TABLES:
-            sync(self._work / name)
         return content.hexdigest()[:32]
 
     def _journal_path(self, shard: int) -> Path:
