@@ -26,3 +26,8 @@ def test_two_models_are_compared_on_a_corpus(tmp_path, capsys):
 
     assert compare(*folders) == 2
     assert "name a corpus after the two" in capsys.readouterr().err
+
+    with open(corpus, "a") as file:
+        file.write('{"audio_filepath": "gone.wav", "text": "a"}\n' * len(TEXTS))
+    assert compare(*folders, corpus) == 2
+    assert "--max-skipped-share" in capsys.readouterr().err

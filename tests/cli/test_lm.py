@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from asrkit.cli._lm import lm
-from asrkit.errors import ConfigError, CorpusError
+from asrkit.errors import ConfigError, CorpusError, DataError
 from asrkit.text import NGramModel
 
 KALDI = "utt1 HELLO WORLD\nutt2\tHELLO\nutt3\n"
@@ -16,7 +16,7 @@ KALDI = "utt1 HELLO WORLD\nutt2\tHELLO\nutt3\n"
 def words(tmp_path):
     def learn(name, content, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        lm([str(tmp_path / name)], out=tmp_path / "lm.arpa", order=2, **options)
+        lm([str(tmp_path / name)], out=tmp_path / "lm.arpa", order=2, **{"overwrite": True} | options)
         return set(NGramModel(tmp_path / "lm.arpa").unigrams) - {"<s>", "</s>", "<unk>"}
 
     return learn
@@ -59,12 +59,26 @@ def test_languages_and_encodings(words):
     assert words("a.zh", "你好 世界，GPU\n", segmented=True) == {"你好", "世界", "gpu"}
 
 
-def test_only_a_language_model_is_replaced(words, tmp_path):
-    assert (words("a.txt", "one"), words("a.txt", "two")) == ({"one"}, {"two"})
-    (tmp_path / "lm.arpa").write_text("my notes")
-    with pytest.raises(ConfigError, match="is not an ARPA file"):
-        words("a.txt", "one")
-    assert (tmp_path / "lm.arpa").read_text() == "my notes"
+def test_only_a_model_of_the_same_text_is_replaced_unasked(words, tmp_path):
+    out = tmp_path / "lm.arpa"
+    assert words("a.txt", "one", overwrite=False) == words("b.txt", "one", overwrite=False) == {"one"}
+    first = out.read_bytes()
+    with pytest.raises(DataError, match="not made from the same text"):
+        words("a.txt", "two", overwrite=False)
+    assert out.read_bytes() == first and words("a.txt", "two") == {"two"}
+    out.write_text("my notes")
+    with pytest.raises(DataError, match="left alone"):
+        words("a.txt", "two", overwrite=False)
+    assert out.read_text() == "my notes"
+
+
+def test_a_spoiled_corpus_gives_no_model(words, tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(1600), 16000)
+    rows = json.dumps({"audio_filepath": "a.wav", "text": "one"}) + '\n{"audio_filepath": "b.wav"}\n'
+    with pytest.raises(DataError, match=r"1 of 2 utterances(.|\n)*--max-skipped-share"):
+        words("a.jsonl", rows)
+    assert not (tmp_path / "lm.arpa").exists()
+    assert words("a.jsonl", rows, max_skipped_share=0.5) == {"one"}
 
 
 def test_control_characters_do_not_reach_the_terminal(tmp_path, capsys):

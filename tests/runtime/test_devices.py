@@ -68,7 +68,7 @@ def test_gpu_without_one_is_an_error(gpus, monkeypatch):
         claim_devices("gpu")
 
 
-def test_auto_warns_only_of_a_device_that_should_work(gpus, machine, monkeypatch, caplog):
+def test_auto_stops_only_for_a_device_that_should_work(gpus, machine, monkeypatch, caplog):
     gpus(0)
     assert claim_devices("auto") == ("cpu", ["/CPU:0"])
     (machine / "dev/nvidia0").touch()
@@ -77,8 +77,8 @@ def test_auto_warns_only_of_a_device_that_should_work(gpus, machine, monkeypatch
         patch.setenv("CUDA_VISIBLE_DEVICES", "-1")
         claim_devices("auto")
     assert not caplog.text
-    claim_devices("auto")
-    assert "TRAINING ON THE CPU: this machine has 1 NVIDIA device(s)" in caplog.text
+    with pytest.raises(DeviceError, match=r"has 1 NVIDIA device\(s\), but.*devices=cpu"):
+        claim_devices("auto")
 
 
 def test_auto_takes_every_gpu_and_warns_of_those_it_cannot(gpus, machine, caplog):

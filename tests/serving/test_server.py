@@ -149,7 +149,7 @@ def test_a_request_that_fails_in_the_model_spoils_no_batch_mate():
     batcher, audio = Batcher(Recognizer(Gated(), TOKENIZER)), say(["abc"])[0]
 
     async def together():
-        jobs = (Job(gain * audio, None, {}) for gain in (1, 99, 1))
+        jobs = (Job(gain * audio, None, {}) for gain in (1, 10, 1))
         return await asyncio.gather(*map(batcher.transcribe, jobs), return_exceptions=True)
 
     first, failed, last = asyncio.run(together())
@@ -183,6 +183,11 @@ def test_what_is_past_a_limit_or_cannot_be_done_is_refused_with_its_cause():
         assert outcome(client, file) == "abc"
 
 
+def test_the_track_that_the_server_was_given_is_heard():
+    with serving(Listener(), track=1) as (client, _), pytest.raises(openai.BadRequestError, match="track"):
+        ask(client, wav(say(["abc"])[0]))
+
+
 def test_a_key_guards_transcriptions_and_not_the_health_route():
     file = wav(say(["abc"])[0])
     with serving(Listener(), api_key="secret") as (client, http):
@@ -191,6 +196,27 @@ def test_a_key_guards_transcriptions_and_not_the_health_route():
         assert http.get("/health").status_code == 200
     with pytest.raises(ConfigError, match="key is empty"):
         create_app(Recognizer(Listener(), TOKENIZER), api_key="")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_allowed"),
+    [
+        *((["--host", host], True) for host in ("127.0.0.2", "::1", "localhost")),
+        *((["--host", host], False) for host in ("0.0.0.0", "::", "", "0", "192.0.2.1", "box.example")),
+        (["--host", "0.0.0.0", "--api-key", ""], False),
+        (["--host", "0.0.0.0", "--api-key", "secret"], True),
+        (["--host", "0.0.0.0", "--open"], True),
+    ],
+)
+def test_beyond_loopback_it_needs_a_key_or_a_flag(monkeypatch, capsys, arguments, is_allowed):
+    def never_bind(host, port):
+        raise ConfigError("It would listen.")
+
+    monkeypatch.setattr("asrkit.cli._serve._listener", never_bind)
+    monkeypatch.delenv("ASRKIT_API_KEY", raising=False)
+    with pytest.raises(SystemExit) as stop:
+        main(["serve", "no-model", *arguments])
+    assert stop.value.code == 2 and ("It would listen" if is_allowed else "--open") in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_named_before_the_model_is_looked_for(capsys):

@@ -160,3 +160,17 @@ def test_impossible_requests_leave_no_file(tmp_path):
     with pytest.raises(DataError, match="cannot be written"):
         train_ngram_model(["a"], tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"mmap lm http://kheafield.com/code format version 5\n\0\0\x80\xff", "a KenLM binary"),
+        (b"iARPA\n\n\\data\\\nngram 1=1\n\n\\1-grams:\n-1 a\n\\end\\\n", "iARPA format"),
+    ],
+)
+def test_another_format_is_named(tmp_path, content, cause):
+    for name, stored in ("a.lm", content), ("a.lm.gz", gzip.compress(content)):
+        (tmp_path / name).write_bytes(stored)
+        with pytest.raises(CorpusError, match=cause):
+            NGramModel(tmp_path / name)

@@ -66,7 +66,7 @@ def test_scoring_normalizers():
         ("\u200fمرحبا\u200e \u202bبكم\u202c", "مرحبا بكم"),
         ("zero\u200bwidth 葛\U000e0100", "zerowidth 葛"),
         ("می\u200cخواهم\u200c \u200cمن", "می\u200cخواهم من"),
-        ("അവന്\u200d വന്നു", "അവന്\u200d വന്നു"),
+        ("ශ්\u200dරී", "ශ්\u200dරී"),
         ("\x1b[1;32mgreen\x1b[0m [a]", "green"),
         ("Auf\u200clage", "auflage"),
         ("he said 'it's' and ‘l’eau’", "he said it's and l'eau"),
@@ -83,7 +83,7 @@ def test_the_default_rules_in_many_scripts(text, expected):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.text("aIİı'‘’<>[] \u200c\u00adیक्好,"), st.sampled_from([None, "tr"]))
+@given(st.text("aIİı'‘’<>[] \u200c\u00adیक्好,ന്\u200dറـ½Ａ"), st.sampled_from([None, "tr"]))
 def test_normalising_twice_changes_nothing(text, language):
     normalize = scoring_normalizer("default", language=language)
     assert normalize(normalize(text)) == normalize(text)

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from asrkit._console import log
+from asrkit._left_out import MAX_SKIPPED_SHARE
+from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
 from asrkit.cli._recognition import Device, Language, Precision, TrustCode, load_recognizer
+from asrkit.cli._skipped import MaxSkippedShare, check_problems
 from asrkit.errors import ConfigError
 
 
@@ -26,8 +28,9 @@ def compare(
     language: Language = None,
     device: Device = "auto",
     precision: Precision = "float32",
+    max_skipped_share: MaxSkippedShare = MAX_SKIPPED_SHARE,
 ) -> None:
-    """Say whether two runs, models or hypothesis files differ significantly in WER."""
+    """Say whether two runs, models or hypothesis files differ significantly in their error rates."""
     from asrkit import scoring
     from asrkit.corpora import read_corpus
     from asrkit.text import scoring_normalizer
@@ -46,10 +49,7 @@ def compare(
         from asrkit.inference import evaluate
 
         evaluation = evaluate(recognizer, source, normalizer=normalizer)
-        if evaluation.problems:
-            log.warning(
-                "%d entries of %s cannot be read, and are left out.", len(evaluation.problems), corpus
-            )
+        check_problems(corpus, evaluation.problems, len(evaluation.hypotheses), max_skipped_share)
         return evaluation.hypotheses
 
     result = scoring.compare(hypotheses(a), hypotheses(b), normalizer=normalizer)
@@ -57,8 +57,8 @@ def compare(
         print(json.dumps(result.as_dict()))
         return
     low, high = (100 * bound for bound in result.interval)
-    print(f"A  WER {result.a.wer:6.2%}  {a}")
-    print(f"B  WER {result.b.wer:6.2%}  {b}")
+    for name, score, path in ("A", result.a, a), ("B", result.b, b):
+        print(f"{name}  {result.metric.upper()} {getattr(score, result.metric):6.2%}  {printable(str(path))}")
     print(
         f"B - A: {100 * result.difference:+.2f} points (95% interval {low:+.2f} to {high:+.2f}) "
         f"on {result.a.utterances:,} utterances, p = {result.p_value:.2g}"

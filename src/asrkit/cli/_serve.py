@@ -23,6 +23,9 @@ def serve(
     api_key: Annotated[
         str | None, typer.Option(envvar="ASRKIT_API_KEY", help="What clients must send as their key.")
     ] = None,
+    is_open: Annotated[
+        bool, typer.Option("--open", help="With no key, serve anyone who can reach --host.")
+    ] = False,
     max_megabytes: Annotated[float, typer.Option(help="The largest request.")] = Limits.megabytes,
     max_seconds: Annotated[float, typer.Option(help="The longest audio.")] = Limits.seconds,
     max_queue: Annotated[int, typer.Option(help="The most requests at a time.")] = Limits.queue,
@@ -32,6 +35,7 @@ def serve(
     word_bonus: shared.WordBonus = None,
     hotwords: shared.Hotwords = None,
     hotword_weight: shared.HotwordWeight = None,
+    track: shared.Track = None,
     head: shared.Head = None,
     language: Annotated[
         str | None, typer.Option(help="For Whisper: that of requests that name none.")
@@ -43,6 +47,7 @@ def serve(
     precision: shared.Precision = "float32",
 ) -> None:
     """Transcribe over HTTP, for OpenAI's clients."""
+    _check_access(host, api_key, is_open)
     if not all(map(importlib.util.find_spec, _NEEDED)):
         raise ConfigError(
             f"Serving needs the `serve` extra, which is not installed. Run: {install_hint('serve')}"
@@ -57,8 +62,7 @@ def serve(
     search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords, **weights)
     with _listener(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        if api_key is None and not ipaddress.ip_address(address).is_loopback:
-            log.warning("Anyone who can reach %s may use this server. Set $ASRKIT_API_KEY.", address)
+        _check_access(address, api_key, is_open)  # A hosts file may give localhost any address.
         recognizer = shared.load_recognizer(
             model,
             trust_code=trust_code,
@@ -68,7 +72,7 @@ def serve(
             device=device,
             precision=precision,
         )
-        app = create_app(recognizer, limits=limits, api_key=api_key, language=language, **search)
+        app = create_app(recognizer, limits=limits, api_key=api_key, language=language, track=track, **search)
         # Graphs are traced, and a language model is read, before the first request has to wait for that.
         noise = np.random.default_rng(0).normal(0, 0.1, recognizer.sample_rate)
         recognizer.transcribe_batch([noise], recognizer.sample_rate, **search)
@@ -78,6 +82,18 @@ def serve(
             "Limits: %g MB and %g s a request, %d requests at a time", max_megabytes, max_seconds, max_queue
         )
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _check_access(host: str, api_key: str | None, is_open: bool) -> None:
+    try:
+        is_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:  # A name.
+        is_loopback = host.lower() == "localhost"
+    if not (is_loopback or api_key or is_open):
+        raise ConfigError(
+            f"--host {host!r} is not a loopback address and there is no key, so anyone who can reach it "
+            "could use this server. Set $ASRKIT_API_KEY, or give --open if that is meant."
+        )
 
 
 def _listener(host: str, port: int) -> socket.socket:

@@ -71,7 +71,7 @@ def read_ctc_tokenizer(checkpoint: PublishedCheckpoint) -> Tokenizer:
 
 def _report_differences(
     checkpoint: PublishedCheckpoint,
-    settings: Mapping[str, Any],
+    settings: dict[str, Any],
     vocab: Mapping[str, int],
     tokenizer: Tokenizer,
     special: set[str],

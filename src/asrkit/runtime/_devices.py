@@ -129,8 +129,8 @@ def claim_devices(devices: str | Sequence[str]) -> tuple[Target, list[str]]:
     gpus = tf.config.list_physical_devices("GPU")
     if request.kind == "gpu" or (request.kind == "auto" and gpus):
         return "gpu", _claim_gpus(request.indices, gpus, "devices")
-    if request.kind == "auto":
-        _warn_of_unusable_gpus("TRAINING")
+    if request.kind == "auto" and (fault := _unusable_gpus()):
+        raise DeviceError(f"devices: {fault} Training on the CPU needs devices=cpu. {_nvidia.ASK_DOCTOR}")
     return "cpu", _claim_cpus(len(request.indices or (0,)))
 
 
@@ -151,8 +151,8 @@ def claim_device(device: str = "auto", *, exclusive: bool = True) -> tuple[Targe
             for gpu in visible:
                 tf.config.experimental.set_memory_growth(gpu, True)
     if request.kind == "cpu" or (request.kind == "auto" and not visible):
-        if request.kind == "auto" and not gpus:
-            _warn_of_unusable_gpus("RUNNING")
+        if request.kind == "auto" and not gpus and (fault := _unusable_gpus()):
+            log.warning("RUNNING ON THE CPU: %s %s", fault, _nvidia.ASK_DOCTOR)
         return "cpu", _claim_cpus(1)[0] if exclusive else "/CPU:0"
     indices = request.indices or (gpus.index(visible[0]) if visible else 0,)
     if not exclusive and indices[0] < len(gpus) and gpus[indices[0]] in visible:
@@ -179,12 +179,11 @@ def set_tf32(enabled: bool) -> None:
     tf.config.experimental.enable_tensor_float_32_execution(enabled)
 
 
-def _warn_of_unusable_gpus(doing: str) -> None:
-    if not _nvidia.hidden_on_purpose() and (count := _nvidia.count_devices()):
-        log.warning(
-            f"{doing} ON THE CPU: this machine has {count} NVIDIA device(s), but TensorFlow can use none. "
-            f"{_nvidia.ASK_DOCTOR}"
-        )
+def _unusable_gpus() -> str | None:
+    """What is amiss, if anything, where TensorFlow has found no GPU."""
+    if _nvidia.hidden_on_purpose() or not (count := _nvidia.count_devices()):
+        return None
+    return f"this machine has {count} NVIDIA device(s), but TensorFlow can use none."
 
 
 def _claim_gpus(wanted: Sequence[int] | None, gpus: list[Any], key: str) -> list[str]:

@@ -1,18 +1,16 @@
 """Error rates, their uncertainty, and the error report."""
 
-from asrkit.scoring._bootstrap import Comparison, compare, difference_interval, wer_interval
+from asrkit.scoring._bootstrap import Comparison, compare, difference_interval, error_interval, wer_interval
 from asrkit.scoring._hypotheses import is_hypothesis_file, read_hypotheses, write_hypotheses, write_result
 from asrkit.scoring._report import is_report, write_report
 from asrkit.scoring._score import Hypothesis, Score, require_references, score
 
 __all__ = [
-    "Comparison",
     "Hypothesis",
     "Score",
     "compare",
-    "read_hypotheses",
+    "error_interval",
     "score",
     "wer_interval",
-    "write_hypotheses",
     "write_report",
 ]

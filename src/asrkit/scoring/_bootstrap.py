@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from asrkit.errors import DataError
-from asrkit.scoring._score import Alignment, Hypothesis, Score, align, total
+from asrkit.scoring._score import Alignment, Hypothesis, Metric, Score, align, metric_for, total
 
 _ROUNDS, _RESAMPLES_PER_ROUND = 10, 1000
 _SIGNIFICANCE = 0.05
@@ -19,7 +19,8 @@ class Comparison:
     """Two systems on the same utterances.
 
     Attributes:
-        difference: `b.wer - a.wer`, so below zero when `b` is better.
+        metric: "wer", or "cer" for a script without spaces.
+        difference: `b`'s rate minus `a`'s, so below zero when `b` is better.
         interval: the 95% interval of that difference.
         p_value: two-sided, for the hypothesis that the systems are equally good.
         significant: whether `p_value` is below 0.05.
@@ -27,6 +28,7 @@ class Comparison:
 
     a: Score
     b: Score
+    metric: Metric
     difference: float
     interval: tuple[float, float]
     p_value: float
@@ -52,26 +54,31 @@ def _central(rates: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def interval(alignments: Sequence[Alignment]) -> tuple[float, float]:
-    return _central(
-        _resampled_rates([each.errors for each in alignments], [each.words for each in alignments])
-    )
+def interval(alignments: Sequence[Alignment], metric: str) -> tuple[float, float]:
+    counts = [each.counts(metric) for each in alignments]
+    return _central(_resampled_rates([errors for errors, _ in counts], [size for _, size in counts]))
+
+
+def error_interval(
+    hypotheses: Iterable[Hypothesis], *, metric: Metric | None = None, normalizer: str = "default"
+) -> tuple[float, float]:
+    """The 95% interval of an error rate, from 10,000 seeded resamples of the utterances.
+
+    Args:
+        metric: By default, the one that suits the references' script.
+    """
+    hypotheses = list(hypotheses)
+    return interval(align(hypotheses, normalizer), metric or metric_for(hypotheses))
 
 
 def wer_interval(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default") -> tuple[float, float]:
-    """The 95% interval of the WER, from 10,000 seeded resamples of the utterances."""
-    return interval(align(hypotheses, normalizer))
+    """The `error_interval` of the WER, whatever the script."""
+    return error_interval(hypotheses, metric="wer", normalizer=normalizer)
 
 
 def difference_interval(a: Sequence[Hypothesis], b: Sequence[Hypothesis], metric: str) -> tuple[float, float]:
     """The paired 95% interval of `b`'s "wer" or "cer" minus `a`'s."""
-    pairs = list(zip(align(a, "default"), align(_in_order_of(list(a), list(b)), "default"), strict=True))
-    if metric == "wer":
-        changes, sizes = [two.errors - one.errors for one, two in pairs], [one.words for one, _ in pairs]
-    else:
-        changes = [two.character_errors - one.character_errors for one, two in pairs]
-        sizes = [one.characters for one, _ in pairs]
-    return _central(_resampled_rates(changes, sizes))
+    return compare(a, b, metric="wer" if metric == "wer" else "cer").interval
 
 
 def _in_order_of(a: list[Hypothesis], b: list[Hypothesis]) -> list[Hypothesis]:
@@ -94,9 +101,20 @@ def _in_order_of(a: list[Hypothesis], b: list[Hypothesis]) -> list[Hypothesis]:
     return [by_id[name] for name in ids_a]
 
 
-def compare(a: Iterable[Hypothesis], b: Iterable[Hypothesis], *, normalizer: str = "default") -> Comparison:
-    """Whether two systems' WERs differ by more than chance: a paired bootstrap, matching utterances by id."""
+def compare(
+    a: Iterable[Hypothesis],
+    b: Iterable[Hypothesis],
+    *,
+    metric: Metric | None = None,
+    normalizer: str = "default",
+) -> Comparison:
+    """Whether two systems differ by more than chance: a paired bootstrap, matching utterances by id.
+
+    Args:
+        metric: By default, the one that suits the references' script.
+    """
     a = list(a)
+    metric = metric or metric_for(a)
     b = _in_order_of(a, list(b))
     # Both sides are normalised alike, even if only one knows the language.
     languages = [one.language or other.language for one, other in zip(a, b, strict=True)]
@@ -114,9 +132,9 @@ def compare(a: Iterable[Hypothesis], b: Iterable[Hypothesis], *, normalizer: str
                 f"The two references of {one.hypothesis.id!r} differ: {one.hypothesis.reference!r} and "
                 f"{other.hypothesis.reference!r}. Evaluate both models on the same corpus."
             )
-        changes.append(other.errors - one.errors)
+        changes.append(other.counts(metric)[0] - one.counts(metric)[0])
 
-    differences = _resampled_rates(changes, [each.words for each in first])
+    differences = _resampled_rates(changes, [each.counts(metric)[1] for each in first])
     tail = min(np.sum(differences <= 0), np.sum(differences >= 0))
     # The bootstrap is overconfident when few utterances differ: no paired test can give less than this.
     sign_test_floor = 0.5 ** (int(np.count_nonzero(changes)) - 1)
@@ -125,7 +143,8 @@ def compare(a: Iterable[Hypothesis], b: Iterable[Hypothesis], *, normalizer: str
     return Comparison(
         a=score_a,
         b=score_b,
-        difference=score_b.wer - score_a.wer,
+        metric=metric,
+        difference=getattr(score_b, metric) - getattr(score_a, metric),
         interval=_central(differences),
         p_value=p_value,
         significant=p_value < _SIGNIFICANCE,

@@ -17,8 +17,7 @@ from asrkit.audio import conform_audio
 from asrkit.errors import AudioError, DataError
 from asrkit.scoring._bootstrap import interval
 from asrkit.scoring._hypotheses import write_result
-from asrkit.scoring._score import Alignment, Hypothesis, Pair, align, total
-from asrkit.text import is_unspaced
+from asrkit.scoring._score import Alignment, Hypothesis, Pair, align, metric_for, total
 
 _WORST_UTTERANCES = 20
 _VISIBLE_ROWS = 7
@@ -37,7 +36,7 @@ def _figure(label: str, value: str, note: str, style: str = "") -> str:
 
 
 def _figures(alignments: Sequence[Alignment], unit: str) -> str:
-    score, (low, high) = total(alignments), interval(alignments)
+    score, (low, high) = total(alignments), interval(alignments, "wer")
     wrong = sum(each.errors > 0 for each in alignments)
     figures = [
         _figure(
@@ -157,7 +156,7 @@ def write_report(
     audio: Callable[[str], np.ndarray] | None = None,
     sample_rate: int = 16_000,
 ) -> None:
-    """Write the page. Where references are mostly in a script without spaces, it counts characters.
+    """Write the page. It counts characters where `asrkit.text.error_unit` chooses CER.
 
     Args:
         audio: gives the samples, at `sample_rate`, for an utterance's id. Only the worst few are asked for.
@@ -165,8 +164,7 @@ def write_report(
     hypotheses = list(hypotheses)
     if not hypotheses:
         raise DataError(f"{path}: there are no utterances to report on.")
-    letters = Counter(letter for each in hypotheses for letter in each.reference if letter.isalpha())
-    unspaced = 2 * sum(count for letter, count in letters.items() if is_unspaced(letter)) > letters.total()
+    unspaced = metric_for(hypotheses) == "cer"
     unit = "character" if unspaced else "word"
     alignments = align(hypotheses, normalizer, characters=unspaced)
 

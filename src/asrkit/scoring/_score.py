@@ -3,19 +3,21 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise, zip_longest
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jiwer
 
 from asrkit.errors import DataError
-from asrkit.text import is_unspaced, scoring_normalizer
+from asrkit.text import error_unit, is_unspaced, scoring_normalizer
+
+Metric = Literal["wer", "cer"]
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     """What a model wrote (`text`) for an utterance, beside what was said (`reference`).
 
-    `language`, such as "tr", chooses the rules of case.
+    `language`, such as "tr", chooses the rules of case and spelling.
     """
 
     id: str
@@ -66,6 +68,14 @@ class Alignment:
     characters: int
     character_errors: int
 
+    def counts(self, metric: str) -> tuple[int, int]:
+        """The errors, and the length of the reference, in words for "wer" and in characters for "cer"."""
+        return (self.errors, self.words) if metric == "wer" else (self.character_errors, self.characters)
+
+
+def metric_for(hypotheses: Iterable[Hypothesis]) -> Metric:
+    return error_unit(each.reference for each in hypotheses)
+
 
 def _spell(words: list[str]) -> str:
     """The characters that CER counts. In Chinese or Thai a space is arbitrary, or left by punctuation."""
@@ -108,7 +118,7 @@ def require_references(references: Iterable[str], place: str, normalizer: str = 
 
 
 def align(hypotheses: Iterable[Hypothesis], normalizer: str, *, characters: bool = False) -> list[Alignment]:
-    """Line up words or, with `characters`, treat each character as a word."""
+    """Line up words or, with `characters`, treat each character that CER counts as a word."""
     hypotheses = list(hypotheses)
     scoring_normalizer(normalizer)  # A wrong name is an error even with nothing to score.
     if hypotheses:
@@ -117,7 +127,7 @@ def align(hypotheses: Iterable[Hypothesis], normalizer: str, *, characters: bool
 
     def units(text: str, language: str | None) -> str:
         text = scoring_normalizer(normalizer, language=language)(text)
-        return " ".join(text.replace(" ", "")) if characters else text
+        return " ".join(_spell(text.split()).replace(" ", "␣")) if characters else text
 
     return [
         _align(each, units(each.reference, each.language), units(each.text, each.language))
@@ -146,7 +156,7 @@ def score(hypotheses: Iterable[Hypothesis], *, normalizer: str = "default") -> S
     CER counts spaces as jiwer does, except beside a script that is written without them.
 
     Args:
-        normalizer: a name that `asrkit.text.scoring_normalizer` knows.
+        normalizer: "default", "none" or "whisper_english".
 
     Raises:
         DataError: every reference is empty.

@@ -33,6 +33,7 @@ def create_app(
     limits: Limits | None = None,
     api_key: str | None = None,
     language: str | None = None,
+    track: int | None = None,
     **search: Any,
 ) -> Starlette:
     """An ASGI application with `POST /v1/audio/transcriptions` and `GET /health`.
@@ -40,12 +41,13 @@ def create_app(
     Args:
         api_key: What a transcription's `Authorization: Bearer` header must hold.
         language: For requests that name none.
+        track: The audio track to hear in each file, from 0; by default, the one that a player plays.
         search: Options of `asrkit.inference.Search`, for every request.
     """
     if api_key == "":
         raise ConfigError("The key is empty, and would let anyone in. Give one, or leave it out.")
     recognizer.check(language=language, **search)
-    service = _Service(recognizer, limits or Limits(), api_key, language, search)
+    service = _Service(recognizer, limits or Limits(), api_key, language, track, search)
     routes = [
         Route("/v1/audio/transcriptions", service.transcriptions, methods=["POST"]),
         Route("/health", service.health),
@@ -65,10 +67,11 @@ class _Service:
         limits: Limits,
         api_key: str | None,
         language: str | None,
+        track: int | None,
         search: dict[str, Any],
     ) -> None:
         self._recognizer, self._limits, self._api_key = recognizer, limits, api_key
-        self._language, self._search = language, search
+        self._language, self._track, self._search = language, track, search
         self._batcher, self._admitted = Batcher(recognizer), 0
 
     async def health(self, request: Request) -> Response:
@@ -165,7 +168,7 @@ class _Service:
         rate, blocks, samples = self._recognizer.sample_rate, [np.empty(0, np.float32)], 0
         try:
             with collect_warnings() as warnings:
-                for block in stream_audio(file, sample_rate=rate, name="file"):
+                for block in stream_audio(file, sample_rate=rate, track=self._track, name="file"):
                     blocks.append(block)
                     samples += len(block)
                     if samples > self._limits.seconds * rate:

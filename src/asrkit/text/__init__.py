@@ -4,7 +4,7 @@ from asrkit.text._characters import CharacterTokenizer
 from asrkit.text._kneser_ney import train_ngram_model
 from asrkit.text._loading import load_tokenizer
 from asrkit.text._ngram import NGramModel
-from asrkit.text._normalizer import Normalizer, fold, scoring_normalizer
+from asrkit.text._normalizer import Normalizer, fold, scoring_normalizer, spoken_words
 from asrkit.text._pretrained import PretrainedTokenizer
 from asrkit.text._pretrained_pieces import PretrainedPieceTokenizer
 from asrkit.text._restyle import as_sentence, restyle
@@ -15,19 +15,14 @@ from asrkit.text._training import train_tokenizer
 from asrkit.text._writing import MARKER, error_unit, is_unspaced
 
 __all__ = [
-    "CharacterTokenizer",
     "HotwordScorer",
     "NGramModel",
     "NGramScorer",
     "Normalizer",
-    "PretrainedTokenizer",
     "Scorer",
     "SumScorer",
     "Tokenizer",
     "error_unit",
     "load_tokenizer",
-    "match_case",
-    "scoring_normalizer",
-    "train_ngram_model",
     "train_tokenizer",
 ]

@@ -1,5 +1,6 @@
 """Parsing the ARPA format of n-gram models."""
 
+import codecs
 import math
 import re
 from array import array
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asrkit._console import progress
-from asrkit._textfiles import read_lines
+from asrkit._textfiles import open_bytes, read_lines
 from asrkit.errors import CorpusError
 
 SENTENCE_START, SENTENCE_END, UNKNOWN_WORD = "<s>", "</s>", "<unk>"
@@ -18,6 +19,23 @@ IMPOSSIBLE = -99.0  # ARPA's log10 of zero.
 
 _LN_10 = math.log(10)
 _SEPARATOR = re.compile("[ \t]+")  # Not every white space: a word may hold a no-break space.
+# Other formats of language models, by how their files begin.
+_IRSTLM_FIX = "Convert it with IRSTLM's `compile-lm --text=yes`"
+_OTHER_FORMATS = {
+    b"mmap lm ": "a KenLM binary. Give the ARPA file that it was built from, or make one with `asrkit lm`",
+    b"Trie Language Model": "a CMU Sphinx binary. Convert it with `sphinx_lm_convert`",
+    b"iARPA": f"in IRSTLM's iARPA format, whose numbers are not ARPA's probabilities. {_IRSTLM_FIX}",
+    b"qARPA": "in IRSTLM's quantised qARPA format. Give the ARPA file that it was made from",
+    b"blmt": f"an IRSTLM binary. {_IRSTLM_FIX}",
+}
+
+
+def refuse_other_formats(path: str) -> None:
+    with open_bytes(path) as file:
+        opening = file.read(256).removeprefix(codecs.BOM_UTF8).lstrip()
+    for mark, description in _OTHER_FORMATS.items():
+        if opening.startswith(mark):
+            raise CorpusError(f"{path}: is not an ARPA file, but {description}.")
 
 
 def _declared_counts(path: str, lines: Iterator[tuple[int, str]]) -> Counter[int]:

@@ -10,13 +10,14 @@ import numpy as np
 from asrkit._cache import default_cache_dir
 from asrkit._console import log
 from asrkit._files import atomic_file
-from asrkit.text._arpa import NGramTable, read_arpa
+from asrkit.text._arpa import NGramTable, read_arpa, refuse_other_formats
 
 VERSION = 1
 _SMALLEST_BYTES = 1 << 20  # A smaller file is parsed in a moment.
 
 
 def read_arpa_cached(path: str) -> NGramTable:
+    refuse_other_formats(path)
     if not (os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) >= _SMALLEST_BYTES):
         return read_arpa(path)
     cache = _cache_file(path)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Literal
 
 from asrkit.errors import ConfigError
+from asrkit.text._equivalents import one_spelling, without_idle_joiners
 from asrkit.text._whisper_english import american_spellings, normalize_english
 from asrkit.text._writing import MARKER, lower, upper, without_invisibles, without_single_quotes
 
@@ -98,16 +99,26 @@ def fold(text: str, language: str | None = None) -> str:
     return _nfc(lower(_nfc(text), language).casefold().translate(_PUNCTUATION_TO_SPACES))
 
 
-def _normalize_default(text: str, language: str | None) -> str:
+def spoken_words(text: str, language: str | None = None) -> str:
+    """Folded words, without markers. A run's dev split rests on this, so its rules must stay as they are."""
     text = without_single_quotes(MARKER.sub(" ", without_invisibles(text)))
     return " ".join(fold(text, language).split())
+
+
+def _normalize_default(text: str, language: str | None) -> str:
+    if text.isascii():
+        return spoken_words(text, language)
+    # Once before, since a wide bracket may open a marker; and again, since folding case may undo a spelling.
+    words = spoken_words(one_spelling(without_invisibles(text), language), language)
+    return without_idle_joiners(one_spelling(words, language))
 
 
 def scoring_normalizer(name: str, *, language: str | None = None) -> Callable[[str], str]:
     """The function that references and hypotheses pass through before they are compared.
 
-    "default" folds case as `language` does, turns punctuation and markers such as `<unk>` into spaces, and
-    drops invisible characters. "none" only applies NFC and folds white space.
+    "default" folds case as `language` does, gives equivalent spellings one form, turns punctuation and
+    markers such as `<unk>` into spaces, and drops invisible characters. "none" only applies NFC and folds
+    white space.
     "whisper_english" is the one in Whisper's paper; it downloads its spelling table once.
     """
     if name == "default":

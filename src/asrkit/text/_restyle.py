@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from asrkit.text._normalizer import fold, tidy
-from asrkit.text._writing import MARKER, capitalize, lower
+from asrkit.text._writing import MARKER, capitalize, language_subtag, lower
 
 _LONGEST_ABBREVIATION = 3  # Mr., Mrs., Dr., St.
 _ENGLISH_I = re.compile(r"(?<!\S)i\b")
@@ -52,7 +52,7 @@ def as_sentence(transcript: str, *, language: str | None = None) -> str:
     if (spoken == spoken.lower()) == (spoken == spoken.upper()):
         return transcript
     text = tidy(lower(transcript, language))
-    if language and re.split("[-_]", language.lower())[0] in ("en", "english"):
+    if language_subtag(language) in ("en", "english"):
         text = _ENGLISH_I.sub("I", text)
     text = _FIRST_LETTER.sub(lambda match: match[1] + capitalize(match[2], language), text)
     return text + "." if text[-1].isalnum() else text

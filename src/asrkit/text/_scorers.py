@@ -17,6 +17,7 @@ import numpy as np
 from asrkit._console import log
 from asrkit.errors import ConfigError
 from asrkit.text._arpa import SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
+from asrkit.text._equivalents import certain_beginning, one_spelling
 from asrkit.text._ngram import NGramModel
 from asrkit.text._normalizer import fold
 from asrkit.text._tokenizer import Tokenizer
@@ -26,6 +27,7 @@ _CACHED_STEPS = 2**16
 _PAST_UTF8 = b"\xff"  # Occurs in no text, and sorts after all of it.
 # The log probability of each character of an unknown word. Without it, gluing words together would pay.
 _SPELLING_COST = -2.0
+_NON_JOINER = "\u200c".encode()
 _WORD_BOUNDARIES = "<space>", "<sp>", "|", "▁", "_"  # What models of characters call the space.
 
 
@@ -42,9 +44,14 @@ class Scorer(Protocol):
         """The bonus for ending here."""
 
 
+def _respelled(text: str, language: str | None) -> str:
+    return fold(one_spelling(text, language), language)
+
+
 @lru_cache(_CACHED_STEPS)
-def _folded(utf8: bytes, language: str | None) -> bytes:
-    text = fold(utf8.decode(errors="surrogateescape"), language)
+def _folded(utf8: bytes, language: str | None, *, respell: bool = False) -> bytes:
+    text = utf8.decode(errors="surrogateescape")
+    text = _respelled(text, language) if respell else fold(text, language)
     return "".join(" " if c.isspace() else c for c in text).encode(errors="surrogateescape")
 
 
@@ -102,8 +109,8 @@ class NGramScorer:
         self._forms: dict[bytes, list[str]] = {}  # b"the" may stand for both "the" and "The".
         for word in model.unigrams:
             if word not in (SENTENCE_START, SENTENCE_END, UNKNOWN_WORD):
-                self._forms.setdefault(fold(word, language).strip().encode(), []).append(word)
-        letters = set(b"".join(self._pieces))
+                self._forms.setdefault(_respelled(word, language).strip().encode(), []).append(word)
+        letters = set(b"".join(piece + _folded(piece, language, respell=True) for piece in self._pieces))
         if not any(spelling and letters.issuperset(spelling) for spelling in self._forms):
             raise ConfigError(
                 "The model's vocabulary can spell none of the language model's words. "
@@ -156,7 +163,7 @@ class NGramScorer:
     def _settled(self, history: tuple[str, ...], spelling: bytes) -> tuple[float, tuple[str, ...]]:
         """A whole word's bonus, and the history after it."""
         if spelling not in self._forms:
-            spelling = spelling.strip(b"'")  # These are quotes.
+            spelling = spelling.strip(b"'").removesuffix(_NON_JOINER)  # Quotes, and a mere hint at a shape.
         if not spelling:
             return 0.0, history
         forms = self._forms.get(spelling, [UNKNOWN_WORD])
@@ -167,7 +174,9 @@ class NGramScorer:
 
     def _estimated(self, history: tuple[str, ...], beginning: bytes) -> float:
         """What an unfinished word has been paid so far."""
-        for spelling in beginning, beginning.lstrip(b"'"):
+        certain = certain_beginning(beginning.decode(errors="ignore")).encode()
+        may_change = not beginning.isascii() and _PAST_UTF8 not in beginning
+        for spelling in beginning, beginning.lstrip(b"'"), certain if may_change else b"":
             if spelling and len(candidates := self._unigrams[self._beginning_with(spelling)]):
                 return self._weight * float(candidates.max()) + self._word_bonus
         return self._settle(history, beginning)[0]
@@ -189,7 +198,7 @@ class NGramScorer:
         bonus = -self._estimate(history, beginning)
         joined = beginning + self._pieces[token]
         if not joined.isascii():  # A character may have come in several tokens.
-            joined = _folded(joined, self._language)
+            joined = _folded(joined, self._language, respell=True)
         *whole, beginning = joined.split(b" ")
         for text in filter(None, whole):
             settled, (history, _) = self._read(history, text, is_whole=True)

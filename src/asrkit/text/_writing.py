@@ -9,8 +9,10 @@ from typing import Literal
 
 # By the names of their characters. Stored tokenizers' rule for quotes rests on the first list as it is.
 _MAIN_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
-_UNSPACED_SCRIPTS = (*_MAIN_UNSPACED_SCRIPTS, "HALFWIDTH KATAKANA", "TAI LE", "TAI THAM", "TAI VIET")
-_UNSPACED_SCRIPTS += ("NEW TAI LUE", "AHOM", "BALINESE", "JAVANESE")
+_UNSPACED_SCRIPTS = (
+    *_MAIN_UNSPACED_SCRIPTS,
+    *("HALFWIDTH KATAKANA", "TAI LE", "TAI THAM", "TAI VIET", "NEW TAI LUE", "AHOM", "BALINESE", "JAVANESE"),
+)
 _TURKIC = {"tr", "tur", "turkish", "az", "aze", "azerbaijani"}
 # They choose the shapes of letters in Persian, Indic and Mongolian words.
 _JOINERS = "\u200c\u200d\u180e"
@@ -46,8 +48,13 @@ def error_unit(texts: Iterable[str]) -> Literal["wer", "cer"]:
     return "cer" if letters > words else "wer"
 
 
+def language_subtag(language: str | None) -> str:
+    """The language of a locale: az for az-Latn."""
+    return re.split("[-_]", (language or "").lower())[0]
+
+
 def _has_dotless_i(language: str | None) -> bool:
-    return bool(language) and re.split("[-_]", str(language).lower())[0] in _TURKIC
+    return language_subtag(language) in _TURKIC
 
 
 def lower(text: str, language: str | None = None) -> str:

@@ -3,4 +3,4 @@
 from asrkit.pretrained.parakeet._family import Parakeet
 from asrkit.pretrained.parakeet._frontend import ParakeetFrontend
 
-__all__ = ["ParakeetFrontend"]
+__all__: list[str] = []

@@ -4,4 +4,4 @@ from asrkit.pretrained.wav2vec2._encoder import Wav2Vec2Encoder
 from asrkit.pretrained.wav2vec2._family import Wav2Vec2
 from asrkit.pretrained.wav2vec2._frontend import Wav2Vec2Frontend
 
-__all__ = ["Wav2Vec2Encoder", "Wav2Vec2Frontend"]
+__all__: list[str] = []

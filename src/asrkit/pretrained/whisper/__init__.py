@@ -9,4 +9,4 @@ from asrkit.pretrained.whisper._search import BeamPlan, Result, WhisperSearch, W
 from asrkit.pretrained.whisper._steps import Memory
 from asrkit.pretrained.whisper._word_times import without_pauses
 
-__all__ = ["WhisperDecoder", "WhisperEncoder", "WhisperFrontend"]
+__all__: list[str] = []
