@@ -16,9 +16,9 @@ class TooMuchSkippedError(DataError):
 
 
 class Cause(NamedTuple):
-    """Why `count` entries are left out, such as `Cause(3, "longer than 30 s", "raise data.max_seconds")`."""
+    """Why `number` entries are left out, such as `Cause(3, "longer than 30 s", "raise data.max_seconds")`."""
 
-    count: int
+    number: int
     reason: str
     fix: str = "fix or remove those entries"
 
@@ -38,12 +38,12 @@ def check_left_out(
         total: The entries, kept or not. Rows that their file says to skip belong in neither count.
         setting: The flag or key by which the user sets `max_share`, if there is one.
     """
-    causes = sorted((cause for cause in causes if cause.count), reverse=True)
+    causes = sorted((cause for cause in causes if cause.number), reverse=True)
     if not causes:
         return
-    count = sum(cause.count for cause in causes)
+    count = sum(cause.number for cause in causes)
     amount = f"{count:,} of {total:,} {what} ({count / total:.1%})"
-    reasons = [f"{cause.count:,} {cause.reason.rstrip('.')}" for cause in causes]
+    reasons = [f"{cause.number:,} {cause.reason.rstrip('.')}" for cause in causes]
     if count < total and count / total <= max_share:
         log.warning("%s: left out %s: %s.", place, amount, "; ".join(reasons))
         return

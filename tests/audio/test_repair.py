@@ -133,6 +133,11 @@ def test_the_verdicts_on_speech_and_on_a_rooms_hum():
     assert spoiled(noise(2, 0.01) + 0.1, 16000, "hello") == "text_over_silence"
 
 
+def test_a_brief_sound_is_not_silence():
+    blip = np.pad(0.3 * np.sin(np.arange(1000) / 3), 4000).astype(np.float32)
+    assert spoiled(blip, 16000, "a") is None
+
+
 def test_real_speech_is_told_from_noise(corpora):
     paths = sorted((corpora / "LibriSpeech/dev-clean").rglob("*.flac"))[::12]
     assert len(paths) == 10

@@ -142,7 +142,8 @@ class FFmpeg:
 
     def _placed(self, frames: Iterator[Any], origin: float, position: int) -> Iterator[tuple[int, Any, int]]:
         """Frames follow each other, unless their stamps are further off than jitter takes them."""
-        for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+        ended: Iterator[Any] = itertools.chain(frames, [None])
+        for frame, following in itertools.pairwise(ended):
             if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
                 raise AudioError("changes its rate or channels midway. Convert it to FLAC")
             if self._demuxer in _TIMED and frame.pts is not None:

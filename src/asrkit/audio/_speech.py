@@ -10,7 +10,8 @@ from asrkit.audio._spill import in_blocks
 
 QUIET_LEVEL = 10 ** (-50 / 20)
 _HUM_LEVEL = 10 ** (-35 / 20)  # A steady sound below this is a room's or a line's own.
-_LOUD_FRAMES = 5  # Of 20 ms. A click is shorter.
+_LOUD_FRAMES = 5  # Of 20 ms. A knock on the microphone is shorter.
+_CLICK_FRAMES = 2  # Whatever lasts longer may be a clipped word.
 _STRETCH_SECONDS = 10
 
 _RATE, _WINDOW, _HOP, _FFT = 8000, 320, 80, 1024
@@ -54,10 +55,11 @@ def _frame_levels(samples: np.ndarray, rate: int) -> np.ndarray:
 
 
 def _is_silent(samples: np.ndarray, rate: int) -> bool:
-    level = loud_level(samples, rate)
+    levels = np.sort(_frame_levels(samples, rate))
+    level = levels[-_CLICK_FRAMES - 1 :][0]
     if level < QUIET_LEVEL:
         return not has_speech(samples, rate)
-    return bool(level < _HUM_LEVEL and level < 2 * np.percentile(_frame_levels(samples, rate), 10))
+    return bool(level < _HUM_LEVEL and level < 2 * np.percentile(levels, 10))
 
 
 def has_speech(samples: np.ndarray, rate: int) -> bool:

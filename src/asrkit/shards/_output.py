@@ -57,7 +57,7 @@ class ShardsOutput(Output):
         try:
             old = Shards(self.path)
         except DataError:
-            return new and "holds damaged shards, whose utterances were not the same as the new ones"
+            return "holds damaged shards, whose utterances differ from the new ones" if new else None
         lost: set[tuple[object, ...]] = _rows(old) if new else set(zip(old.ids, old.texts, strict=True))
         lost.difference_update(_rows(Shards(new)) if new else self._listed())
         if not lost:
