@@ -74,7 +74,7 @@ def test_saving_again_keeps_the_users_own_files(folder):
 @pytest.mark.slow
 def test_loading_does_not_import_librosa(folder):
     program = (
-        "import sys, asrkit; asrkit.load(sys.argv[1]); asrkit.layers.WhisperFrontend().build(); "
+        "import sys, asrkit; asrkit.load(sys.argv[1]); asrkit.pretrained.whisper.WhisperFrontend().build(); "
         "sys.exit('librosa' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, folder], check=True)
