@@ -144,7 +144,7 @@ class Output(ABC):
                 raise
             self.record(new)
             built, places = self._built(new), self._places(new)
-            for entry in [*built.rglob("*"), built]:
+            for entry in {*built.rglob("*"), new}:
                 sync(entry)
             is_one_step = (
                 not self.path.exists() if self.is_folder else {*places, *self.own_files()} == {self.path}

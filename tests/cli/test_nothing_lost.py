@@ -1,5 +1,6 @@
 """Every command that writes, run twice into one place. Stand-in models hear tones, so that this is quick."""
 
+import io
 import json
 import os
 import random
@@ -17,15 +18,16 @@ from asrkit.shards import Shards
 from tests import tiny
 from tests.inference.listener import RATE, Listener, random_words, say
 
-CLIPS = 12  # One of them is within the share that may be left out.
+CLIPS = 10  # One of them is within the share that may be left out.
 COMMANDS = {
+    "prepare": "prepare corpus.jsonl --out out",
     "label": "label model in --out out",
     "transcribe": "transcribe model {clips} --out-dir out",
-    "subtitles": "transcribe model {clips} --out-dir out --format srt",
     "hypotheses": "evaluate model corpus.jsonl --hypotheses out/file",
     "report": "evaluate model corpus.jsonl --report out/file",
     "export_file": "export model --format litert --out out/file",
     "export_folder": "export model --format savedmodel --out out",
+    "lm": "lm corpus.jsonl --out out/file",
 }
 
 
@@ -40,8 +42,9 @@ class Inputs:
             self.record(f"in/{number}.wav")
 
     def record(self, clip):
-        words = random_words(3, self.random.randrange(10**6))
-        soundfile.write(clip, say(words)[0], RATE)
+        words = random_words(3, self.random.randrange(10**6), vocabulary=9)
+        soundfile.write(content := io.BytesIO(), say(words)[0], RATE, format="WAV")
+        Path(clip).write_bytes(content.getvalue())
         self.texts.setdefault(clip, " ".join(words))
 
     def arguments(self, command):
@@ -120,6 +123,7 @@ def run(tmp_path, monkeypatch, capsys, networks):
         return end.value.code
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # Most of the time would go there.
     monkeypatch.setattr("asrkit.cli._recognition.load_recognizer", load_recognizer)
     monkeypatch.setattr(
         "asrkit.store.load_model", lambda m, **_: (networks[Path(m).read_text()], tiny.TOKENIZER)
@@ -172,7 +176,7 @@ def test_an_edit_is_kept(run, command):
     assert run(inputs.arguments(command)) == 2 and file.read_text() == edited
 
 
-@pytest.mark.parametrize("command", ["label", "transcribe", "hypotheses", "report"])
+@pytest.mark.parametrize("command", ["prepare", "label", "transcribe", "hypotheses", "report"])
 def test_a_recording_that_has_come_back_is_added_unasked(run, command):
     inputs = Inputs(command)
     os.rename("in/3.wav", "away")
@@ -201,9 +205,19 @@ def test_evaluate_writes_nothing_of_a_corpus_that_is_mostly_unreadable(run):
     for number in range(2, CLIPS):
         Path(f"in/{number}.wav").write_text("not audio")
     assert run(arguments) == 2
-    assert "10 of 12 utterances" in run.err and not run.heard and not os.path.exists("out")
+    assert "8 of 10 utterances" in run.err and not run.heard and not os.path.exists("out")
     run([*arguments, "--max-skipped-share", "0.9"])
     assert len(held("hypotheses")) == 2
+
+
+def test_evaluate_leads_with_the_rate_that_suits_the_script(run):
+    inputs = Inputs(0)
+    inputs.texts = dict.fromkeys(inputs.texts, "今天天气很好")
+    arguments = inputs.arguments("hypotheses")[:3]
+    assert run(arguments) == 0 and run.out.startswith("CER ")
+    run([*arguments, "--json"])
+    result = json.loads(run.out)
+    assert result["metric"] == "cer" and result["cer_interval"][0] < result["cer"] < result["cer_interval"][1]
 
 
 def test_hypotheses_with_no_record_may_be_written_again_as_they_are(run):

@@ -7,10 +7,11 @@ import typer
 
 from asrkit._console import console
 from asrkit._ledger import RecordedOutput
-from asrkit._left_out import MAX_SKIPPED_SHARE, Cause, check_left_out
+from asrkit._left_out import MAX_SKIPPED_SHARE
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, OverwriteOption, parse_columns
+from asrkit.cli._skipped import check_problems
 from asrkit.errors import ConfigError, CorpusError
 
 if TYPE_CHECKING:
@@ -141,9 +142,7 @@ def _check_corpus(corpus: "Corpus", outputs: list[RecordedOutput], max_share: fl
     from asrkit.inference import readable_parts
 
     parts, problems = readable_parts(corpus)
-    if faults := [problem for problem in problems if not problem.intended]:
-        cause = Cause(len(faults), f"cannot be read, such as {faults[0].reason}")
-        check_left_out(corpus.source, [cause], total=len(parts) + len(faults), max_share=max_share)
+    check_problems(corpus.source, problems, len(parts), max_share)
     for output in outputs:
         output.parts, output.left_out = parts, [problem.id for problem in problems]
         output.check()
@@ -154,21 +153,21 @@ def _print_score(result: "Evaluation", as_json: bool) -> None:
     from asrkit.text import error_unit
 
     score, normalizer = result.score, result.normalizer
-    unit = error_unit(each.reference for each in result.hypotheses)
-    low, high = scoring.wer_interval(result.hypotheses, normalizer=normalizer)
+    metric = error_unit(each.reference for each in result.hypotheses)
+    intervals = {
+        f"{each}_interval": scoring.error_interval(result.hypotheses, metric=each, normalizer=normalizer)
+        for each in sorted({"wer", metric})
+    }
     if as_json:
-        seconds = sum(each.seconds or 0.0 for each in result.hypotheses)
+        seconds = round(sum(each.seconds or 0.0 for each in result.hypotheses), 3)
         problems = [{"id": problem.id, "reason": problem.reason} for problem in result.problems]
-        extras = {
-            "unit": unit,
-            "wer_interval": [low, high],
-            "seconds": round(seconds, 3),
-            "normalizer": normalizer,
-        }
+        extras = {"metric": metric, **intervals, "seconds": seconds, "normalizer": normalizer}
         print(shared.json_line({**score.as_dict(), **extras, "problems": problems}), end="")
-    else:
-        print(f"WER {score.wer:.2%} (95% interval {low:.2%} to {high:.2%}), CER {score.cer:.2%}")
-        print(
-            f"{score.substitutions:,} substitutions, {score.deletions:,} deletions and {score.insertions:,} "
-            f"insertions in {score.words:,} words, {score.utterances:,} utterances"
-        )
+        return
+    rates = {"wer": f"WER {score.wer:.2%}", "cer": f"CER {score.cer:.2%}"}
+    headline, (low, high) = rates.pop(metric), intervals[f"{metric}_interval"]
+    print(f"{headline} (95% interval {low:.2%} to {high:.2%}),", *rates.values())
+    print(
+        f"{score.substitutions:,} substitutions, {score.deletions:,} deletions and {score.insertions:,} "
+        f"insertions in {score.words:,} words, {score.utterances:,} utterances"
+    )
