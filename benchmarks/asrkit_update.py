@@ -25,14 +25,14 @@ def make_update(
     """
     import_quietly()
     import asrkit.pretrained  # noqa: F401  It registers the front end of the FastConformer.
+    from asrkit.adapt import Parameters
     from asrkit.data import Batch
     from asrkit.data._pipeline import as_tensors
     from asrkit.layers import SpecAugment
     from asrkit.models import build_model
+    from asrkit.optim import make_rule
     from asrkit.runtime._devices import start_runtime
     from asrkit.training import Objective, TrainStep
-    from asrkit.training._parameters import Parameters
-    from asrkit.training._update_rules import make_rule
 
     config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory})
     runtime = _open_runtimes.enter_context(start_runtime(devices, None, agreement={}, run_dir=Path()))

@@ -25,10 +25,10 @@ def measure(config: Config, rounds: int) -> np.ndarray:
     import_quietly()
     from asrkit.data import Split
     from asrkit.runtime._devices import start_runtime
-    from asrkit.training import Task, TrainStep
+    from asrkit.training import TrainStep, new_task
 
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
-        task = Task(config, runtime)
+        task = new_task(config, runtime)
         with contextlib.closing(task.data.updates(Split(runtime.replicas))) as updates:
             batches = [update.micro_batches for update in itertools.islice(updates, _BATCHES)]
         configs = [config.model_copy(update={"asserts": level}) for level in LEVELS]

@@ -82,6 +82,9 @@ class Trainer:
         self.wait(-signal.SIGKILL)
 
 
+MEASURED = "audio_rate", "update_seconds", "data_wait_share", "peak_memory_bytes"
+
+
 def _lines(run_dir: Path) -> list[str]:
     file = run_dir / "metrics.jsonl"
     return file.read_text().split("\n")[:-1] if file.exists() else []
@@ -90,7 +93,7 @@ def _lines(run_dir: Path) -> list[str]:
 def metrics(run_dir: Path) -> list[dict[str, Any]]:
     """The whole lines of metrics.jsonl, without the one figure that depends on the clock."""
     return [
-        {key: x for key, x in json.loads(line).items() if key != "audio_rate"} for line in _lines(run_dir)
+        {key: x for key, x in json.loads(line).items() if key not in MEASURED} for line in _lines(run_dir)
     ]
 
 

@@ -18,6 +18,8 @@ tf.config.set_logical_device_configuration(
 for gpu in tf.config.list_physical_devices("GPU"):  # Workers and the processes that tests start share it.
     tf.config.experimental.set_memory_growth(gpu, True)
 
+pytest_plugins = ["tests.shared_runs"]
+
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, runs would rightly ignore the tests' hang-ups.
 
 # Workers take whole files, and these first. A long file at the end would leave the other worker idle.

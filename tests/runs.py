@@ -37,7 +37,7 @@ def write_config(folder, texts=TEXTS, **sections):
         },
         "tokenizer": {"kind": "characters"},
         "model": {"frontend": {"mels": 16}, "encoder": tiny.ENCODERS["transformer"], "ctc": {}},
-        "optimizer": {"lr": 0.01, "schedule": "constant", "warmup_steps": 1},
+        "optimizer": {"name": "adamw", "lr": 0.01, "schedule": "constant", "warmup_steps": 1},
         "train": {"max_steps": 4, "batch_seconds": 2, "xla": False, "log_every": 1, "checkpoint_every": 2},
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(settings | sections))
@@ -47,6 +47,15 @@ def write_config(folder, texts=TEXTS, **sections):
 def read_lines(path, having=None):
     rows = map(json.loads, path.read_text().splitlines())
     return [row for row in rows if having is None or having in row]
+
+
+def curve(run_dir):
+    """metrics.jsonl, less what depends on the machine."""
+    measured = "audio_rate", "update_seconds", "data_wait_share", "peak_memory_bytes", "peak_gpu_memory_bytes"
+    return [
+        {key: x for key, x in row.items() if key not in measured}
+        for row in read_lines(run_dir / "metrics.jsonl")
+    ]
 
 
 def run(config, *overrides, callbacks=()):

@@ -3,13 +3,13 @@
 import contextlib
 from pathlib import Path
 
+from asrkit.adapt import Parameters
 from asrkit.cluster import Channel
 from asrkit.config import Config
 from asrkit.layers import SpecAugment
+from asrkit.optim import make_rule
 from asrkit.runtime._devices import Runtime, mirror
 from asrkit.training import Objective, TrainStep
-from asrkit.training._parameters import Parameters
-from asrkit.training._update_rules import make_rule
 from tests import tiny
 
 
@@ -31,7 +31,7 @@ def make_updater(
     build=None,
     **settings,
 ):
-    settings["train"] = {"xla": False} | settings.get("train", {})
+    settings["train"] = {"xla": False, "precision": "float32"} | settings.get("train", {})
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)
     with make_runtime(replicas, target, device) as runtime:
         with runtime.strategy.scope():

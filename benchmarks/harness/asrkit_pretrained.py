@@ -23,13 +23,13 @@ def _padded(rows: list, dtype: type) -> tuple[np.ndarray, np.ndarray]:
 def update(short_context: bool) -> Callable[[], float]:
     """The trainer's own update of every weight, with AdamW and clipping."""
     import_quietly()
+    from asrkit.adapt import Parameters
     from asrkit.data import Batch
     from asrkit.data._pipeline import as_tensors
+    from asrkit.optim import make_rule
     from asrkit.runtime._devices import start_runtime
     from asrkit.store import load_model
     from asrkit.training import Objective, TrainStep
-    from asrkit.training._parameters import Parameters
-    from asrkit.training._update_rules import make_rule
 
     settings = {"optimizer": {"lr": LEARNING_RATE, "warmup_steps": 0}, "train": {"average_steps": 0}}
     config = Config(run_dir=Path(), data={"train": "unused"}, **settings)

@@ -24,16 +24,16 @@ import_quietly()
 
 import tensorflow as tf  # noqa: E402
 
+from asrkit.adapt import Parameters  # noqa: E402
 from asrkit.config import Config, load_config  # noqa: E402
 from asrkit.data import Batch  # noqa: E402
 from asrkit.layers import SpecAugment, uninitialized  # noqa: E402
 from asrkit.models import build_model  # noqa: E402
+from asrkit.optim import make_rule  # noqa: E402
 from asrkit.runtime import Runtime, start_runtime  # noqa: E402
 from asrkit.store import read_model  # noqa: E402
 from asrkit.training import Objective, TrainStep  # noqa: E402
 from asrkit.training._blueprint import make_spec  # noqa: E402
-from asrkit.training._parameters import Parameters  # noqa: E402
-from asrkit.training._update_rules import make_rule  # noqa: E402
 from harness import hlo  # noqa: E402
 
 _CHARACTERS = 32

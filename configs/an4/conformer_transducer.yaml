@@ -7,7 +7,6 @@ model:
     predictor_dim: 96
     context_size: 2
     joint_dim: 96
-    pruned_warmup_steps: 300
     predictor_delay_steps: 300
     predictor_fade_steps: 100
     predictor_drop_share: 0.2

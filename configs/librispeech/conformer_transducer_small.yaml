@@ -3,10 +3,9 @@ data:
   # All 960 hours: [librispeech:train-clean-100, librispeech:train-clean-360, librispeech:train-other-500]
   train: librispeech:train-clean-100
   dev: librispeech:dev-clean
-tokenizer: {kind: bpe, vocab_size: 1024}
+tokenizer: {vocab_size: 1024}
 model:
   encoder: {dim: 144, layers: 16, heads: 4}
   transducer: {predictor_dim: 320, joint_dim: 320}
-optimizer: {lr: 1e-3, warmup_steps: 5000}
-# The batch is the audio of one update over all devices. For eight GPUs and 960 hours, try 960.
-train: {batch_seconds: 120, max_steps: 150000, eval_every: 3000, checkpoint_every: 1000}
+optimizer: {name: adamw, lr: 1e-3, warmup_steps: 5000}
+train: {max_epochs: 50}

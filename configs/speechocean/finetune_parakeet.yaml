@@ -16,13 +16,11 @@ data:
 # No utterance is heard twice, so there is nothing for augmentation or dropout to prevent.
 augment: {speeds: [1.0], frequency_masks: 0, time_masks: 0}
 model: {dropout: 0.0}
-optimizer: {lr: 1e-3, warmup_steps: 15, schedule: linear, clip_norm: 1.0}
+optimizer: {lr: 1e-3}
 train:
   max_steps: 150
   batch_seconds: 20
   precision: bfloat16  # On a CPU that has neither AVX-512 BF16 nor AMX, set float32.
-  average_steps: 0
-  log_every: 10
   eval_every: 150
   checkpoint_every: 150
   keep_checkpoints: 2

@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 
 from asrkit.cli import main
-from asrkit.config import load_config
+from asrkit.config import dump_config, load_config
 from asrkit.errors import ConfigError, CorpusError, RunError
-from asrkit.finetuning import _planning, finetune
+from asrkit.finetuning import finetune
 from asrkit.store import load_model
+from asrkit.training import _timing, new_task
 from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
-from tests.store.checkpoints import whisper, write
+from tests.store.checkpoints import wav2vec2, whisper, write
+from tests.store.parakeet_checkpoints import parakeet
+from tests.updates import make_runtime
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +32,7 @@ def tuned(tmp_path_factory):
     rows = [row | {"language": ["en", "de"][number % 2]} for number, row in enumerate(read_lines(corpus))]
     corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
     with logged() as messages, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_planning, "seconds_per_update", lambda *_: 0.075)  # Half of 0.6 s buys four updates.
+        patch.setattr(_timing, "seconds_per_update", lambda *_: 0.075)  # Half of 0.6 s buys four updates.
         gain = finetune(start, corpus, folder / "run", minutes=0.0101, overrides=SMALL)
     return SimpleNamespace(
         start=start, corpus=corpus, run_dir=folder / "run", gain=gain, said="\n".join(messages)
@@ -84,15 +87,56 @@ def test_the_same_command_resumes_exactly_and_ends_with_the_gain_and_the_next_co
 
 def test_a_script_that_the_model_cannot_write_gets_characters_and_a_ctc_head(tuned, tmp_path):
     letters = str.maketrans("abcde", "അകതപമ")
-    corpus = write_corpus(tmp_path, "train", TEXTS)
-    rows = [row | {"text": row["text"].translate(letters) + "."} for row in read_lines(corpus)]
-    corpus.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    gain = finetune(
-        tuned.start, corpus, tmp_path / "run", dev=corpus, overrides=[*SMALL, "train.max_steps=1"]
-    )
+    corpus, dev = write_corpus(tmp_path, "train", TEXTS), write_corpus(tmp_path, "dev", TEXTS, 50)
+    for file in corpus, dev:
+        rows = [row | {"text": row["text"].translate(letters) + "."} for row in read_lines(file)]
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    gain = finetune(tuned.start, corpus, tmp_path / "run", dev=dev, overrides=[*SMALL, "train.max_steps=1"])
     model, tokenizer = load_model(tmp_path / "run")
     assert (list(model.heads), gain.metric, gain.utterances) == (["ctc"], "cer", len(TEXTS))
     assert set(tokenizer.pieces[2:]) == {"▁", *"അകതപമ"}
+
+
+@pytest.mark.parametrize("files", [lambda: whisper(decoder_layers=1), wav2vec2, parakeet])
+def test_a_config_with_a_start_and_data_resolves_as_finetune_does(tmp_path, monkeypatch, files):
+    start, corpus = write(tmp_path / "start", files()), write_corpus(tmp_path, "train", TEXTS)
+    (tmp_path / "my.yaml").write_text(
+        f"{{init_from: {start}, data: {{train: {corpus}}}, run_dir: {tmp_path}/run}}"
+    )
+
+    class Stated(Exception):
+        pass
+
+    def state(config, **_):
+        raise Stated(config)
+
+    monkeypatch.setattr("asrkit.finetuning._finetune.train", state)
+    with pytest.raises(Stated) as by_finetune:
+        finetune(start, corpus, tmp_path / "run")
+    by_file = load_config(tmp_path / "my.yaml")
+    assert dump_config(by_finetune.value.args[0]) == dump_config(by_file)
+    with make_runtime() as runtime:
+        task = new_task(by_file, runtime)
+    assert task.config.optimizer.schedule == "linear" and task.config.model.dropout is None and len(task.dev) == 2
+    assert task.model.encoder.dropout == load_model(start)[0].encoder.dropout
+
+
+def test_the_command_takes_several_tables_with_their_columns_and_encoding(tuned, tmp_path, monkeypatch):
+    tables = []
+    for name, text in ("a", "<x>"), ("b=1", "é"):
+        rows = read_lines(write_corpus(tmp_path, name, ["b", "ea", "ad", "ac", "be", "c"], 20 * len(name)))
+        tables.append(tmp_path / f"{name}.csv")
+        lines = [f'{row["audio_filepath"]},"{text} {row["text"].upper()}"\n' for row in rows]
+        tables[-1].write_text("".join(["sound,said\n", *lines]), encoding="mac_roman")
+    monkeypatch.chdir(tmp_path)
+    options = ["--column", "audio=sound", "--column", "text=said", "--encoding", "mac_roman", "--out", "run"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["finetune", str(tuned.start), "b=1.csv", "a.csv", *options, *SMALL, "train.max_steps=1"])
+    config = load_config(tmp_path / "run" / "config.yaml")
+    assert [each.path for each in config.data.train] == list(map(str, tables[::-1]))
+    assert config.finetune.sentence_style  # For the second corpus, whose marker is no small letter.
+    references = [row["reference"] for row in read_lines(tmp_path / "run" / "dev_at_best.jsonl")]
+    assert {text.split()[0] for text in references} == {"<x>", "é"}
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from asrkit.data import TrainingData
 from asrkit.errors import DataError, DeviceError, TrainingError
+from asrkit.run import Progress
 from asrkit.scoring import Hypothesis
 from asrkit.training import Callback, TrainStep, _preflight
-from asrkit.training._progress import Progress
 from asrkit.training._warnings import collapsed_output, flat_loss
 from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, run, stored_weights, write_config
 

@@ -7,9 +7,12 @@ import pytest
 
 from asrkit.config import load_config
 from asrkit.data import Split
-from asrkit.training import Task, _task, _warnings, early_warnings
+from asrkit.layers import Clock
+from asrkit.optim import LearningRate
+from asrkit.plan import _survey
+from asrkit.training import early_warnings, new_task
+from asrkit.training._dev import Dev
 from asrkit.training._prefetch import on_devices
-from asrkit.training._schedules import LearningRate
 from asrkit.training._validation import Validator
 from tests import tiny
 from tests.runs import TEXTS, write_config, write_corpus
@@ -25,15 +28,15 @@ def runtime():
 
 
 def make_task(folder, runtime, *overrides):
-    return Task(load_config(write_config(folder), overrides), runtime)
+    return new_task(load_config(write_config(folder), overrides), runtime)
 
 
 def test_each_device_reads_its_own_copy_through_the_one_traced_function():
     with make_updater("transformer", "ctc", replicas=2, target="gpu") as updater:
         twins = [[tiny.batch()] * 2]
-        alike = updater.accumulate(twins, 0).sums
+        alike = updater.accumulate(twins, Clock(0)).sums
         updater.model.named_weights()["ctc/output/bias"].value.values[1].assign(np.arange(8.0))
-        first, second = updater.accumulate(twins, 0).sums
+        first, second = updater.accumulate(twins, Clock(0)).sums
     np.testing.assert_array_equal([alike[1], first], [alike[0]] * 2)
     assert np.abs(first - second).max() > 1 and [x.device[-5:] for x in (first, second)] == ["CPU:0", "CPU:1"]
 
@@ -54,10 +57,12 @@ def test_the_next_batches_are_the_same_and_already_on_their_devices(tmp_path, ru
 def test_dev_is_shared_among_the_devices_and_scored_by_corpus(tmp_path, runtime):
     other = write_corpus(tmp_path, "other", TEXTS[:4], 70)
     task = make_task(tmp_path, runtime, f"data.dev=[{tmp_path / 'dev.jsonl'}, {other}]")
-    dev = dict(zip(["dev", "other"], task.dev, strict=True))
+    dev = task.dev
     shared = Validator(task.model, task.tokenizer, dev, runtime)(lambda: None)
     with make_runtime() as single:
-        alone = Validator(task.model, task.tokenizer, {"other": dev["other"]}, single)(lambda: None)
+        alone = Validator(task.model, task.tokenizer, Dev({"other": dev.corpora["other"]}, {}), single)(
+            lambda: None
+        )
     assert len(shared.hypotheses) == 7 and set(alone.hypotheses) < set(shared.hypotheses)
     assert len({each.text for each in alone.hypotheses}) > 1
     assert shared.metrics()["dev_cer/other"] == alone.metrics()["dev_cer"]
@@ -71,14 +76,12 @@ def test_dev_is_shared_among_the_devices_and_scored_by_corpus(tmp_path, runtime)
     assert [each.text for each in silenced.hypotheses[1::2]] == [""] * 3
 
 
-@pytest.mark.parametrize(
-    ("native", "precision", "advice"), [(True, "bfloat16", None), (False, "float32", "float16")]
-)
-def test_precision_auto_and_the_warnings_for_a_gpu(tmp_path, runtime, monkeypatch, native, precision, advice):
-    for module in _task, _warnings:
-        monkeypatch.setattr(module, "has_native_bfloat16", lambda target: native)
-    task = make_task(tmp_path, runtime, "train.precision=auto")
-    said = "\n".join(early_warnings(task, runtime, LearningRate(task.config.optimizer, 4)))
-    assert task.precision == precision and ("trains in float32" in said) == (advice is not None)
-    assert advice is None or f"Add train.precision={advice}" in said
-    assert "Each GPU gets 1 s of audio" in said and "train.batch_seconds=600" in said
+@pytest.mark.parametrize(("native", "precision"), [(True, "bfloat16"), (False, "float32")])
+def test_precision_follows_the_gpu_and_a_small_batch_is_named(
+    tmp_path, runtime, monkeypatch, native, precision
+):
+    monkeypatch.setattr(_survey, "has_native_bfloat16", lambda target: native)
+    task = make_task(tmp_path, runtime)
+    (warning,) = early_warnings(task, runtime, LearningRate(task.config.optimizer, 4))
+    assert task.precision == task.config.train.precision == precision
+    assert "Each GPU gets 1 s of audio" in warning

@@ -9,10 +9,10 @@ import pytest
 import tensorflow as tf
 from scipy.special import log_softmax
 
+from asrkit.adapt import Distillation
 from asrkit.errors import ConfigError, RunError
 from asrkit.scoring import read_hypotheses, score
 from asrkit.store import load_model, save_model
-from asrkit.training._distillation import Distillation
 from tests import tiny
 from tests.runs import logged, newest_checkpoint, read_lines, run, stored_weights, write_config, write_corpus
 

@@ -8,9 +8,9 @@ import pytest
 import safetensors.numpy
 
 from asrkit.errors import ConfigError
+from asrkit.run import Checkpoints
 from asrkit.store import load_model, weight_values
 from asrkit.training import Callback
-from asrkit.training._checkpoints import Checkpoints
 from tests.runs import TEXTS, run, write_config
 from tests.updates import make_updater
 

@@ -15,10 +15,18 @@ from tensorboard.plugin_util import markdown_to_safe_html
 from asrkit._console import _ConsoleHandler, console
 from asrkit.config import load_config
 from asrkit.errors import DataError, DeviceError, RunError, TrainingError
+from asrkit.run._logs import _literal
 from asrkit.training import Callback, TrainStep, _validation, train
-from asrkit.training._logs import _literal
-from asrkit.training._optimizer import Optimizer
-from tests.runs import logged, newest_checkpoint, read_lines, run, stored_weights, write_config, write_corpus
+from asrkit.training._apply import Applier
+from tests.runs import (
+    curve,
+    logged,
+    newest_checkpoint,
+    run,
+    stored_weights,
+    write_config,
+    write_corpus,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +50,7 @@ def assert_ends_as_if_unbroken(stopped, unbroken):
     assert not any("worst batches" in message for message in messages)  # They have passed on this machine.
     for folder in "checkpoints/step-00000006", "model":
         np.testing.assert_equal(*(stored_weights(each.run_dir / folder) for each in (stopped, unbroken)))
-    lines = [read_lines(each.run_dir / "metrics.jsonl") for each in (stopped, unbroken)]
-    assert [row | {"audio_rate": 0} for row in lines[0]] == [row | {"audio_rate": 0} for row in lines[1]]
+    assert curve(stopped.run_dir) == curve(unbroken.run_dir)
 
 
 def test_a_hang_up_and_a_signal_in_the_last_evaluation_lose_nothing(stopped, unbroken, monkeypatch):
@@ -84,7 +91,7 @@ def test_a_deleted_cache_loses_nothing(stopped, tmp_path):
 
 
 def test_a_step_that_fails_half_way_is_not_taken_again_or_saved(stopped, monkeypatch):
-    trace, calls = Optimizer._trace, []
+    trace, calls = Applier._trace, []
 
     def failing(optimizer, *arguments):
         graph = trace(optimizer, *arguments)
@@ -97,7 +104,7 @@ def test_a_step_that_fails_half_way_is_not_taken_again_or_saved(stopped, monkeyp
 
         return step_and_fail
 
-    monkeypatch.setattr(Optimizer, "_trace", failing)
+    monkeypatch.setattr(Applier, "_trace", failing)
     with pytest.raises(DeviceError, match="Out of memory in the optimizer's step"):
         stopped.resume()
     assert len(calls) == 2 and saved_step(stopped.run_dir) == 4
@@ -138,14 +145,6 @@ def test_a_folder_with_someone_elses_metrics_is_refused(tmp_path):
     with pytest.raises(RunError, match=r"holds no run, but has a metrics\.jsonl"):
         run(write_config(tmp_path))
     assert [file.read_text() for file in (tmp_path / "run").iterdir()] == ["mine"]
-
-
-def test_a_missing_model_is_named_and_made_again(stopped):
-    shutil.rmtree(stopped.run_dir / "model")
-    with logged() as messages:
-        stopped.resume("train.max_steps=4")
-    assert "model is missing, and with it the best weights, from step 3" in "\n".join(messages)
-    assert stored_weights(stopped.run_dir / "model")
 
 
 def test_a_moved_project_resumes_where_it_now_lies(unbroken, tmp_path):

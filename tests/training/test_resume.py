@@ -7,15 +7,9 @@ import pytest
 
 from asrkit.config import load_config
 from asrkit.errors import RunError
+from asrkit.run import _checkpoints
 from asrkit.store import load_model
-from asrkit.training import _checkpoints
-from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
-
-
-def curve(run_dir):
-    return [
-        {k: v for k, v in row.items() if k != "audio_rate"} for row in read_lines(run_dir / "metrics.jsonl")
-    ]
+from tests.runs import TEXTS, curve, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
 
 
 def test_a_run_folder_holds_what_the_manual_says(unbroken):
@@ -81,7 +75,7 @@ def test_a_finished_run_is_left_as_it_is(unbroken, stopped):
     [
         ("model.encoder.dim=32", "model.encoder.dim: 16 -> 32"),
         ("tokenizer.case=upper", "tokenizer.case: keep -> upper"),
-        ("data.train=OTHER", "data.train: ['12 utterances"),
+        ("data.train=OTHER", "data.train: 12 utterances"),
     ],
 )
 def test_a_different_run_is_refused_with_the_keys_and_the_ways_on(stopped, tmp_path, change, named):
@@ -109,8 +103,8 @@ def test_checkpoints_that_are_all_damaged_or_too_new_are_refused(stopped):
         record.write_text("{")
     with pytest.raises(RunError, match=r"Every checkpoint .* is damaged"):
         stopped.resume()
-    (newest_checkpoint(stopped.run_dir) / "checkpoint.json").write_text('{"version": 3}')
-    with pytest.raises(RunError, match=r"format version 3.*Upgrade"):
+    (newest_checkpoint(stopped.run_dir) / "checkpoint.json").write_text('{"version": 4}')
+    with pytest.raises(RunError, match=r"format version 4.*Upgrade"):
         stopped.resume()
 
 
@@ -124,4 +118,4 @@ def test_a_full_disk_loses_nothing_already_saved(stopped, monkeypatch):
     with pytest.raises(RunError, match=r"No space left on device\. Earlier checkpoints are intact"):
         stopped.resume("train.keep_checkpoints=2")
     assert sorted((stopped.run_dir / "checkpoints").iterdir()) == before
-    assert _checkpoints.Checkpoints(stopped.run_dir, 2).newest() == before[-1]
+    assert _checkpoints.Checkpoints(stopped.run_dir).newest() == before[-1]

@@ -7,13 +7,12 @@ import tensorflow as tf
 
 from asrkit.config._schema import OptimizerSettings
 from asrkit.data import Split, TrainingData, prepare
-from asrkit.layers import LogMel, SpecAugment
+from asrkit.layers import Clock, LogMel, SpecAugment
 from asrkit.models import CTCHead, SpeechModel, build_model
+from asrkit.optim import LearningRate, make_rule
+from asrkit.run import Variant
 from asrkit.runtime import graph_options
 from asrkit.store._folder import weight_values
-from asrkit.training._progress import Variant
-from asrkit.training._schedules import LearningRate
-from asrkit.training._update_rules import make_rule
 from tests import tiny
 from tests.runs import write_corpus
 from tests.updates import make_updater
@@ -122,8 +121,8 @@ def users_model():
 def test_masks_differ_by_replica_micro_batch_and_step_and_by_nothing_else(options):
     with make_updater("transformer", "ctc", replicas=2, **options) as updater:
         twins = [tiny.batch()] * 2
-        first, again, later = (updater.accumulate([twins], step).sums for step in (0, 0, 1))
-        doubled = updater.accumulate([twins, twins], 0).sums
+        first, again, later = (updater.accumulate([twins], Clock(step)).sums for step in (0, 0, 1))
+        doubled = updater.accumulate([twins, twins], Clock(0)).sums
     np.testing.assert_array_equal(first, again)
     for other in (first[1], later[0], doubled[0] / 2):
         assert np.abs(first[0] - other).max() > 0.01
@@ -185,7 +184,9 @@ def test_update_rules_match_keras(settings, reference):
 )
 def test_schedules(schedule, expected):
     settings = OptimizerSettings(lr=1.0, schedule=schedule, warmup_steps=10)
-    assert [LearningRate(settings, 70)(step) for step in (1, 10, 40, 70)] == pytest.approx(expected)
+    assert [LearningRate(settings, 70)(Clock(step - 1)) for step in (1, 10, 40, 70)] == pytest.approx(
+        expected
+    )
 
 
 def test_float16_lowers_its_loss_scale_and_loses_no_update():
@@ -202,7 +203,7 @@ def test_recomputing_changes_no_gradient():
     sums = []
     for recompute in (False, True):
         with make_updater("transformer", "ctc", dropout=0.2, train={"recompute": recompute}) as updater:
-            sums.append(updater.accumulate([[tiny.batch()]], 0).sums[0])
+            sums.append(updater.accumulate([[tiny.batch()]], Clock(0)).sums[0])
     np.testing.assert_allclose(*sums, atol=1e-4)
 
 
@@ -320,12 +321,12 @@ def test_muon_steps_along_the_gradients_singular_vectors_and_leaves_the_rest_to_
 def test_muon_maps_each_singular_value_through_its_polynomial_five_times(target, shape, spread):
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
     values = np.geomspace(1, 1 / spread, min(shape))
-    gradient = tf.constant((left * values @ right).ravel(), tf.float32)
+    gradient = tf.constant((left * values @ right)[None], tf.float32)
     rule = make_rule(OptimizerSettings(name="muon")).matrix_rule
     with graph_options(target=target):
-        found, _ = rule.direction(gradient, {"mean": 0 * gradient}, weights=None, count=1, shapes=[shape])
+        found, _ = rule.direction(gradient, {"mean": 0 * gradient}, weights=None, count=1, names=["kernel"])
 
     values /= np.linalg.norm(values)
     for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    np.testing.assert_allclose(found / (0.2 * max(shape) ** 0.5), (left * values @ right).ravel(), atol=2e-5)
+    np.testing.assert_allclose(found / (0.2 * max(shape) ** 0.5), (left * values @ right)[None], atol=2e-5)

@@ -39,11 +39,11 @@ def finished(tmp_path_factory):
     rates = itertools.count(1.0)
 
     def noting(*arguments):
-        learned.extend(_style.restyled(*arguments))
+        learned.extend(_style.as_taught(*arguments))
         return learned
 
     with logged() as messages, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_task, "restyled", noting)
+        patch.setattr(_task, "as_taught", noting)
         patch.setattr(
             "asrkit.training._validation.score", lambda _: SimpleNamespace(wer=next(rates), cer=1.0)
         )

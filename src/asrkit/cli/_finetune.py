@@ -1,5 +1,7 @@
 """`asrkit finetune`."""
 
+import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,22 +9,24 @@ import typer
 
 from asrkit._console import log
 from asrkit.cli._hints import command, short
-from asrkit.cli._options import CorpusArgument
+from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
 
 if TYPE_CHECKING:
     from asrkit.finetuning import Gain
 
+_SETTING = re.compile(r"[A-Za-z_][\w.]*\s*=")
+
 
 def finetune(
     model: Annotated[str, typer.Argument(help="A Hugging Face id, a model folder or a run folder.")],
-    corpus: CorpusArgument,
-    out: Annotated[Path, typer.Option(metavar="RUN_DIR", help="Where the run lives.")],
-    overrides: Annotated[
-        list[str] | None,
+    arguments: Annotated[
+        list[str],
         typer.Argument(
-            metavar="[KEY.PATH=VALUE]...", help="Settings in place of those that it would choose."
+            metavar="CORPUS... [KEY.PATH=VALUE]...",
+            help="One corpus or several, and any settings in place of those that it would choose.",
         ),
-    ] = None,
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN_DIR", help="Where the run lives.")],
     dev: Annotated[
         str | None, typer.Option(metavar="CORPUS", help="Score on this. By default, a part is held out.")
     ] = None,
@@ -30,11 +34,22 @@ def finetune(
         float | None,
         typer.Option(metavar="N", help="About how long to take. By default, the amount of speech decides."),
     ] = None,
+    column: ColumnOption = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Fine-tune a model on a corpus, with no config. The same command again resumes the run."""
     from asrkit import finetuning
 
-    gain = finetuning.finetune(model, corpus, out, dev=dev, minutes=minutes, overrides=overrides or ())
+    overrides = [each for each in arguments if _SETTING.match(each) and not os.path.exists(each)]
+    corpora = [each for each in arguments if each not in overrides]
+    if not corpora:
+        raise typer.BadParameter("name a corpus to learn from.", param_hint="CORPUS")
+    columns = parse_columns(column)
+    gain = finetuning.finetune(
+        model, corpora, out, dev=dev, minutes=minutes, columns=columns, encoding=encoding, overrides=overrides
+    )
+    if not gain.run.is_chief:
+        return
     print(_verdict(gain), flush=True)
     run_dir, form = short(gain.run.config.run_dir), _export_format(gain)
     exported = f"{run_dir}-{form}" if form == "transformers" else f"{run_dir}.onnx"

@@ -13,7 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from asrkit.config._section import Section, Share
+from asrkit._left_out import MAX_SKIPPED_SHARE
+from asrkit.config._section import Mark, Section, Share
 
 
 def _known_encoding(name: str) -> str:
@@ -27,7 +28,7 @@ def _known_encoding(name: str) -> str:
 class CorpusSettings(Section):
     """One corpus. A plain path stands for `{path: ...}`."""
 
-    path: Annotated[str, Field(min_length=1)]
+    path: Annotated[str, Field(min_length=1), Mark.CORPUS_PATH]
     """A manifest, folder or pattern, its URL, `librispeech:NAME`, `quickstart:train` or `quickstart:dev`."""
     weight: PositiveFloat | None = None
     """Its share of the training audio, relative to the other corpora's weights."""
@@ -38,7 +39,12 @@ class CorpusSettings(Section):
     columns: dict[str, str] | None = None
     """A table's column names, if they are not recognised: `{audio: file, text: words}`."""
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    """Of its text files, if that is not UTF-8, UTF-16 or Windows-1252: `cp1250`, `gbk`."""
+    """Of its text files, if that cannot be told from them: `cp1250`, `gbk`."""
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options of `read_corpus`."""
+        return self.model_dump(include={"hours", "speakers", "columns", "encoding"})
 
 
 class DevCorpusSettings(CorpusSettings):
@@ -60,6 +66,11 @@ def _as_corpus(entry: Any) -> Any:
     return {"path": str(entry)} if isinstance(entry, str | Path) else entry
 
 
+def _one_for_all(shares: Any) -> Any:
+    return shares[0] if isinstance(shares, list | tuple) and len(shares) == 1 else shares
+
+
+_HeldOut = Annotated[float, Field(ge=0, le=0.5)]
 Corpora = Annotated[tuple[CorpusSettings, ...], BeforeValidator(_as_corpus_list)]
 
 
@@ -69,25 +80,50 @@ class DataSettings(Section):
     train: Annotated[Corpora, Field(min_length=1)]
     """A corpus or a list of them."""
     dev: Annotated[tuple[DevCorpusSettings, ...], BeforeValidator(_as_corpus_list)] = ()
-    """Corpora to evaluate on. Without any, `model/` holds the last weights."""
-    dev_share: Annotated[float, Field(gt=0, le=0.5)] | None = None
-    """Hold this share of the first training corpus out as a dev corpus, with no speaker or sentence in common
-    where that can be done."""
-    cache_dir: Path | None = None
+    """Corpora to evaluate on. By default, a part of the training data is held out. With `[]` nothing is, and
+    `model/` holds the last weights."""
+    dev_share: Annotated[
+        _HeldOut | tuple[_HeldOut, ...] | None, BeforeValidator(_one_for_all), Mark.CHOSEN, Mark.DEFINES_RUN
+    ] = None
+    """Hold this share of each training corpus out as dev, with no speaker or sentence in common where that
+    can be done. A list gives each corpus its own share."""
+    cache_dir: Annotated[Path | None, Mark.OUTPUT_PATH, Mark.LOCAL] = None
     """Where shards are kept; by default `$ASRKIT_CACHE`, or else `~/.cache/asrkit`."""
-    min_seconds: NonNegativeFloat = 0.0
+    min_seconds: Annotated[NonNegativeFloat, Mark.PLANS_BATCHES] = 0.0
     """Shorter training utterances are left out and reported."""
-    max_seconds: PositiveFloat = 30.0
+    max_seconds: Annotated[PositiveFloat, Mark.PLANS_BATCHES] = 30.0
     """Longer training utterances are left out and reported, never truncated."""
-    max_target_length: PositiveInt = 512
+    max_target_length: Annotated[PositiveInt, Mark.PLANS_BATCHES] = 512
     """Training utterances with more labels are left out and reported, never truncated."""
-    max_skipped_share: Share = 0.1
+    max_skipped_share: Share = MAX_SKIPPED_SHARE
     """Stop if more than this share of the utterances would be left out."""
-    buckets: PositiveInt | Literal["auto"] = "auto"
+    screen: Annotated[bool, Mark.PLANS_BATCHES] = True
+    """Leave out text over silence, speech with no text, and training rows that are also in dev, and draw only
+    the speeds at which an utterance fits."""
+    buckets: Annotated[PositiveInt | Literal["auto"], Mark.PLANS_BATCHES] = "auto"
     """Length buckets. More of them mean less padding and more compiling."""
-    join_seconds: PositiveFloat | None = None
+    join_seconds: Annotated[PositiveFloat | None, Mark.CHOSEN, Mark.PLANS_BATCHES] = None
     """Join utterances of one language into windows of up to this length, anew in each epoch. A quarter of the
     windows have a random length. An update has `train.batch_seconds` / `join_seconds` of them."""
+
+    @property
+    def held_out_shares(self) -> tuple[float, ...]:
+        """One for each training corpus."""
+        if isinstance(self.dev_share, tuple):
+            return self.dev_share
+        return (self.dev_share or 0.0,) * len(self.train)
+
+    @property
+    def goes_without_dev(self) -> bool:
+        """Whether these settings ask for no dev corpus at all."""
+        is_said = bool(self.model_fields_set & {"dev", "dev_share"})
+        return is_said and not self.dev and not any(self.held_out_shares)
+
+    @model_validator(mode="after")
+    def _a_share_for_each_corpus(self) -> Self:
+        if len(self.held_out_shares) != len(self.train):
+            raise ValueError("dev_share must be one number, or one for each training corpus")
+        return self
 
     @model_validator(mode="after")
     def _weights_for_all_or_none(self) -> Self:

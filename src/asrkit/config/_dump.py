@@ -26,8 +26,8 @@ _Dumper.add_representer(list, _Dumper.represent_items)
 
 
 def dump_config(config: Config) -> str:
-    """Every setting as YAML that loads back equal from any folder."""
-    values = _with_absolute_paths(config.model_dump(mode="json"), "")
+    """The settings that are set, as YAML that loads back equal from any folder."""
+    values = _with_absolute_paths(config.model_dump(mode="json", exclude_unset=True), "")
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 

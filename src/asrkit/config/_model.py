@@ -15,24 +15,31 @@ from asrkit.config._parts import (
     TDTSettings,
     TransducerSettings,
 )
-from asrkit.config._section import Rate, Section
+from asrkit.config._section import Mark, Rate, Section
+
+_Frontend = Annotated[
+    FrontendSettings | ParakeetFrontendSettings | CustomSettings, Field(discriminator="type")
+]
+_Transducer = Annotated[TransducerSettings | TDTSettings, Field(discriminator="type")]
 
 
 class ModelSettings(Section):
-    """An encoder and its heads. What is left out comes from `init_from`, or else a Conformer-S transducer."""
+    """An encoder and its heads. What is left out comes from `init_from`, or is chosen for the data."""
 
-    dropout: Rate = 0.1
-    """One rate for the whole model, unless a part sets its own. It replaces the rate of `init_from`."""
-    frontend: (
-        Annotated[FrontendSettings | ParakeetFrontendSettings | CustomSettings, Field(discriminator="type")]
-        | None
-    ) = None
-    encoder: EncoderSettings | None = None
-    transducer: Annotated[TransducerSettings | TDTSettings, Field(discriminator="type")] | None = None
+    dropout: Annotated[Rate | None, Mark.CHOSEN] = None
+    """One rate for every part that sets none. With `null`, the parts of `init_from` keep their own."""
+    frontend: Annotated[_Frontend | None, Mark.CHOSEN] = None
+    encoder: Annotated[EncoderSettings | None, Mark.CHOSEN] = None
+    transducer: Annotated[_Transducer | None, Mark.CHOSEN] = None
     attention: DecoderSettings | None = None
-    ctc: CTCSettings | None = None
+    ctc: Annotated[CTCSettings | None, Mark.CHOSEN] = None
     heads: dict[str, ClassSettings] = Field(default_factory=dict)
     """Your own subclasses of `Head`, each under a name of your choice, with a `path` and `options`."""
+
+    @property
+    def head_names(self) -> list[str]:
+        """The heads that these settings name."""
+        return [*self.heads, *(name for name in ("transducer", "attention", "ctc") if getattr(self, name))]
 
     @model_validator(mode="before")
     @classmethod

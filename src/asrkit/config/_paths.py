@@ -6,12 +6,13 @@ import re
 from pathlib import Path
 
 from asrkit._console import log
+from asrkit.config._marks import PATHS, marked_keys
+from asrkit.config._section import Mark
 from asrkit.config._yaml import Place
 from asrkit.errors import ConfigError
 
-_OUTPUTS = {"run_dir", "data.cache_dir"}
-_CORPORA = {"data.train.path", "data.dev.path"}
-PATH_KEYS = {*_OUTPUTS, *_CORPORA, "init_from", "augment.noise.folder", "augment.reverb.folder"}
+_OUTPUTS, _CORPORA = marked_keys(Mark.OUTPUT_PATH), marked_keys(Mark.CORPUS_PATH)
+PATH_KEYS = marked_keys(*PATHS)
 
 _NAMED_CORPUS = re.compile(r"(librispeech|quickstart):")
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
@@ -57,7 +58,7 @@ def absolute(path: str | Path) -> str:
 
 def is_name(key: str, text: str) -> bool:
     """Whether this is a corpus's name or URL or a Hugging Face id, and no local path."""
-    if key == "init_from":
+    if key in marked_keys(Mark.MODEL_PATH):
         return not (os.path.exists(text) or os.path.isabs(text) or text.startswith("."))
     return key in _CORPORA and bool(_NAMED_CORPUS.match(text) or _URL.match(text))
 

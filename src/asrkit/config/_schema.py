@@ -17,14 +17,16 @@ from pydantic import (
 from asrkit.config._data import DataSettings
 from asrkit.config._devices import parse_devices
 from asrkit.config._model import ModelSettings
-from asrkit.config._parts import ClassSettings
-from asrkit.config._section import ImportPath, Rate, Section, Share
+from asrkit.config._parts import ClassSettings, SpecAugmentSettings
+from asrkit.config._section import ImportPath, Mark, Rate, Section, Share
+
+_Speed = Annotated[float, Field(ge=0.5, le=2)]
 
 
 class ReverbSettings(Section):
     """Reverberation."""
 
-    folder: Path
+    folder: Annotated[Path, Mark.INPUT_PATH]
     """A folder of impulse responses."""
     probability: Share = 0.5
     """Share of the utterances that get it."""
@@ -33,7 +35,7 @@ class ReverbSettings(Section):
 class NoiseSettings(Section):
     """Added noise."""
 
-    folder: Path
+    folder: Annotated[Path, Mark.INPUT_PATH]
     """A folder of noise recordings."""
     probability: Share = 0.5
     """Share of the utterances that get it."""
@@ -41,23 +43,11 @@ class NoiseSettings(Section):
     """Lowest and highest signal-to-noise ratio."""
 
 
-class AugmentSettings(Section):
+class AugmentSettings(SpecAugmentSettings):
     """Augmentation, drawn from the seed, the epoch and the utterance."""
 
-    speeds: Annotated[tuple[Annotated[float, Field(ge=0.5, le=2)], ...], Field(min_length=1)] = (
-        0.9,
-        1.0,
-        1.1,
-    )
+    speeds: Annotated[tuple[_Speed, ...], Field(min_length=1), Mark.PLANS_BATCHES] = (0.9, 1.0, 1.1)
     """Speed factors to draw from; `[1.0]` turns perturbation off."""
-    frequency_masks: NonNegativeInt = 2
-    """SpecAugment masks across frequency."""
-    frequency_share: Share = 0.3
-    """Widest such mask, as a share of the bands."""
-    time_masks: NonNegativeInt = 10
-    """SpecAugment masks across time."""
-    time_share: Share = 0.05
-    """Widest such mask, as a share of the utterance."""
     noise: NoiseSettings | None = None
     reverb: ReverbSettings | None = None
 
@@ -65,21 +55,22 @@ class AugmentSettings(Section):
 class TokenizerSettings(Section):
     """The tokenizer, trained from the transcripts at the first run, and the normalisation saved with it."""
 
-    kind: Literal["bpe", "unigram", "characters"] | None = None
-    """By default `bpe`, or the tokenizer of `init_from`; set with `init_from`, it makes a new vocabulary."""
+    kind: Annotated[Literal["bpe", "unigram", "characters"] | None, Mark.CHOSEN] = None
+    """`bpe`, or the tokenizer of `init_from` if that can write the transcripts. With `init_from`, a kind
+    makes a new vocabulary."""
     vocab_size: PositiveInt | None = None
     """Tokens, blank included; by default chosen from the amount of text."""
-    case: Literal["keep", "lower", "upper"] = "keep"
+    case: Annotated[Literal["keep", "lower", "upper"], Mark.CHOSEN] = "keep"
     """Fold the transcripts' case."""
     language: str | None = None
     """The transcripts' language, where case depends on it: in `tr` and `az`, `I` pairs with `ı`."""
-    punctuation: Literal["keep", "remove"] = "keep"
+    punctuation: Annotated[Literal["keep", "remove"], Mark.CHOSEN] = "keep"
     """Remove punctuation from the transcripts."""
     replace: dict[str, str] = Field(default_factory=dict)
     """Strings to replace in the transcripts."""
     add: tuple[str, ...] = ()
     """Characters or words that each become one token of the vocabulary of `init_from`."""
-    add_missing: bool = False
+    add_missing: Annotated[bool, Mark.CHOSEN] = False
     """Also add every character of the transcripts that this vocabulary lacks, or spells in several bytes."""
 
     @property
@@ -90,23 +81,27 @@ class TokenizerSettings(Section):
 class OptimizerSettings(Section):
     """The update rule and its schedule. Schedules count updates."""
 
-    name: Literal["adamw", "adam", "sgd", "muon"] | ImportPath = "adamw"
+    name: Annotated[Literal["adamw", "adam", "sgd", "muon"] | ImportPath, Mark.CHOSEN, Mark.DEFINES_RUN] = (
+        "adamw"
+    )
     """The update rule, or the import path of your own `UpdateRule`. `muon` orthogonalises the steps of hidden
     matrices, and uses AdamW for the rest."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own update rule."""
-    lr: PositiveFloat = 1e-3
+    lr: Annotated[PositiveFloat, Mark.CHOSEN] = 1e-3
     """Peak learning rate."""
-    schedule: Literal["cosine", "inverse_root", "constant", "linear", "wsd"] | ImportPath = "cosine"
+    schedule: Annotated[
+        Literal["cosine", "inverse_root", "constant", "linear", "wsd"] | ImportPath, Mark.CHOSEN
+    ] = "cosine"
     """What follows the warm-up, or the import path of your own `Schedule`. At the last update, cosine has
     fallen to 1% of the peak, and linear and `wsd` (warm-up, stable, decay) to almost 0."""
     schedule_options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own schedule."""
     decay_share: Annotated[float, Field(gt=0, le=1)] = 0.2
     """With `wsd`: the last share of the updates, over which the rate falls."""
-    warmup_steps: NonNegativeInt | None = None
-    """Updates of linear warm-up; by default a tenth of the run, at most 10,000."""
-    weight_decay: NonNegativeFloat | None = None
+    warmup_steps: Annotated[NonNegativeInt | None, Mark.CHOSEN] = None
+    """Updates of linear warm-up: a tenth of the run, and at most 10,000."""
+    weight_decay: Annotated[NonNegativeFloat | None, Mark.CHOSEN] = None
     """For matrices: decoupled in AdamW and Muon (default 0.01), an L2 term in Adam and SGD (default 0)."""
     betas: tuple[Rate, Rate] = (0.9, 0.98)
     """Adam's decay rates."""
@@ -114,22 +109,28 @@ class OptimizerSettings(Section):
     """Adam's epsilon."""
     momentum: Rate = 0.0
     """SGD's momentum."""
-    clip_norm: PositiveFloat | None = 5.0
+    clip_norm: Annotated[PositiveFloat | None, Mark.CHOSEN] = 5.0
     """Limit on the global norm of the whole update's gradient; `null` turns clipping off."""
+
+    def warmup_for(self, total_steps: int) -> int:
+        return min(total_steps // 10, 10_000) if self.warmup_steps is None else self.warmup_steps
 
 
 class TrainSettings(Section):
     """The training loop."""
 
-    max_steps: PositiveInt | None = 10000
+    max_steps: Annotated[PositiveInt | None, Mark.CHOSEN, Mark.LENGTH] = 10000
     """Updates. If `max_epochs` is set and this is not, the epochs alone decide."""
-    max_epochs: PositiveInt | None = None
+    max_epochs: Annotated[PositiveInt | None, Mark.LENGTH] = None
     """Passes over the training data. The run, and its schedule, end at whichever limit comes first."""
-    batch_seconds: PositiveFloat = 120.0
+    minutes: PositiveFloat | None = None
+    """About how long to take, downloading and preparing aside. A few timed updates turn it into `max_steps`,
+    once, when the run begins."""
+    batch_seconds: Annotated[PositiveFloat, Mark.CHOSEN, Mark.PLANS_BATCHES] = 120.0
     """Audio per update, over all devices."""
     accumulation_steps: PositiveInt | Literal["auto"] = "auto"
     """Micro-batches per update. `auto` picks a number that fits in memory."""
-    precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16", "auto"] = "auto"
     """What the layers compute in. Weights and losses stay float32; float16 gets loss scaling. `auto` is
     bfloat16 on GPUs from Ampere on, and float32 elsewhere."""
     tf32: bool = True
@@ -138,30 +139,30 @@ class TrainSettings(Section):
     """Compile blocks and losses with XLA, once per batch shape."""
     recompute: bool = False
     """Save memory by running each block again in the backward pass."""
-    log_every: PositiveInt = 50
+    log_every: Annotated[PositiveInt, Mark.CHOSEN] = 50
     """Updates between lines of metrics.jsonl."""
-    eval_every: PositiveInt = 1000
+    eval_every: Annotated[PositiveInt, Mark.CHOSEN] = 1000
     """Updates between evaluations on dev."""
-    checkpoint_every: PositiveInt = 1000
+    checkpoint_every: Annotated[PositiveInt, Mark.CHOSEN] = 1000
     """Updates between checkpoints."""
     keep_checkpoints: PositiveInt = 3
     """Checkpoints to keep. With 1, there is no earlier one to fall back on if the disk damages it."""
-    metric: Literal["wer", "cer"] = "wer"
-    """What picks `model/` and stops early. Use `cer` for languages without spaces."""
-    patience: PositiveInt | None = None
+    metric: Annotated[Literal["wer", "cer"], Mark.CHOSEN] = "wer"
+    """What picks `model/` and stops early."""
+    patience: Annotated[PositiveInt | None, Mark.LENGTH] = None
     """Stop after this many evaluations without a better score."""
-    average_steps: NonNegativeInt = 200
+    average_steps: Annotated[NonNegativeInt, Mark.CHOSEN] = 200
     """Keep a running average of the weights over about this many updates, and save it as `model/` when it
     scores better. 0 turns it off."""
     max_bad_updates: PositiveInt = 5
     """Stop after this many non-finite updates in a row."""
-    stall_warning_seconds: PositiveFloat = 600.0
+    stall_warning_seconds: Annotated[PositiveFloat, Mark.LOCAL] = 600.0
     """Report a phase that has made no progress for this long, with every thread's stack."""
-    stall_limit_seconds: PositiveFloat = 3600.0
+    stall_limit_seconds: Annotated[PositiveFloat, Mark.LOCAL] = 3600.0
     """End the run when a phase has made no progress for this long."""
-    max_memory_share: Annotated[float, Field(gt=0, le=1)] = 0.95
+    max_memory_share: Annotated[float, Field(gt=0, le=1), Mark.LOCAL] = 0.95
     """Checkpoint and stop when the host or container has used this share of its memory."""
-    profile: tuple[PositiveInt, PositiveInt] | None = None
+    profile: Annotated[tuple[PositiveInt, PositiveInt] | None, Mark.LOCAL] = None
     """First and last update of a TensorFlow profiler trace, written under `tensorboard/`."""
 
     @model_validator(mode="before")
@@ -175,6 +176,8 @@ class TrainSettings(Section):
     def _the_run_has_an_end(self) -> Self:
         if self.max_steps is None and self.max_epochs is None:
             raise ValueError("max_steps is null, so the run would never end: set max_steps or max_epochs")
+        if self.minutes and self.model_fields_set & {"max_steps", "max_epochs"}:
+            raise ValueError("minutes, and max_steps or max_epochs, both set the length: give one")
         return self
 
 
@@ -196,36 +199,45 @@ def _as_list(value: Any) -> Any:
 class FinetuneSettings(Section):
     """Which weights learn, and how fast. A pattern is a weight's name, a part like `encoder`, or a glob."""
 
-    freeze: tuple[str, ...] = ()
+    freeze: Annotated[tuple[str, ...], Mark.CHOSEN, Mark.DEFINES_RUN] = ()
     """Patterns for weights that do not learn."""
     freeze_steps: PositiveInt | None = None
     """Thaw them after this many updates."""
     cache_frozen: bool = False
     """Run the encoder's frozen first blocks once for each utterance, and keep their output in the run folder
     until the run ends. It needs no dropout, and no augmentation but `augment.speeds`."""
-    lr_multipliers: dict[str, PositiveFloat] = Field(default_factory=dict)
+    lr_multipliers: Annotated[dict[str, PositiveFloat], Mark.CHOSEN] = Field(default_factory=dict)
     """Factors on the learning rate, by pattern. The last match counts."""
-    lora: LoRASettings | None = None
-    keep_style: bool = False
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Layer-wise rate decay: the heads learn at the full rate, and each encoder layer at this share of the
+    rate of the one above it."""
+    lora: Annotated[LoRASettings | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
+    keep_style: Annotated[bool, Mark.DEFINES_RUN] = False
     """Give one-case transcripts the capitals and punctuation that `init_from` writes, so that it keeps them.
     The training audio is transcribed once for this."""
-    sentence_style: bool = False
+    sentence_style: Annotated[bool, Mark.CHOSEN, Mark.DEFINES_RUN] = False
     """Give one-case transcripts a capital at the start and a full stop at the end. Whisper is then left free
     in its other capitals and punctuation."""
-    interpolation: Annotated[tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1)] = (0.0,)
+    interpolation: Annotated[
+        tuple[Rate, ...], BeforeValidator(_as_list), Field(min_length=1), Mark.CHOSEN
+    ] = (0.0,)
     """The share of the starting weights in those that are evaluated and saved, which holds back forgetting.
     Of several, such as `[0.2, 0.4]`, each is scored and the best is kept."""
-    interpolation_multipliers: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    interpolation_multipliers: Annotated[dict[str, NonNegativeFloat], Mark.CHOSEN] = Field(
+        default_factory=dict
+    )
     """Factors on that share, by pattern. The last match counts, and a share stops at 1."""
     distillation_weight: NonNegativeFloat = 0.0
     """Weight of a loss that keeps the model's predictions near those of `init_from`."""
-    timestamp_share: Share = 0.0
+    timestamp_share: Annotated[Share, Mark.CHOSEN, Mark.DEFINES_RUN] = 0.0
     """Whisper: the share of the rows that are learned with timestamp tokens at their utterances' edges."""
-    short_context: bool | None = None
-    """Whisper: attend to each utterance's own length, not to 30 s. By default, as in `init_from`."""
-    language: str | None = None
-    """Whisper: the language code, such as `en`. By default, as in `init_from`."""
-    task: Literal["transcribe", "translate"] | None = None
+    short_context: Annotated[bool | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
+    """Whisper: attend to each utterance's own length, not to 30 s."""
+    language: Annotated[str | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
+    """Whisper: the language code, such as `en`, or `auto` to learn each row in its own."""
+    corpus_languages: Annotated[tuple[str | None, ...], Mark.CHOSEN, Mark.DEFINES_RUN] = ()
+    """A language for each training corpus, for those of its rows that name none."""
+    task: Annotated[Literal["transcribe", "translate"] | None, Mark.DEFINES_RUN] = None
     """Whisper: the task. By default, as in `init_from`."""
 
     @property
@@ -264,31 +276,33 @@ class ClusterSettings(Section):
 
 
 class Config(Section):
-    """All settings of a run."""
+    """All settings of a run. One that the plan chooses holds a stand-in until then, unless it is set."""
 
-    run_dir: Path
+    run_dir: Annotated[Path, Mark.OUTPUT_PATH, Mark.LOCAL]
     """Where the run lives. The same command again resumes it. By default, `runs/` and the config's name."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32), Mark.DEFINES_RUN] = 0
     """The one seed."""
-    devices: str | tuple[str, ...] = "auto"
+    devices: Annotated[str | tuple[str, ...], Mark.LOCAL] = "auto"
     """`auto` (every GPU, or else the CPU), `cpu`, `cpu:N`, `gpu`, or a list such as `[gpu:0, gpu:2]`."""
     asserts: Literal["off", "basic", "full"] = "basic"
     """`basic` checks lengths, label ids and finiteness in each step; `full` also finds the layer at fault."""
-    init_from: str | None = None
+    init_from: Annotated[str | None, Mark.MODEL_PATH] = None
     """A model folder, run folder or Hugging Face id to fine-tune: its weights and tokenizer, no optimizer."""
-    trust_code: bool = False
+    trust_code: Annotated[bool, Mark.LOCAL] = False
     """Let `init_from` import the classes that its model folder names."""
     data: DataSettings
-    augment: AugmentSettings = AugmentSettings()
-    tokenizer: TokenizerSettings = TokenizerSettings()
-    model: ModelSettings = ModelSettings()
-    objective: Annotated[ClassSettings | None, BeforeValidator(_with_path)] = None
+    augment: Annotated[AugmentSettings, Mark.CHOSEN] = AugmentSettings()
+    tokenizer: Annotated[TokenizerSettings, Mark.DEFINES_RUN] = TokenizerSettings()
+    model: Annotated[ModelSettings, Mark.DEFINES_RUN] = ModelSettings()
+    objective: Annotated[ClassSettings | None, BeforeValidator(_with_path), Mark.DEFINES_RUN] = None
     """Your own `Objective`, in place of the sum of the heads' losses."""
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
-    cluster: ClusterSettings = ClusterSettings()
-    callbacks: tuple[Annotated[CallbackSettings, BeforeValidator(_with_path)], ...] = ()
+    cluster: Annotated[ClusterSettings, Mark.LOCAL] = ClusterSettings()
+    callbacks: Annotated[
+        tuple[Annotated[CallbackSettings, BeforeValidator(_with_path)], ...], Mark.LOCAL
+    ] = ()
     """Loggers and callbacks, such as `[wandb, my_package.hooks:Notify]`."""
 
     @field_validator("devices")
@@ -343,7 +357,9 @@ class Config(Section):
                 raise ValueError(f"{key} needs init_from, the model to start from")
             if is_set and key.startswith("tokenizer.") and self.tokenizer.kind:
                 raise ValueError(f"{key} extends the vocabulary that tokenizer.kind replaces: set one")
-        if len(self.finetune.interpolation) > 1 and not (self.data.dev or self.data.dev_share):
+        if len(self.finetune.corpus_languages) not in (0, len(self.data.train)):
+            raise ValueError("finetune.corpus_languages needs an entry for each corpus under data.train")
+        if len(self.finetune.interpolation) > 1 and self.data.goes_without_dev:
             raise ValueError("finetune.interpolation has several shares, and no dev corpus to choose by")
         if self.finetune.distillation_weight and self.objective:
             raise ValueError("finetune.distillation_weight is an objective of its own: set it or objective")

@@ -9,7 +9,7 @@ import numpy as np
 
 from asrkit.errors import DataError
 from asrkit.shards import Shards
-from asrkit.text import scoring_normalizer
+from asrkit.text import spoken_words
 
 _FEWEST_SPEAKERS = 4  # With fewer, holding one out costs too much of the corpus's variety.
 _MOST_OVERSHOOT = 2.0
@@ -43,7 +43,7 @@ class DevSplit:
 
 def split_dev(shards: Shards, share: float) -> DevSplit:
     """Hold out about `share` of the utterances. It takes no seed, so that all runs on a corpus compare."""
-    sentences = list(map(scoring_normalizer("default"), shards.texts))
+    sentences = list(map(spoken_words, shards.texts))
     speakers, wanted = list(shards.speakers), max(round(share * len(shards)), 1)
     held = _take_groups(speakers, wanted) if len(set(speakers) - {""}) >= _FEWEST_SPEAKERS else None
     if held is None:

@@ -9,8 +9,9 @@ from asrkit.config import Config
 from asrkit.data import Split
 from asrkit.doctor._forecast import forecast
 from asrkit.doctor._machine import Check
+from asrkit.run import Progress
 from asrkit.runtime import Runtime, audit, can_audit, start_runtime
-from asrkit.training import Progress, Task, TrainStep, early_warnings, first_split, preflight
+from asrkit.training import Task, TrainStep, early_warnings, first_split, new_task, preflight
 
 _OVERFIT_UPDATES, _OVERFIT_UTTERANCES, _OVERFIT_SHARE = 300, 2, 0.3
 
@@ -18,14 +19,14 @@ _OVERFIT_UPDATES, _OVERFIT_UTTERANCES, _OVERFIT_SHARE = 300, 2, 0.3
 def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Check]:
     """Set the run up, try it, and forecast it. A cluster's worker is checked alone."""
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
-        task = Task(config, runtime, trial=True)
+        task = new_task(config, runtime, trial=True)
         data, hours = task.data, task.data.seconds / 3600
         yield Check(
             "ok", "config", f"{len(data):,} utterances ({hours:.2f} hours), {len(data.skipped):,} left out"
         )
         yield from _audit(task, runtime)
 
-        step = TrainStep(task.parameters, runtime, config, task.total_steps())
+        step = TrainStep(task.parameters, runtime, task.config, task.total_steps())
         for warning in early_warnings(task, runtime, step.rate):
             yield Check("warning", "config", warning)
         split = preflight(task, runtime, step, first_split(task, runtime, step, Progress()))

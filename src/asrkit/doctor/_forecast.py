@@ -3,17 +3,13 @@
 import datetime
 import math
 import os
-import resource
 import shutil
-import sys
 from collections.abc import Iterator
-
-import tensorflow as tf
 
 from asrkit.data import Split
 from asrkit.doctor._machine import Check
 from asrkit.runtime import Runtime, gigabytes
-from asrkit.training import TIMED_UPDATES, Task, TrainStep, seconds_per_update
+from asrkit.training import TIMED_UPDATES, Task, TrainStep, peak_memory, seconds_per_update
 
 
 def forecast(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Iterator[Check]:
@@ -34,19 +30,20 @@ def forecast(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Ite
 
 
 def _peak_memory(runtime: Runtime) -> str:
-    unit = 1 if sys.platform == "darwin" else 1024
-    host = f"{gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)} on the host"
-    if runtime.target == "cpu":
-        return host
-    peaks = (tf.config.experimental.get_memory_info(device)["peak"] for device in runtime.devices)
-    return f"{gigabytes(max(peaks))} on each GPU, {host}"
+    peaks = peak_memory(runtime)
+    host = f"{gigabytes(peaks['peak_memory_bytes'])} on the host"
+    return (
+        host
+        if runtime.target == "cpu"
+        else f"{gigabytes(peaks['peak_gpu_memory_bytes'])} on each GPU, {host}"
+    )
 
 
 def _disk(task: Task, step: TrainStep) -> Check:
     config, parameters = task.config, task.parameters
     sizes = {name: 4 * math.prod(weight.shape) for name, weight in task.model.named_weights().items()}
     frozen = sum(sizes[name] for name in parameters.frozen_names())
-    shared = frozen + sum(sizes[name] for name in parameters.adapted)
+    shared = frozen + sum(sizes[name] for name in parameters.lora.adapted)
     checkpoint = sum(sizes.values()) - frozen + sum(array.nbytes for array in step.state().values())
     # A new checkpoint, or a new model/, is whole before the old one goes.
     needed = shared + (config.train.keep_checkpoints + 1) * checkpoint + 2 * sum(sizes.values())

@@ -1,4 +1,4 @@
-"""Fine-tuning with no config: `finetune` chooses the settings, and hands them to the trainer."""
+"""Fine-tuning with no config: `finetune` states one, trains it, and reports the gain."""
 
 from asrkit.finetuning._finetune import Gain, finetune
 

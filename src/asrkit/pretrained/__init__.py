@@ -6,6 +6,6 @@ from asrkit.pretrained._arrays import LazyArrays
 from asrkit.pretrained._checkpoint import CONFIG, PublishedCheckpoint
 from asrkit.pretrained._family import FAMILIES, StoredModel, permit_transcripts, publish
 from asrkit.pretrained._publication import Publication
-from asrkit.pretrained._tuning import Advice, Situation
+from asrkit.pretrained._tuning import Advice, Languages, Situation
 
 __all__: list[str] = []

@@ -1,31 +1,39 @@
-"""What a family is told, and what it answers, when `asrkit finetune` chooses a run's settings."""
+"""What a family is told, and what it answers, when a run's settings are chosen."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Situation:
-    """The model, the corpus and the machine.
+class Languages(NamedTuple):
+    """Those of one corpus.
 
     Attributes:
-        parameters: The model's.
-        longest_seconds: Of an utterance.
-        languages: Those that rows name, with "" if some name none.
-        heard_language: The one that the model hears in a sample of the corpus, if it says.
-        needs_new_head: Whether the model cannot write the corpus's script, or has no head.
-        adds_tokens: Whether the user extends its vocabulary.
+        named: Those that its rows name, with "" if some name none.
+        heard: The one that the model hears in a sample, if it was asked.
+    """
+
+    named: frozenset[str]
+    heard: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Situation:
+    """The run that a family advises on.
+
+    Attributes:
+        languages: For each training corpus.
+        new_heads: The heads that are trained from nothing.
+        settled: By dotted key, what the user has stated and what has been chosen. Advice on those is dropped.
     """
 
     parameters: int
-    hours: float
-    longest_seconds: float
-    languages: frozenset[str]
-    heard_language: str | None
-    needs_new_head: bool
+    languages: tuple[Languages, ...]
+    new_heads: tuple[str, ...]
+    uses_lora: bool
     adds_tokens: bool
     gpus: int
+    settled: Mapping[str, Any]
 
     @property
     def is_large(self) -> bool:
@@ -33,7 +41,7 @@ class Situation:
 
 
 class Advice(NamedTuple):
-    """Values by dotted key, and why."""
+    """Values by dotted key, and a reason that holds for each of them."""
 
     settings: Mapping[str, Any]
     reason: str

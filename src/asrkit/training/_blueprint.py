@@ -9,8 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from asrkit._console import log
-from asrkit.config import Config, ConformerSettings, FrontendSettings, TransducerSettings
+from asrkit.config import Config, FrontendSettings
 from asrkit.data import Shards
 from asrkit.encoders import Encoder
 from asrkit.errors import ConfigError
@@ -28,12 +27,11 @@ def sample_rate(config: Config, start: StoredModel | None) -> int:
     return build_part("frontend", part).sample_rate
 
 
-def empty_tokenizer() -> Tokenizer:
-    """For a model that has no head yet."""
-    return CharacterTokenizer(["<blank>", "<unk>"])
-
-
-def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[Shards]) -> Tokenizer:
+def make_tokenizer(
+    config: Config, start: StoredModel | None, corpora: Sequence[Shards], *, labelled: bool = True
+) -> Tokenizer:
+    if not labelled:
+        return start.tokenizer if start else CharacterTokenizer(["<blank>", "<unk>"])
     settings, texts = config.tokenizer, chain.from_iterable(shards.texts for shards in corpora)
     rules = settings.model_dump(exclude={"kind", "vocab_size", "add", "add_missing"}, exclude_defaults=True)
     if start is None or settings.kind or not head_names(start.spec):
@@ -54,25 +52,22 @@ def make_tokenizer(config: Config, start: StoredModel | None, corpora: Sequence[
     return tokenizer.with_tokens(tokens) if tokens else tokenizer
 
 
-def make_spec(
-    config: Config, start: StoredModel | None, tokenizer: Tokenizer, *, labelled: bool = True
-) -> Spec:
-    """The config's parts; for those that it leaves out, the parts of `start`, or else the defaults."""
-    parts, dropout = _configured_parts(config), config.model.dropout
+def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -> Spec:
+    """The config's parts; for those that it leaves out, the parts of `start`."""
     inherited = copy.deepcopy(start.spec) if start else {}
+    # A new part on a trained encoder gets that encoder's rate.
+    dropout = (
+        inherited.get("encoder", {}).get("dropout") if config.model.dropout is None else config.model.dropout
+    )
+    parts = _configured_parts(config, dropout)
     if head_names(parts):
         inherited = {name: part for name, part in inherited.items() if name not in head_names(inherited)}
-    if rates := {part["dropout"] for part in inherited.values() if part.get("dropout", dropout) != dropout}:
-        log.info("Dropout is %g (model.dropout), where init_from had %g.", dropout, max(rates))
     for part in inherited.values():
-        if "dropout" in part:
+        if "dropout" in part and config.model.dropout is not None:
             part["dropout"] = dropout
-
-    defaults: dict[str, BaseModel] = {"frontend": FrontendSettings(), "encoder": ConformerSettings()}
-    if labelled and not head_names(inherited | parts):
-        defaults["transducer"] = TransducerSettings()
-    missing = {name: _part(name, each, dropout) for name, each in defaults.items()}
-    spec = missing | inherited | parts
+    spec = {"frontend": _part("frontend", FrontendSettings(), dropout)} | inherited | parts
+    if "encoder" not in spec:
+        raise ConfigError("model.encoder is null, and there is no init_from to take one from. Leave it out.")
 
     same_tokens = start is not None and tokenizer.pieces == start.tokenizer.pieces
     for name in head_names(spec):
@@ -87,19 +82,22 @@ def make_spec(
     return spec
 
 
-def _configured_parts(config: Config) -> Spec:
+def _configured_parts(config: Config, dropout: float | None = None) -> Spec:
     settings = config.model
     sections = {name: getattr(settings, name) for name in PARTS} | settings.heads
-    return {name: _part(name, section, settings.dropout) for name, section in sections.items() if section}
+    return {name: _part(name, section, dropout) for name, section in sections.items() if section}
 
 
-def _part(name: str, section: BaseModel, dropout: float) -> dict[str, Any]:
+def _part(name: str, section: BaseModel, dropout: float | None) -> dict[str, Any]:
     part: dict[str, Any] = {"type": name if name in PARTS else CUSTOM} | section.model_dump(mode="json")
     if part["type"] != CUSTOM:
-        return part | {"dropout": dropout} if part.get("dropout", 0) is None else part
+        if part.get("dropout", 0) is None:
+            del part["dropout"]
+            part |= {} if dropout is None else {"dropout": dropout}
+        return part
     cls = part_class(name, part)
     if not issubclass(cls, Encoder | Frontend | Head):
         return part
-    if "dropout" in inspect.signature(cls).parameters:
+    if dropout is not None and "dropout" in inspect.signature(cls).parameters:
         part["options"].setdefault("dropout", dropout)
     return part | {"native": True}

@@ -1,7 +1,6 @@
 """Callbacks, and what they see of a run."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from asrkit.config import Config
@@ -16,6 +15,7 @@ class Run:
     """What callbacks see, and what `train` returns.
 
     Attributes:
+        config: Every setting, as it was resolved.
         model: The model in training, with its latest weights. The best is in `config.run_dir / "model"`.
         step: Updates done.
         best_score: The lowest dev error rate so far, by `train.metric`.
@@ -33,18 +33,22 @@ class Run:
 
 
 class Callback:
-    """Override what you need. Every worker calls its own callbacks, between updates."""
+    """Override what you need. Every worker calls its own callbacks, between updates.
+
+    A number that a callback adds to `metrics` is logged with the rest, and `tf.summary` writes to the run's
+    TensorBoard.
+    """
 
     def on_start(self, run: Run) -> None:
         """Before the first update, of a new run or a resumed one."""
 
-    def on_update(self, run: Run, metrics: Mapping[str, float]) -> None:
+    def on_update(self, run: Run, metrics: dict[str, float]) -> None:
         """After each update, with its `loss`, the loss's terms, `gradient_norm` and `lr`."""
 
-    def on_evaluation(self, run: Run, metrics: Mapping[str, float]) -> None:
-        """After each evaluation, with `dev_wer`, `dev_cer` and the same for the averaged weights."""
+    def on_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
+        """After each evaluation, with `dev_loss`, `dev_wer`, `dev_cer`, and the averaged weights' scores."""
 
-    def on_log(self, run: Run, metrics: Mapping[str, float]) -> None:
+    def on_log(self, run: Run, metrics: dict[str, float]) -> None:
         """With the values of each line of metrics.jsonl: means since the last line, or an evaluation's."""
 
     def on_error(self, run: Run, error: BaseException) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from asrkit.data import Batch, TrainingData, Update
+from asrkit.run import writing
 from asrkit.runtime import Runtime
-from asrkit.training._logs import writing
 from asrkit.training._step import Outcome
 
 _UTTERANCES_NAMED, _MOST_SAVED_BATCHES = 8, 20

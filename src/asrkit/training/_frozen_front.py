@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._files import atomic_file
+from asrkit.adapt import Distillation, Parameters
 from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
 from asrkit.errors import ConfigError
 from asrkit.layers import Module, learning
 from asrkit.models import Objective
 from asrkit.runtime import Runtime, graph_options
-from asrkit.training._distillation import Distillation
-from asrkit.training._parameters import Parameters
+from asrkit.training._copies import device_copies
 
 _SUFFIX = ".frames"
 
@@ -82,10 +82,10 @@ class FrozenFront:
         """Trace the whole encoder. TensorFlow drops what comes after the block."""
         parameters = self._parameters
         values = {
-            name: tf.convert_to_tensor(parameters.copy(w, 0)) for name, w in parameters.everything.items()
+            name: tf.convert_to_tensor(x) for name, x in device_copies(parameters.everything)[0].items()
         }
-        learned = {name: values[name] for group in parameters.groups for name in group.weights}
-        standing, adapters = parameters.in_training(values, learned)
+        learned = {name: values[name] for name in parameters.stepped_names(True)}
+        standing, adapters = parameters.lora.in_training(values, learned)
         mapping = [(parameters.everything[name], value) for name, value in standing.items()]
         with keras.StatelessScope(mapping), learning(adapters, learned.values()) as update:
             self._model.encode_batch(batch, tf.constant(0, tf.int64))

@@ -15,13 +15,15 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._tensorflow import collector_paused
+from asrkit.adapt import Parameters
 from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
-from asrkit.layers import Dependence, fold, learning, probing
+from asrkit.layers import Clock, Dependence, clock_at, fold, learning, probing
+from asrkit.optim import flatten
 from asrkit.runtime import Runtime, graph_options, repeat_function_names
 from asrkit.training import _asserts
+from asrkit.training._copies import device_copies
 from asrkit.training._frozen_front import FrozenFront
-from asrkit.training._parameters import Parameters, flatten
 from asrkit.training._sums import Totals
 
 
@@ -30,8 +32,8 @@ class Traced:
     """One replica's computation, and what tracing it showed.
 
     Attributes:
-        graph: From a batch, a seed, the loss scale and the optional inputs to the sums. Where several GPUs
-            share it, it takes the variables too.
+        graph: From a batch, a seed, the loss scale, the clock and the optional inputs to the sums. Where
+            several GPUs share it, it takes the variables too.
         terms, checks: The names of the loss's terms, and of what can be wrong with a row.
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
     """
@@ -52,7 +54,7 @@ class Accumulator:
     ) -> None:
         self._parameters, self._runtime, self._config = parameters, runtime, config
         self._front = front
-        self._weights = list(parameters.everything.values())
+        self._copies = device_copies(parameters.everything)
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
         self._shapes_seen: set[tuple] = set()
         # CPU replicas share memory and cores anyway, so they share one device's compiled programs too.
@@ -60,18 +62,19 @@ class Accumulator:
         self.trace = functools.cache(self._trace)
         self._bound = functools.cache(self._bind)
 
-    def __call__(self, micro_batches: Sequence[Sequence[Batch]], step: int, loss_scale: float) -> Totals:
-        """Run a batch for each micro-batch and local replica. `step` updates came before this one."""
-        thawed, devices = self._parameters.is_thawed(step), self._runtime.devices
+    def __call__(self, micro_batches: Sequence[Sequence[Batch]], clock: Clock, loss_scale: float) -> Totals:
+        """Run a batch for each micro-batch and local replica."""
+        thawed, devices = self._parameters.is_thawed(clock.step), self._runtime.devices
         graphs = [self._bound(thawed, host) for host in self._hosts]
 
         def run_replica(local: int) -> tuple[tf.Tensor, list[tuple[Batch, tf.Tensor]]]:
             total, verdicts = None, []
             with tf.device(devices[self._hosts[local]]):
+                scalars = tf.constant([loss_scale, *clock], tf.float32)
                 for number, batch in enumerate(batches[local] for batches in micro_batches):
-                    key = [self._config.seed, step, number, self._runtime.local_replicas[local]]
+                    key = [self._config.seed, clock.step, number, self._runtime.local_replicas[local]]
                     seed = tf.constant(np.random.SeedSequence(key).generate_state(1)[0] >> 1, tf.int64)
-                    inputs = batch, seed, tf.constant(loss_scale), self._optional_inputs(batch)
+                    inputs = batch, seed, scalars, self._optional_inputs(batch)
                     sums, failures, moved = graphs[local](*inputs)
                     total = sums if total is None else sums + total
                     verdicts += [] if failures is None else [(batch, failures)]
@@ -103,10 +106,10 @@ class Accumulator:
 
     def _input_specs(self) -> list[Any]:
         optional = {"front_output": self._front.spec} if self._front else {}
-        return [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([]), optional]
+        return [batch_spec(), tf.TensorSpec([], tf.int64), tf.TensorSpec([1 + len(Clock._fields)]), optional]
 
     def _variables(self, local: int) -> list[tf.Variable]:
-        return [self._parameters.copy(weight, local) for weight in self._weights]
+        return list(self._copies[min(local, len(self._copies) - 1)].values())
 
     @collector_paused()
     def _bind(self, thawed: bool, local: int) -> Any:
@@ -151,18 +154,19 @@ class Accumulator:
         values: dict[str, tf.Tensor],
         batch: Batch,
         seed: tf.Tensor,
-        loss_scale: tf.Tensor,
+        scalars: tf.Tensor,
         optional: dict[str, tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor | None, dict[str, tf.Tensor]]:
         """The sums, each row's first failed check, and the weights that layers have assigned to."""
         parameters, asserts = self._parameters, self._config.asserts
         model, objective = parameters.model, parameters.objective
-        learned = {name: values[name] for group in parameters.active(thawed) for name in group.weights}
+        loss_scale, *time = tf.unstack(scalars)
+        learned = {name: values[name] for name in parameters.stepped_names(thawed)}
         known = {id(self._front.block): optional["front_output"]} if self._front else {}
         watching: Any = probing() if asserts == "full" else contextlib.nullcontext([])
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(learned)
-            standing, adapters = parameters.in_training(values, learned)
+            standing, adapters = parameters.lora.in_training(values, learned)
             mapping = [(parameters.everything[name], value) for name, value in standing.items()]
             with (
                 watching as probes,
@@ -170,6 +174,7 @@ class Accumulator:
                     mapping + self._generator_states(fold(seed, 0)), collect_losses=True
                 ) as scope,
                 learning(adapters, learned.values(), known),
+                clock_at(Clock(*time)),
             ):
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
                 from_audio = Dependence([batch.audio])
@@ -193,7 +198,7 @@ class Accumulator:
 
     def _generator_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         """Have a Keras `Dropout` draw from `seed`, so that it differs by replica and resumes exactly."""
-        model, weights = self._parameters.model, set(map(id, self._weights))
+        model, weights = self._parameters.model, set(map(id, self._parameters.everything.values()))
         owners = (
             model.encoder,
             model.frontend,

@@ -14,8 +14,8 @@ from asrkit._console import log, note_progress
 from asrkit.data import Batch, Split, TrainingData
 from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
+from asrkit.run import Progress
 from asrkit.runtime import Runtime, available_host_bytes
-from asrkit.training._progress import Progress
 from asrkit.training._step import TrainStep, is_out_of_memory
 from asrkit.training._task import Task
 
@@ -28,7 +28,7 @@ _MANY_SHAPES = 5
 def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progress) -> Split:
     """The split to try first."""
     steps = task.config.train.accumulation_steps
-    if step.traced(task.parameters.is_thawed(step.rate.total_steps - 1)).has_batch_scalar:
+    if step.traced(task.parameters.is_thawed(step.last_clock.step)).has_batch_scalar:
         log.warning(
             "A layer adds a loss that is one number for a whole batch (add_loss or activity_regularizer). So "
             "that batch mates and devices cannot change it, each utterance is run alone, which is slow. "
@@ -55,20 +55,19 @@ def preflight(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Sp
     """`split`, or a finer one, that the worst batches survive beside the optimizer. It leaves no trace."""
     parameters, data = step.parameters, task.data
     statistics = {name: weight.numpy() for name, weight in parameters.not_learnable().items()}
-    last_step = max(step.rate.total_steps - 1, 0)  # By then, whatever is going to thaw has thawed.
     while True:
         try:
             for batch in _trial_batches(task, runtime, split):
                 # Twice if there is accumulation, since the sums so far take memory too.
                 micro_batches = [[batch] * len(runtime.devices)] * min(split.accumulation_steps, 2)
-                totals = step.accumulate(micro_batches, last_step)
+                totals = step.accumulate(micro_batches, step.last_clock)
                 note_progress()
             break
         except tf.errors.OpError as error:
             if not is_out_of_memory(error):
                 raise
             split = finer(split, data, error)
-    step.apply(totals, last_step, rehearse=True)
+    step.apply(totals, step.last_clock, rehearse=True)
     parameters.assign(statistics)
     return dataclasses.replace(split, accumulation_steps=max(runtime.gather(split.accumulation_steps)))
 

@@ -15,26 +15,41 @@ from asrkit.config import Config
 from asrkit.data import Shards
 from asrkit.errors import RunError
 from asrkit.inference import Recognizer
+from asrkit.run import HEARD, writing
 from asrkit.runtime import Runtime
 from asrkit.text import as_sentence, restyle
-from asrkit.training._logs import writing
-from asrkit.training._transfer import load_start
+from asrkit.training._corpora import Corpora
+from asrkit.training._start import load_original
 from asrkit.training._validation import longest_first, transcribe_together
 
-VERSION, FILE = 1, "heard.jsonl"
+VERSION = 1
 
 
-def restyled(corpora: Sequence[Shards], heard: Sequence[str], language: str | None) -> list[Shards]:
+def as_taught(corpora: Sequence[Shards], config: Config, heard: Sequence[str] = ()) -> list[Shards]:
     """`heard` is in the order of `longest_first`. Utterances beyond its end just get small letters."""
+    settings = config.finetune
+    if not (settings.keep_style or settings.sentence_style):
+        return list(corpora)
     texts = {shards: list(shards.texts) for shards in corpora}
     for (shards, row), text in zip(longest_first(corpora), chain(heard, repeat("")), strict=False):
-        texts[shards][row] = restyle(shards.texts[row], text, language=shards.languages[row] or language)
+        language = shards.languages[row] or settings.language
+        if settings.keep_style:
+            texts[shards][row] = restyle(shards.texts[row], text, language=language)
+        else:
+            texts[shards][row] = as_sentence(
+                shards.texts[row], language=language or config.tokenizer.language
+            )
     return [with_texts(shards, texts[shards]) for shards in corpora]
 
 
-def in_sentences(shards: Shards, language: str | None) -> Shards:
-    rows = zip(shards.texts, shards.languages, strict=True)
-    return with_texts(shards, [as_sentence(text, language=own or language) for text, own in rows])
+def with_languages(corpora: Corpora, languages: Sequence[str | None]) -> Corpora:
+    """Give each training corpus's language to its rows that name none."""
+    train = list(corpora.train)
+    for place, language in enumerate(languages):
+        if language:
+            train[place] = copy.copy(train[place])
+            train[place].languages = [own or language for own in train[place].languages]
+    return Corpora(train, corpora.dev)
 
 
 def with_texts(shards: Shards, texts: Sequence[str]) -> Shards:
@@ -45,7 +60,7 @@ def with_texts(shards: Shards, texts: Sequence[str]) -> Shards:
 
 def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime, resumed: bool) -> list[str]:
     """What `init_from` writes for each utterance. The run folder keeps it, so that it is decoded once."""
-    path, places = config.run_dir / FILE, longest_first(corpora)
+    path, places = config.run_dir / HEARD, longest_first(corpora)
     header = {
         "version": VERSION,
         "init_from": config.init_from,
@@ -55,7 +70,7 @@ def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime, resumed: b
     heard: list[str] = runtime.gather(_take_up(path, header, resumed) if runtime.is_chief else [])[0]
     if waiting := places[len(heard) :]:
         log.info("Transcribing %d training utterances with %s, for its style", len(waiting), config.init_from)
-        recognizers = {runtime.devices[0]: Recognizer(*load_start(config))}
+        recognizers = {runtime.devices[0]: Recognizer(*load_original(config))}
         with progress("Transcribing", len(waiting)) as advance:
             for texts in transcribe_together(recognizers, waiting, runtime):
                 if runtime.is_chief:

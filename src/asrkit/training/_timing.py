@@ -5,12 +5,35 @@ import itertools
 import math
 import statistics
 import time
+from collections.abc import Callable
 
 from asrkit.data import Split
+from asrkit.plan import Costs
+from asrkit.run import Progress
+from asrkit.runtime import Runtime
+from asrkit.training._preflight import first_split, preflight
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 
 TIMED_UPDATES = 3
+
+
+def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: float, began: float) -> Costs:
+    """Set a run up on trial, and time it. `decoding_seconds` is for one utterance."""
+    before = time.monotonic()
+    task = make()
+    step = TrainStep(task.parameters, runtime, task.config, task.total_steps())
+    split = first_split(task, runtime, step, Progress())
+    set_up = time.monotonic() - before
+    update = seconds_per_update(task, step, preflight(task, runtime, step, split))
+    task.parameters.unmark_trainable()
+    return Costs(
+        spent=time.monotonic() - began,
+        start=2 * set_up,  # Tracing the step and the search takes about as long as all that precedes it.
+        update=update,
+        evaluation=decoding_seconds * len(task.dev),
+        updates_in_epoch=task.data.updates_in_epoch(0),
+    )
 
 
 def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:
@@ -18,7 +41,7 @@ def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:
     data = task.data
     with contextlib.closing(data.updates(split)) as updates:
         micro_batches = next(updates).micro_batches
-    last, seconds = step.rate.total_steps - 1, []
+    last, seconds = step.last_clock, []
     for _ in range(1 + TIMED_UPDATES):
         started = time.perf_counter()
         step.apply(step.accumulate(micro_batches, last), last, rehearse=True)

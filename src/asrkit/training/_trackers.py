@@ -4,18 +4,19 @@ import importlib
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+from asrkit._choices import choose
 from asrkit._extras import install_hint
 from asrkit._files import check_version, write_json
 from asrkit.config import Config, leaves
 from asrkit.errors import ConfigError, RunError
+from asrkit.run import TRACKERS
 from asrkit.training._callbacks import Callback, Run
-from asrkit.training._choices import choose
 
-FILE, _VERSION = "trackers.json", 1
+_VERSION = 1
 
 
 def _require(package: str) -> ModuleType:
@@ -29,7 +30,7 @@ def _require(package: str) -> ModuleType:
 
 def _known_ids(run: Run) -> dict[str, str]:
     """The ids that trackers gave this run before. A run that starts from nothing gets new ones."""
-    path = run.config.run_dir / FILE
+    path = run.config.run_dir / TRACKERS
     if not run.step or not path.exists():
         return {}
     try:
@@ -43,7 +44,7 @@ def _known_ids(run: Run) -> dict[str, str]:
 
 
 def _remember(run: Run, tracker: str, identifier: str) -> None:
-    path = run.config.run_dir / FILE
+    path = run.config.run_dir / TRACKERS
     others = json.loads(path.read_bytes())["ids"] if path.exists() else {}
     write_json(path, {"version": _VERSION, "ids": others | {tracker: identifier}})
 
@@ -149,5 +150,7 @@ class MlflowLogger(Callback):
 CALLBACKS: dict[str, type[Callback]] = {"wandb": WandbLogger, "mlflow": MlflowLogger}
 
 
-def configured_callbacks(config: Config) -> list[Callback]:
-    return [choose("callback", each.path, CALLBACKS, Callback, each.options) for each in config.callbacks]
+def all_callbacks(config: Config, given: Sequence[Callback]) -> list[Callback]:
+    """The config's, then those from Python. Trackers come last, so that they get the others' metrics."""
+    own = [choose("callback", each.path, CALLBACKS, Callback, each.options) for each in config.callbacks]
+    return sorted([*own, *given], key=lambda callback: type(callback) in CALLBACKS.values())

@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING
 from asrkit._console import show_logs
 from asrkit._tensorflow import import_quietly
 from asrkit.cluster import find_cluster
-from asrkit.config import Config, load_config
+from asrkit.config import Config, Stated, load_config
 from asrkit.errors import ConfigError
+from asrkit.run import Monitor, shared_settings
 from asrkit.runtime import use_compile_cache
 from asrkit.text import Tokenizer
 from asrkit.training._callbacks import Callback, Run
-from asrkit.training._identity import shared_settings
-from asrkit.training._monitor import Monitor
-from asrkit.training._trackers import configured_callbacks
+from asrkit.training._trackers import all_callbacks
 
 if TYPE_CHECKING:
     from asrkit.models import Objective, SpeechModel
 
 
-def monitor_for(config: Config) -> Monitor:
+def _monitor_for(config: Config) -> Monitor:
     cluster = find_cluster(config.cluster)
     return Monitor(
         config.run_dir,
@@ -44,7 +43,8 @@ def train(
     """Start or resume the run in `config.run_dir`, as `python -m asrkit.train` does.
 
     Args:
-        config: Settings, a YAML file, or a recipe's name. With none, the overrides say everything.
+        config: Settings, a YAML file, or a recipe's name. With none, the overrides say everything. What
+            they leave out is chosen for the model, the data and the devices.
         overrides: `key.path=value`, applied to the file or recipe.
         callbacks: They are called after those of the config.
         model: In place of the config's: a model, which is trained where it is, or a function that builds one
@@ -60,18 +60,18 @@ def train(
     elif overrides:
         raise ConfigError("Overrides apply to a file or a recipe. Pass them to load_config instead.")
     show_logs()
-    monitor = monitor_for(config)
+    monitor = _monitor_for(config)
     with monitor, contextlib.ExitStack() as stack:
         with monitor.phase("starting TensorFlow"):
             use_compile_cache()
             import_quietly()
             from asrkit.runtime import start_runtime
-            from asrkit.training._task import Given
+            from asrkit.training._given import Given
             from asrkit.training._trainer import Trainer
         with monitor.phase("claiming the devices"):
-            agreement = shared_settings(config)
+            agreement = shared_settings(Stated.of(config))
             runtime = stack.enter_context(
                 start_runtime(config.devices, config.cluster, agreement=agreement, run_dir=config.run_dir)
             )
-        callbacks = [*configured_callbacks(config), *callbacks]
+        callbacks = all_callbacks(config, callbacks)
         return Trainer(config, runtime, monitor, Given(model, tokenizer, objective), callbacks).train()

@@ -1,34 +1,42 @@
 """The trainer: from the last checkpoint, or from nothing, to the best model."""
 
 import contextlib
-import dataclasses
 from collections.abc import Generator, Sequence
 
 import tensorflow as tf
 
 from asrkit._console import log
-from asrkit._files import surviving_folder
 from asrkit.config import Config
-from asrkit.data import Split, TooMuchSkippedError, Update
-from asrkit.errors import DeviceError, RunError, TrainingError
-from asrkit.pretrained import StoredModel
+from asrkit.data import Split, TooMuchSkippedError, Update, pin_shards, unpin_shards
+from asrkit.errors import DeviceError, TrainingError
+from asrkit.run import (
+    DEV_BEST,
+    DEV_START,
+    SKIPPED,
+    Checkpoint,
+    Checkpoints,
+    Logs,
+    Monitor,
+    Progress,
+    write_settings,
+    write_skipped,
+)
 from asrkit.runtime import Runtime, audit, can_audit
-from asrkit.store import read_model
 from asrkit.training._callbacks import Callback, Run
-from asrkit.training._checkpoints import Checkpoint, Checkpoints, read_checkpoint
-from asrkit.training._display import Pace, show_evaluation, show_result, show_summary, showing_pace
+from asrkit.training._display import show_evaluation, show_result, show_summary
 from asrkit.training._failures import gather_evidence
 from asrkit.training._frozen_front import FrozenFront
-from asrkit.training._logs import Logs, write_config, write_skipped
-from asrkit.training._monitor import Monitor
+from asrkit.training._given import Given
+from asrkit.training._pace import Pace, peak_memory, showing_pace
 from asrkit.training._prefetch import on_devices
 from asrkit.training._preflight import conditions, finer, first_split, preflight
-from asrkit.training._progress import Progress, Variant
-from asrkit.training._run_files import DEV_BEST, DEV_START
+from asrkit.training._reporter import Reporter
+from asrkit.training._resuming import find_checkpoint, refuse_changes_to_a_finished_run, resumed_progress
 from asrkit.training._saver import Saver
 from asrkit.training._selection import Selector
+from asrkit.training._setup import new_task, resumed_task
 from asrkit.training._step import Outcome, TrainStep, is_out_of_memory
-from asrkit.training._task import Given, Task
+from asrkit.training._task import Task
 from asrkit.training._warnings import collapsed_output, early_warnings, flat_loss
 
 _SAMPLES_RECORDED = 8
@@ -38,15 +46,18 @@ class Trainer:
     """Every worker has one, and they go through the same methods in step. Only the chief writes."""
 
     def __init__(
-        self, config: Config, runtime: Runtime, monitor: Monitor, given: Given, callbacks: Sequence[Callback]
+        self, stated: Config, runtime: Runtime, monitor: Monitor, given: Given, callbacks: Sequence[Callback]
     ) -> None:
-        self.config, self.runtime, self.monitor, self.callbacks = config, runtime, monitor, callbacks
-        checkpoints = Checkpoints(config.run_dir, config.train.keep_checkpoints)
+        self.runtime, self.monitor = runtime, monitor
+        checkpoints = Checkpoints(stated.run_dir)
         with monitor.phase("looking for a checkpoint"):
-            checkpoint = self._find_checkpoint(checkpoints)
-        self.task = task = self._set_up(given, checkpoint)
-        self.progress = self._resumed_progress(checkpoint) if checkpoint else Progress()
+            checkpoint = find_checkpoint(checkpoints, stated.run_dir, runtime)
+        self.task = task = self._set_up(stated, given, checkpoint)
+        self.config = config = task.config
+        self.progress = resumed_progress(task, checkpoint) if checkpoint else Progress()
         self.total_steps = task.total_steps(self.progress.step, self.progress.position)
+        if checkpoint and self._is_over():
+            refuse_changes_to_a_finished_run(task, checkpoint, self._limits())
         self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
         self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front)
         if checkpoint:
@@ -54,89 +65,66 @@ class Trainer:
         monitor.beat(self.progress.step)
 
         self.selector = Selector(task, self.step, runtime, self.progress) if task.dev else None
-        self.saver = self.logs = None
+        self.saver = logs = None
         if runtime.is_chief:
-            write_config(config)
+            if not self._is_over():
+                write_settings(task.identity)
+                pin_shards(config.run_dir, task.shard_folders)
             self.saver = Saver(checkpoints, task, self.step)
-            self.logs = Logs(config.run_dir, self.progress.step if checkpoint else None)
+            logs = Logs(config.run_dir, self.progress.step if checkpoint else None)
         self.run = Run(config, task.model, task.tokenizer, self.progress.step, is_chief=runtime.is_chief)
+        self.reporter = Reporter(self.run, callbacks, logs)
         self._saved = self._moment() if checkpoint else None
+        self._split = Split(runtime.replicas, self.progress.accumulation_steps, runtime.local_replicas)
         self._warned_of_flat_loss = False
 
     def train(self) -> Run:
         with contextlib.ExitStack() as stack:
             stack.callback(self.task.parameters.unmark_trainable)
-            if self.logs:
-                stack.callback(self.logs.close)
+            if self.reporter.logs:
+                stack.callback(self.reporter.logs.close)
             if self._saved:
-                self._restore_model_folder()
-            split = None if self._report_if_over() else self._rehearse()
+                self._mend_model_folder()
+            if is_over := self._is_over():
+                at, limits = self.progress.step, self._limits()
+                log.info("%s has finished, at step %d. To go on, raise %s.", self.config.run_dir, at, limits)
+            else:
+                self._split = self._rehearse()
             stack.enter_context(self.monitor.deferring_signals())
             try:
-                if split:
-                    self._loop(split)
+                if not is_over:
+                    self._loop()
                 self._finish()
             except BaseException as error:
                 self._save_what_is_sound()
-                for callback in self.callbacks if split else ():
-                    callback.on_error(self.run, error)
+                if not is_over:
+                    self.reporter.call("on_error", error)
                 raise
-        for callback in self.callbacks:
-            callback.on_end(self.run)
+            self.reporter.call("on_end")
         return self.run
 
     # Before the first update.
 
-    def _find_checkpoint(self, checkpoints: Checkpoints) -> Checkpoint | None:
-        newest = checkpoints.newest() if self.runtime.is_chief else None
-        if name := self.runtime.gather(newest.name if newest else None)[0]:
-            return read_checkpoint(checkpoints.folder / name)
-        run_dir = self.config.run_dir
-        if surviving_folder(run_dir / "model").exists():
-            raise RunError(
-                f"{run_dir} holds a model but no checkpoint, and a new run would overwrite that model. "
-                f"Choose a new run_dir; to start there from its weights, also set init_from={run_dir}."
-            )
-        return None
-
-    def _set_up(self, given: Given, checkpoint: Checkpoint | None) -> Task:
-        run_dir = self.config.run_dir
+    def _set_up(self, stated: Config, given: Given, checkpoint: Checkpoint | None) -> Task:
+        listing, phase = stated.run_dir / SKIPPED, self.monitor.phase
         try:
-            task = Task(
-                self.config, self.runtime, given=given, checkpoint=checkpoint, phase=self.monitor.phase
-            )
+            if checkpoint:
+                task = resumed_task(stated, self.runtime, given, checkpoint, phase)
+            else:
+                task = new_task(stated, self.runtime, given, phase=phase)
         except TooMuchSkippedError as error:
             if self.runtime.is_chief:
-                write_skipped(run_dir, error.skipped)
-            raise TooMuchSkippedError(f"{error}\nThey are listed in {run_dir / 'skipped.jsonl'}.") from error
+                write_skipped(stated.run_dir, error.skipped)
+            raise TooMuchSkippedError(f"{error}\nThey are listed in {listing}.") from error
         if self.runtime.is_chief:
-            write_skipped(run_dir, task.data.skipped)
+            write_skipped(stated.run_dir, task.data.skipped)
         if task.data.skipped:
-            log.info("They are listed in %s.", run_dir / "skipped.jsonl")
+            log.info("They are listed in %s.", listing)
         return task
 
-    def _resumed_progress(self, checkpoint: Checkpoint) -> Progress:
-        progress = checkpoint.progress
-        log.info("Resuming from step %d.", progress.step)
-        is_beyond = progress.update_in_epoch >= self.task.data.updates_in_epoch(progress.epoch)
-        if is_beyond or (self.task.plan_changed and progress.update_in_epoch):
-            log.info("The batches are planned differently now, so the data goes on with the next epoch.")
-            return dataclasses.replace(progress, epoch=progress.epoch + 1, update_in_epoch=0)
-        return progress
-
-    def _report_if_over(self) -> bool:
-        if self._is_over():
-            limits = [
-                f"train.{key}" for key in ("max_steps", "max_epochs") if getattr(self.config.train, key)
-            ]
-            limits += ["train.patience"] if self._is_out_of_patience() else []
-            log.info(
-                "%s has finished, at step %d. To go on, raise %s.",
-                self.config.run_dir,
-                self.progress.step,
-                " and ".join(limits),
-            )
-        return self._is_over()
+    def _limits(self) -> str:
+        limits = [f"train.{key}" for key in ("max_steps", "max_epochs") if getattr(self.config.train, key)]
+        return " and ".join(limits + (["train.patience"] if self._is_out_of_patience() else []))
 
     def _rehearse(self) -> Split:
         """Say what is going to happen, and try the worst of it."""
@@ -147,7 +135,7 @@ class Trainer:
         for warning in early_warnings(task, runtime, self.step.rate):
             log.warning("%s", warning)
         if runtime.target == "gpu" and can_audit():
-            graph = self.step.accumulate_graph(task.parameters.is_thawed(self.total_steps - 1))
+            graph = self.step.accumulate_graph(task.parameters.is_thawed(self.step.last_clock.step))
             for finding in audit(graph):
                 log.warning("%s.", finding)
         if progress.tried_on != conditions(task, runtime, split):
@@ -163,15 +151,14 @@ class Trainer:
 
     # The loop.
 
-    def _loop(self, split: Split) -> None:
+    def _loop(self) -> None:
         progress, settings = self.progress, self.config.train
         progress.bad_updates = min(progress.bad_updates, settings.max_bad_updates - 1)
-        for callback in self.callbacks:
-            callback.on_start(self.run)
+        self.reporter.call("on_start")
         # A run that was stopped may still owe this step's evaluation.
         if progress.step % settings.eval_every == 0 and (progress.step or self.config.init_from):
             self._evaluate()
-        self._read(split)
+        self._read(self._split)
         try:
             with self.monitor.phase("training"), showing_pace(self.total_steps) as pace:
                 while not self._is_over() and not self._should_stop():
@@ -222,10 +209,10 @@ class Trainer:
 
     def _take_step(self, pace: Pace) -> None:
         progress, settings = self.progress, self.config.train
-        if self.logs and settings.profile:
+        if self.reporter.logs and settings.profile:
             first, last = settings.profile
-            self.logs.profile(first <= progress.step + 1 <= last)
-        update, outcome = self._learn()
+            self.reporter.logs.profile(first <= progress.step + 1 <= last)
+        update, outcome = self._learn(pace)
         evidence = None if outcome.applied else self._examine(update, outcome)
         self.run.step = progress.step = progress.step + 1
         progress.epoch, progress.update_in_epoch = update.next_position
@@ -236,17 +223,23 @@ class Trainer:
         else:
             self._count_bad_update(outcome, evidence)
         pace.advance(progress.step, update.seconds, progress.recent_loss)
-        if progress.step % settings.log_every == 0 or progress.step == self.total_steps:
-            self._log(pace, update, outcome)
-        for callback in self.callbacks:
-            callback.on_update(self.run, outcome.metrics)
+        try:
+            progress.add_to_means(self.reporter.show_metrics("on_update", outcome.metrics))
+        finally:
+            if progress.step % settings.log_every == 0 or progress.step == self.total_steps:
+                self._log(pace, update, outcome)
 
-    def _learn(self) -> tuple[Update, Outcome]:
+    def _learn(self, pace: Pace) -> tuple[Update, Outcome]:
         """The next update. If its micro-batches do not fit in memory, it is read again in smaller ones."""
         while True:
-            update = next(self._updates)
+            with pace.timing("waiting"):
+                update = next(self._updates)
             try:
-                return update, self.step.update(update.micro_batches, self.progress.step)
+                with pace.timing("learning"):
+                    outcome = self.step.update(
+                        update.micro_batches, self.progress.step, update.position.epoch
+                    )
+                return update, outcome
             except tf.errors.OpError as error:
                 if not is_out_of_memory(error):
                     raise
@@ -280,22 +273,16 @@ class Trainer:
             )
 
     def _log(self, pace: Pace, update: Update, outcome: Outcome) -> None:
-        metrics = self.progress.take_means()
-        metrics |= {
-            "lr": outcome.metrics["lr"],
-            "epoch": update.position.epoch,
-            "audio_rate": pace.audio_rate,
-        }
-        if self.step.scales_loss:
-            metrics["loss_scale"] = self.step.loss_scale
-        if self.logs:
-            self.logs.write(self.progress.step, {"loss": None, **metrics})
-        pace.show_line(self.progress.step, metrics.get("loss"))
-        for callback in self.callbacks:
-            callback.on_log(self.run, metrics)
-        if not self._warned_of_flat_loss and (
-            warning := flat_loss(self.progress, self.step.rate.warmup_steps)
-        ):
+        line = {"loss": None, **self.progress.take_means()}
+        line |= {"lr": outcome.metrics["lr"], "epoch": update.position.epoch}
+        line |= pace.take_metrics() | peak_memory(self.runtime)
+        line |= {"loss_scale": self.step.loss_scale} if self.step.scales_loss else {}
+        line |= self.step.block_norms(outcome) if outcome.applied else {}
+        self.reporter.write(line)
+        pace.show_line(self.progress.step, line["loss"])
+        self.reporter.show_line(line, "on_log")
+        warning = None if self._warned_of_flat_loss else flat_loss(self.progress, self.step.rate.warmup_steps)
+        if warning:
             self._warned_of_flat_loss = True
             log.warning("%s", warning)
 
@@ -307,33 +294,29 @@ class Trainer:
         if self.selector is None or progress.evaluated_step == progress.step:
             return
         with self.monitor.phase("evaluating"):
-            choice = self.selector.choose(self._should_stop)
+            choice = self.selector.choose(self._split, self._should_stop)
 
         best, metrics = choice.result, choice.metrics
         count = len(best.hypotheses)
         samples = best.hypotheses[count // 4 :: max(count // 10, 1)][:_SAMPLES_RECORDED]
-        if self.logs:
-            self.logs.write(progress.step, metrics, samples)
+        self.reporter.write(metrics, samples)
         progress.add_evaluation(best.scores, metric, choice.variant, eligible=not choice.objections)
         self._publish_best_score()
         if before := choice.before:
             progress.initial_scores, progress.initial_by_corpus = before.scores, before.by_corpus
-            if self.logs:
-                self.logs.write_hypotheses(DEV_START, before.hypotheses)
+            self.reporter.write_hypotheses(DEV_START, before.hypotheses)
         if progress.best_step == progress.step:
-            if self.logs:
-                self.logs.write_hypotheses(DEV_BEST, best.hypotheses)
+            if self.saver and self.saver.is_gain(progress):
+                self.reporter.write_hypotheses(DEV_BEST, best.hypotheses)
             self._checkpoint()
         show_evaluation(progress, metrics, metric, samples)
         for objection in choice.objections:
             log.warning("%s. See docs/finetuning.md on forgetting.", objection)
         if progress.step > self.step.rate.warmup_steps and (warning := collapsed_output(best.hypotheses)):
             log.warning("%s", warning)
-        if self.saver and self.callbacks:  # They may read model/.
+        if self.saver and self.reporter.callbacks:  # They may read model/.
             self.saver.wait()
-        for callback in self.callbacks:
-            callback.on_log(self.run, metrics)
-            callback.on_evaluation(self.run, metrics)
+        self.reporter.show_line(metrics, "on_evaluation", "on_log")
 
     def _publish_best_score(self) -> None:
         scores = self.progress.best_scores
@@ -347,31 +330,13 @@ class Trainer:
         if self.saver and self._saved != self._moment():
             with self.monitor.phase("saving a checkpoint"):
                 self._saved = self._moment()
-                self.saver.save(self.progress, self._model_if_best(self.saver))
+                self.saver.save(self.progress)
 
-    def _model_if_best(self, saver: Saver) -> StoredModel | None:
-        progress, config = self.progress, self.config
-        if progress.best_step == progress.step == 0 and self.task.start_was_changed:
-            return read_model(
-                str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options
-            )
-        if self.selector is None:
-            return saver.finished_model(Variant(start_share=config.finetune.interpolation[0]))
-        if progress.best_step == progress.step:
-            averaged = progress.best_is_averaged and bool(config.train.average_steps)
-            return saver.finished_model(Variant(averaged, progress.best_start_share))
-        return None
-
-    def _restore_model_folder(self) -> None:
-        """Write `model/` again if a kill may have come before it, and start over if it cannot be had."""
-        progress, is_missing = self.progress, False
-        if self.saver:
-            self.saver.save(None, self._model_if_best(self.saver))
-            self.saver.wait()
-            is_missing = not surviving_folder(self.saver.model_folder).exists()
-        if self.runtime.gather(is_missing)[0] and progress.best_step is not None:
+    def _mend_model_folder(self) -> None:
+        progress = self.progress
+        if not self.runtime.gather(self.saver and self.saver.mend_model_folder(progress))[0]:
             log.warning(
-                "%s is missing, and with it the best weights, from step %d. The next evaluation fills it.",
+                "%s is lost, and so is its checkpoint, from step %d. The next evaluation fills it.",
                 self.config.run_dir / "model",
                 progress.best_step,
             )
@@ -382,17 +347,20 @@ class Trainer:
     def _finish(self) -> None:
         if self.saver:
             self.saver.wait()
-        if self.runtime.gather(not surviving_folder(self.config.run_dir / "model").exists())[0]:
-            self._restore_model_folder()  # It may have been deleted while the run went on.
+        if self.runtime.gather(self.saver and self.saver.held and not self.saver.folder.exists())[0]:
+            self._mend_model_folder()  # It was deleted while the run went on.
         self._evaluate()
         self._checkpoint()
         with self.monitor.phase("saving a checkpoint"):
             if self.saver:
                 self.saver.wait()
             self.runtime.gather(None)  # No worker returns before the files are there.
-        if self.front and self.runtime.is_chief and self._is_over():
-            self.front.clear()
-        show_result(self.config, self.progress, start_was_changed=self.task.start_was_changed)
+        if self.runtime.is_chief and self._is_over():
+            unpin_shards(self.config.run_dir, self.task.shard_folders)
+            if self.front:
+                self.front.clear()
+        if self.saver and (held := self.saver.held):
+            show_result(self.config, self.progress, held, start_was_changed=self.task.start_was_changed)
         self.task.parameters.assign(self.step.finished_values())
 
     def _save_what_is_sound(self) -> None:

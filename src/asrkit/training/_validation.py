@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePath
 
 import tensorflow as tf
 
@@ -12,10 +11,11 @@ from asrkit._console import progress
 from asrkit.data import Shards
 from asrkit.inference import Recognizer
 from asrkit.models import SpeechModel
+from asrkit.run import Scores
 from asrkit.runtime import Runtime, graph_options
 from asrkit.scoring import Hypothesis, score
 from asrkit.text import Tokenizer
-from asrkit.training._progress import Scores
+from asrkit.training._dev import Dev
 
 ShardRow = tuple[Shards, int]
 
@@ -57,16 +57,6 @@ def transcribe_together(
             yield [texts[number % shares][number // shares] for number in range(len(stretch))]
 
 
-def corpus_names(paths: Sequence[str]) -> list[str]:
-    """Short names that tell corpora apart: their stems, with the folder or a number where those are alike."""
-    names = [PurePath(path).stem for path in paths]
-    if len(set(names)) < len(names):
-        names = [f"{PurePath(path).parent.name}-{name}" for path, name in zip(paths, names, strict=True)]
-    if len(set(names)) < len(names):
-        names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
-    return names
-
-
 @dataclasses.dataclass(frozen=True)
 class DevResult:
     """The result on all dev corpora but the guards and, if there are several, each one's scores."""
@@ -83,21 +73,18 @@ class DevResult:
 
 
 class Validator:
-    """Scores a model's current weights on the dev corpora, given by name."""
+    """Scores a model's current weights on the dev corpora."""
 
-    def __init__(
-        self,
-        model: SpeechModel,
-        tokenizer: Tokenizer,
-        dev: Mapping[str, Shards],
-        runtime: Runtime,
-        guards: Collection[str] = (),
-    ) -> None:
+    def __init__(self, model: SpeechModel, tokenizer: Tokenizer, dev: Dev, runtime: Runtime) -> None:
         # Replicas on one CPU would only get in each other's way.
         devices = runtime.devices if runtime.target == "gpu" else runtime.devices[:1]
         self._recognizers = {device: Recognizer(model, tokenizer) for device in devices}
-        self._dev, self._runtime, self._places = dev, runtime, longest_first(list(dev.values()))
-        self._guards = [dev[name] for name in guards]
+        self._dev, self._runtime, self._places = (
+            dev.corpora,
+            runtime,
+            longest_first(list(dev.corpora.values())),
+        )
+        self._guards = [dev.corpora[name] for name in dev.guards]
 
     def rehearse(self) -> None:
         """Decode the longest utterances, so that a fault in decoding shows before the first update."""

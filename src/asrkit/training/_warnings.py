@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from asrkit.data import overlap
-from asrkit.runtime import Runtime, has_native_bfloat16
+from asrkit.optim import LearningRate
+from asrkit.run import Progress
+from asrkit.runtime import Runtime
 from asrkit.scoring import Hypothesis
-from asrkit.training._progress import Progress
-from asrkit.training._schedules import LearningRate
 from asrkit.training._task import Task
 
 _CHECK = "`asrkit doctor --config FILE --overfit` shows whether the model can learn one batch."
@@ -19,7 +18,7 @@ _HIGHEST_FINETUNING_RATE = 5e-4
 
 
 def early_warnings(task: Task, runtime: Runtime, rate: LearningRate) -> Iterator[str]:
-    """What can be seen before the first update."""
+    """What can be seen before the first update. Each is about what the user has set or supplied."""
     yield from _of_schedules(task, rate)
     yield from _of_corpora(task)
     yield from _of_the_model(task)
@@ -53,14 +52,6 @@ def _of_corpora(task: Task) -> Iterator[str]:
             "tokenizer.replace or tokenizer.punctuation, add them with tokenizer.add_missing=true, or set "
             "tokenizer.kind for a new vocabulary."
         )
-    if shared := overlap(task.train, task.dev):
-        yield f"{len(shared):,} dev utterances are also in train, such as {shared[0]}. Remove them."
-    for shards in task.dev:
-        if shards.problems:
-            first = shards.problems[0]
-            yield f"{len(shards.problems):,} dev entries cannot be read, such as {first.id}: {first.reason}"
-    if not task.dev and task.objective.needs_labels:
-        yield "data.dev is not set, so nothing is evaluated, and model/ will hold the last weights."
 
 
 def _of_the_model(task: Task) -> Iterator[str]:
@@ -78,25 +69,26 @@ def _of_the_model(task: Task) -> Iterator[str]:
             "Set finetune.language, such as en, or give each row a language."
         )
     is_published = config.init_from is not None and task.model.longest_seconds is None
-    if is_published and not config.finetune.lora and config.optimizer.name != "sgd":
-        groups = [group for group in task.parameters.groups if group.weights.keys() & set(task.loaded)]
-        highest = config.optimizer.lr * max((group.lr_multiplier for group in groups), default=0.0)
+    is_stated = "optimizer.lr" in task.identity.stated
+    if is_published and is_stated and not config.finetune.lora and config.optimizer.name != "sgd":
+        stacks = task.parameters.stacks
+        multipliers = {
+            name: x for each in stacks for name, x in zip(each.names, each.lr_multipliers, strict=True)
+        }
+        highest = config.optimizer.lr * max((multipliers.get(name, 0.0) for name in task.loaded), default=0.0)
         if highest > _HIGHEST_FINETUNING_RATE:
             yield (
-                f"A rate of {highest:g} suits training from scratch, and destroys what {config.init_from} "
-                "has learned. Set optimizer.lr=5e-5, or thereabouts."
+                f"The rate that you set, {highest:g}, suits training from scratch, and destroys what "
+                f"{config.init_from} has learned. Leave optimizer.lr out, and one is chosen."
             )
 
 
 def _of_gpus(task: Task, runtime: Runtime) -> Iterator[str]:
-    if task.precision == "float32":
-        better = "auto" if has_native_bfloat16(runtime.target) else "float16"
-        yield f"The GPU trains in float32, which is slow and needs more memory. Add train.precision={better}"
     share = task.config.train.batch_seconds / runtime.replicas
-    if share < _SMALL_SHARE_SECONDS:
+    if share < _SMALL_SHARE_SECONDS and "train.batch_seconds" in task.identity.stated:
         yield (
-            f"Each GPU gets {share:g} s of audio in an update, too little to keep it busy. If the corpus is "
-            f"large, add train.batch_seconds={300 * runtime.replicas}, and see docs/gpu.md for the rate."
+            f"Each GPU gets {share:g} s of audio in an update, too little to keep it busy. Leave "
+            "train.batch_seconds out, and it is chosen for the devices and the corpus."
         )
 
 

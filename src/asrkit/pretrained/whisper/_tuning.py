@@ -1,94 +1,113 @@
-"""How `asrkit finetune` trains Whisper."""
+"""How Whisper is fine-tuned. Its rates were tuned on whisper-tiny, and wider models need lower ones."""
 
 from collections.abc import Iterator
 
 from asrkit.models import Spec
-from asrkit.pretrained._tuning import Advice, Situation
-from asrkit.pretrained.whisper._decoder import AUTO
+from asrkit.pretrained._tuning import Advice, Languages, Situation
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
 from asrkit.pretrained.whisper._languages import language_code
+from asrkit.pretrained.whisper._prompt import AUTO
 
-_TINY_WIDTH = 384  # Rates were tuned on whisper-tiny. Wider models need lower ones.
+_TINY_WIDTH = 384
 
 
 def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
-    narrowness = _TINY_WIDTH / spec["encoder"]["dim"]
-    window = spec["frontend"]["max_frames"] * WhisperFrontend.hop / WhisperFrontend.sample_rate
-    if situation.longest_seconds > 0.9 * window:
-        yield Advice(
-            {"augment.speeds": [1.0]}, "slowed down, the longest utterances would not fit its window"
-        )
-    if situation.needs_new_head:
-        yield from _under_a_new_head(narrowness, situation)
+    if situation.new_heads:
+        yield from _under_a_new_head(spec, situation)
     elif spec.get("attention", {}).get("prompt"):
-        yield from _as_whisper(spec, narrowness, window, situation)
+        yield from _language(spec["attention"]["prompt"], situation)
+        yield from _windows(spec, situation)
+        yield Advice({"optimizer.lr": _for_width(6e-5, spec)}, "a rate for its width")
+        if not (situation.uses_lora or situation.adds_tokens):
+            yield Advice(
+                {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
+            )
+        yield from _against_forgetting(situation)
 
 
-def _under_a_new_head(narrowness: float, situation: Situation) -> Iterator[Advice]:
+def _for_width(rate: float, spec: Spec) -> float:
+    return float(f"{rate * (_TINY_WIDTH / spec['encoder']['dim']) ** 1.5:.1g}")
+
+
+def _under_a_new_head(spec: Spec, situation: Situation) -> Iterator[Advice]:
     yield Advice({"finetune.short_context": True}, "the encoder hears each utterance alone, not 30 s")
-    gentle = {
-        "model.dropout": 0.0,
+    narrow = {
         "augment.frequency_masks": 1,
         "augment.frequency_share": 0.1,
         "augment.time_masks": 2,
         "augment.time_share": 0.03,
     }
-    yield Advice(gentle, "Whisper never had dropout, and with it and wide masks a new head stays silent")
+    yield Advice(narrow, "with wide masks, a new head on this encoder stays silent")
     if not situation.is_large:
+        yield Advice({"train.batch_seconds": 120 * situation.gpus or 20}, "a new head needs many updates")
+    if not situation.is_large and situation.settled.get("optimizer.name", "muon") == "muon":
         settings = {
-            "train.batch_seconds": 120 * situation.gpus or 20,
             "optimizer.name": "muon",
-            "optimizer.lr": float(f"{1e-3 * narrowness**1.5:.1g}"),
-            "finetune.lr_multipliers": {"ctc": 5},
+            "optimizer.lr": _for_width(1e-3, spec),
+            "finetune.lr_multipliers": dict.fromkeys(situation.new_heads, 5),
         }
-        yield Advice(settings, "Muon soon takes a new head past writing nothing")
+        yield Advice(settings, "with Muon, a new head soon gets past writing nothing")
 
 
-def _as_whisper(spec: Spec, narrowness: float, window: float, situation: Situation) -> Iterator[Advice]:
-    yield from _language(spec["attention"]["prompt"], situation)
-    if not spec["frontend"].get("short_context"):
-        settings = {
-            "data.join_seconds": window,
-            "train.batch_seconds": window * (8 * situation.gpus or 2),
-            "augment.time_masks": 10,
-            "augment.time_share": 0.005,
-        }
-        yield Advice(settings, "utterances are joined to fill Whisper's window")
-        if spec["attention"]["prompt"].get("first_timestamp"):
-            yield Advice(
-                {"finetune.timestamp_share": 0.2}, "the joins give true timestamps, so it keeps them"
-            )
-    if situation.is_large:
-        lora = {"finetune.lora": {"rank": 16, "alpha": 32}, "finetune.freeze": [], "optimizer.lr": 3e-4}
-        yield Advice(lora, "low-rank additions keep a large model within memory")
-    else:
-        yield Advice({"optimizer.lr": float(f"{6e-5 * narrowness**1.5:.1g}")}, "a rate for its width")
-        if not situation.adds_tokens:
-            yield Advice(
-                {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
-            )
-    yield _against_forgetting(situation)
+def _windows(spec: Spec, situation: Situation) -> Iterator[Advice]:
+    settled, frontend = situation.settled, spec["frontend"]
+    window = frontend["max_frames"] * WhisperFrontend.hop / WhisperFrontend.sample_rate
+    is_short = settled.get("finetune.short_context")
+    is_short = frontend.get("short_context") if is_short is None else is_short
+    seconds = settled.get(
+        "data.join_seconds", None if is_short or settled.get("finetune.cache_frozen") else window
+    )
+    if not seconds:
+        return
+    yield Advice({"data.join_seconds": seconds}, "utterances are joined to fill Whisper's window")
+    settings = {
+        "train.batch_seconds": seconds * (8 * situation.gpus or 2),
+        "augment.time_masks": 10,
+        "augment.time_share": 0.005,
+    }
+    yield Advice(settings, "to suit joined windows")
+    if spec["attention"]["prompt"].get("first_timestamp"):
+        yield Advice({"finetune.timestamp_share": 0.2}, "the joins give true timestamps, so it keeps them")
 
 
-def _against_forgetting(situation: Situation) -> Advice:
-    multipliers, reason = {"encoder": 0.75}, "part of the starting weights is kept, against forgetting"
+def _against_forgetting(situation: Situation) -> Iterator[Advice]:
+    if not any(situation.settled.get("finetune.interpolation", [True])):
+        return
+    yield Advice(
+        {"finetune.interpolation": [0.2]}, "part of the starting weights is kept, against forgetting"
+    )
+    multipliers, reason = {"encoder": 0.75}, "less of them in the encoder, which learns the new speech"
     if not situation.adds_tokens:
         # They are trained and then put back, which forgets less than freezing them does.
         multipliers["attention/*/feed_forward"] = 5
-        reason += ", and all of the decoder's feed-forward layers"
-    return Advice(
-        {"finetune.interpolation": [0.2], "finetune.interpolation_multipliers": multipliers}, reason
-    )
+        reason += ", and more in the decoder's feed-forward layers, which learn transcripts by heart"
+    yield Advice({"finetune.interpolation_multipliers": multipliers}, reason)
 
 
 def _language(prompt: dict, situation: Situation) -> Iterator[Advice]:
-    known, named = prompt.get("languages"), set(map(language_code, situation.languages - {""}))
-    if not known:
+    known, own = prompt.get("languages"), prompt.get("language", AUTO)
+    if not known or "finetune.language" in situation.settled:
         return
-    if len(named & known.keys()) > 1:
+
+    def named(corpus: Languages) -> set[str]:
+        return set(map(language_code, corpus.named - {""})) & known.keys()
+
+    def of_other_rows(corpus: Languages) -> str | None:
+        if len(named(corpus)) == 1:
+            return min(named(corpus))
+        is_complete = named(corpus) and "" not in corpus.named
+        return None if is_complete else corpus.heard if own == AUTO else own
+
+    others = list(map(of_other_rows, situation.languages))
+    in_rows = set().union(*map(named, situation.languages))
+    found = in_rows | set(filter(None, others))
+    if len(found) > 1:
         yield Advice({"finetune.language": AUTO}, "each row is learned in its own language")
-    elif named & known.keys():
-        yield Advice({"finetune.language": min(named & known.keys())}, "the language that the rows name")
-    elif prompt.get("language", AUTO) == AUTO and situation.heard_language:
+        if any("" in corpus.named for corpus in situation.languages):
+            reason = "for rows that name no language, that of their corpus; set others if these are wrong"
+            yield Advice({"finetune.corpus_languages": others}, reason)
+    elif in_rows:
+        yield Advice({"finetune.language": min(found)}, "the language that the rows name")
+    elif found and own == AUTO:
         reason = "the language that it hears in a sample; set another if that is wrong"
-        yield Advice({"finetune.language": situation.heard_language}, reason)
+        yield Advice({"finetune.language": min(found)}, reason)

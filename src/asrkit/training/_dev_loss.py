@@ -1,0 +1,60 @@
+"""The heads' loss on dev, on the scale of the training loss."""
+
+import contextlib
+import itertools
+import math
+
+import tensorflow as tf
+
+from asrkit._console import log, note_progress, quietly
+from asrkit.data import Batch, Split, TrainingData, batch_spec
+from asrkit.errors import DataError
+from asrkit.models import label_counts
+from asrkit.runtime import Runtime, graph_options
+from asrkit.training._batches import plan_batches
+from asrkit.training._style import as_taught
+from asrkit.training._task import Task
+
+_MOST_UPDATES = 16  # Of a large dev corpus, a fixed sample shows the trend.
+
+
+class DevLoss:
+    """It has no augmentation and no dropout, and leaves out the guards. Every worker computes the same."""
+
+    def __init__(self, task: Task, runtime: Runtime) -> None:
+        self._model, self._runtime = task.model, runtime
+        self._data = _dev_batches(task)
+        self._sums = tf.function(self._loss_and_targets, input_signature=[batch_spec()], autograph=False)
+
+    def _loss_and_targets(self, batch: Batch) -> tf.Tensor:
+        # Compiling each of its shapes would take longer than it saves.
+        with graph_options(xla=False, target=self._runtime.target):
+            losses = self._model(batch, training=False)["loss"]
+        return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(label_counts(batch) * batch.weights)])
+
+    def __call__(self, split: Split) -> float | None:
+        """`split` is the run's, whose batches are known to fit in memory. None if there is no finite loss."""
+        if self._data is None:
+            return None
+        count = min(self._data.updates_in_epoch(0), _MOST_UPDATES)
+        sums = tf.zeros([2])
+        reading = self._data.updates(Split(1, split.replicas * split.accumulation_steps))
+        with contextlib.closing(reading) as updates, tf.device(self._runtime.devices[0]):
+            for update in itertools.islice(updates, count):
+                for (batch,) in update.micro_batches:
+                    sums += self._sums(batch)
+                note_progress()
+        loss, targets = sums.numpy().tolist()
+        return loss / targets if math.isfinite(loss) else None
+
+
+def _dev_batches(task: Task) -> TrainingData | None:
+    plain = {"speed_factors": (1.0,), "noise": None, "reverb": None, "corpus_weights": None, "seed": 0}
+    plain |= {"screen": False, "max_skipped_share": 1.0}
+    try:
+        with quietly():  # What training would leave out is still decoded and scored.
+            corpora = as_taught(task.dev.scored, task.config)
+            return plan_batches(corpora, task.config, task.model, task.tokenizer, **plain)
+    except DataError as error:
+        log.warning("There will be no dev_loss, since the model could not be trained on dev. %s", error)
+        return None
