@@ -111,6 +111,16 @@ def test_a_named_encoding(tmp_path, capsys):
         inspect(path, encoding="turkish")
 
 
+def test_rows_skipped_on_purpose_are_counted_apart(tmp_path, capsys):
+    write(tmp_path / "a.wav", encode(chirp(1)))
+    rows = [{"path": "a.wav", "text": "a", "_skipme": mark} for mark in ("too fast", "")]
+    inspect(str(write(tmp_path / "m.jsonl", json_lines(rows))))
+    text = capsys.readouterr().out
+    assert "1 usable, 0 not, 1 skipped" in text and "line 1: is marked `_skipme` (too fast)" in text
+    with pytest.raises(CorpusError, match=r"no utterance is usable.*_skipme"):
+        inspect(str(write(tmp_path / "m.jsonl", json_lines(rows[:1]))))
+
+
 def test_nothing_usable_is_an_error(tmp_path):
     with pytest.raises(CorpusError, match=r"no utterance is usable.*a\.wav: no such file"):
         inspect(str(write(tmp_path / "m.csv", "x,y\na.wav,hello")), column=["audio=x", "text=y"])

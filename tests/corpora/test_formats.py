@@ -249,6 +249,9 @@ def test_tfds_splits_are_not_merged_and_its_rate_is_read(tmp_path):
     pattern = writers.tfds_tfrecord(tmp_path)
     with pytest.raises(CorpusError, match=r"several corpora \(libri-test.tfrecord-\*"):
         read_corpus(tmp_path)
+    (tmp_path / "features.json").unlink()
+    with pytest.raises(CorpusError, match="nothing gives the rate of its samples"):
+        read_corpus(pattern)
     write(tmp_path / "features.json", '{"speech": {"audio": {"sampleRate": "8000"}}}')
     assert len(next(iter(read_corpus(pattern))).load()) == 2 * len(ROWS[0].samples)
 
@@ -256,7 +259,7 @@ def test_tfds_splits_are_not_merged_and_its_rate_is_read(tmp_path):
 @pytest.mark.parametrize("compression", ["", "GZIP"])
 def test_a_truncated_shard_is_refused(tmp_path, compression):
     path = writers.tfrecords(
-        tmp_path / "a", [{"speech": row.samples, "text": "a"} for row in ROWS], compression
+        tmp_path / "a", [{"waveforms": row.samples, "text": "a"} for row in ROWS], compression
     )
     data, last = path.read_bytes(), list(read_corpus(path))[-1]
     for size in len(data) - 3, len(data) // 2:

@@ -87,8 +87,7 @@ def test_junk_gives_entries_or_a_corpus_error(read, start, pieces):
         ('path\ttext\tnote\nu0.wav\t"one\ttwo"\n', ['"one']),
         ("sep=;\npath;text\n\nu0.wav;NA;\n;\npath;text\nu1.wav;null", ["NA", "null"]),
         (',path, text\n0,u0.wav, "a, b"\n', ["a, b"]),
-        ('// made today\n{"path": "u0.wav", "Text": 1.10},\n{"path": "u1.wav", "Text": ""}', ["1.10", ""]),
-        ('{"path": "u0.wav", "text": "a,}", }\n{"path": "u1.wav", "text": "b",},', ["a,}", "b"]),
+        ('{"path": "u0.wav", "Text": 1.10}\n{"path": "u1.wav", "Text": ""}', ["1.10", ""]),
         ("path,start,text\nu0.wav,１．５,wide digits", ["wide digits"]),
     ],
 )
@@ -117,6 +116,17 @@ def test_saved_by_people(read, content, texts):
 def test_a_faulty_row_is_a_problem(read, content, cause):
     good, bad = read(content)
     assert good == ("u0", "ok") and cause in bad
+
+
+@pytest.mark.parametrize(
+    "line", ["// a note", "# a note", "```", '{"path": "b.wav", "text": "x"},', '{"text": "x",}']
+)
+def test_broken_json_is_reported_with_its_line(read, line):
+    row = '{"path": "u0.wav", "text": "ok"}'
+    bad, good = read(f"{line}\n{row}")
+    assert good == ("u0", "ok") and "line 1: is not valid JSON" in bad
+    with pytest.raises(CorpusError, match=r"line [34]: is not valid JSON"):
+        read(f"[\n{row},\n{line}\n]")
 
 
 def test_an_empty_start_is_the_whole_file_only_if_the_length_agrees(tmp_path):

@@ -2,7 +2,9 @@
 
 import functools
 import http.server
+import shutil
 import threading
+import types
 import uuid
 
 import fsspec
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 from asrkit.config import load_config
-from asrkit.corpora import read_corpus
+from asrkit.corpora import _remote, read_corpus
 from asrkit.data import prepare
 from asrkit.errors import AudioError, CorpusError
 from tests.audio.signals import chirp, encode
@@ -29,12 +31,19 @@ def memory():
 
 @pytest.fixture
 def server(tmp_path):
-    """Serves `tmp_path`, with no ranges. `downloads` lists what it sent, and `status` makes it fail."""
+    """Serves `tmp_path`, with no ranges. `downloads` lists what it sent, `status` makes it fail.
+
+    `busy` says, request by request, whether to answer 429.
+    """
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_head(self):
             if self.command == "GET":
                 server.downloads.append(self.path)
+            if next(server.busy, False):
+                self.send_response(429)
+                self.send_header("Retry-After", "7")
+                return self.end_headers()
             return self.send_error(server.status) if server.status else super().send_head()
 
         def log_message(self, *arguments):
@@ -44,6 +53,7 @@ def server(tmp_path):
         ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
     ) as server:
         server.url, server.downloads, server.status = f"http://127.0.0.1:{server.server_port}", [], None
+        server.busy = iter(())
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -89,7 +99,51 @@ def test_a_changed_file_is_noticed(tmp_path, memory):
     assert len(set(seen)) == 4
 
 
-def test_faults_name_the_url(memory, server):
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr(_remote, "time", types.SimpleNamespace(sleep=waits.append))
+    return waits
+
+
+@pytest.mark.parametrize("answered", range(6))
+def test_a_busy_server_is_asked_again(tmp_path, server, waits, answered):
+    url = f"{server.url}/{writers.nemo_segments(tmp_path).name}"
+    server.busy = iter([False] * answered + [True] * 4)
+    assert_rows(url)
+    assert set(waits) == {7}
+
+
+def test_a_server_that_stays_busy_is_not_said_to_lack_the_file(server, waits):
+    server.status = 429
+    with pytest.raises(CorpusError, match=r"cannot be read.*429"):
+        read_corpus(f"{server.url}/m.csv")
+    assert waits == sorted(waits) and len(waits) == 5
+
+
+@pytest.mark.parametrize(
+    "writer", [writers.nemo, writers.librispeech, writers.kaldi, writers.tar, writers.parquet]
+)
+def test_chained_urls(tmp_path, memory, server, writer):
+    root = tmp_path / "corpus"
+    inner = str(writer(root)).removeprefix(str(root))
+    shutil.make_archive(tmp_path / "flat", "zip", root)
+    shutil.make_archive(tmp_path / "nested", "zip", tmp_path, "corpus")
+    put(f"{memory}/flat.zip", (tmp_path / "flat.zip").read_bytes())
+    assert_rows(f"zip://{inner.lstrip('/')}::{memory}/flat.zip")
+    assert_rows(f"zip://corpus{inner}::{tmp_path}/nested.zip")
+    assert_rows(f"zip://corpus{inner}::simplecache::{server.url}/nested.zip")
+    assert_rows(f"simplecache::{server.url}/corpus{inner}")
+
+
+def test_a_local_manifest_names_audio_in_archives(tmp_path):
+    writers.clips(tmp_path)
+    archive = shutil.make_archive(tmp_path / "audio", "gztar", tmp_path, "clips")
+    rows = [{"id": row.id, "path": f"tar://clips/{row.id}.wav::{archive}", "text": row.text} for row in ROWS]
+    assert_rows(write(tmp_path / "m.jsonl", json_lines(rows)))
+
+
+def test_faults_name_the_url(memory, server, waits):
     with pytest.raises(CorpusError, match=f"{server.url}/gone.csv: no such file"):
         read_corpus(f"{server.url}/gone.csv")
     put(f"{memory}/bad.wav", "not audio")

@@ -86,13 +86,6 @@ def test_faulty_members_cost_only_themselves(tmp_path):
     ]
 
 
-def test_a_missing_shard_of_a_range_is_an_error(tmp_path):
-    pattern = writers.tar(tmp_path)
-    (tmp_path / "shard-001.tar").unlink()
-    with pytest.raises(CorpusError, match=r"shard-001\.tar: cannot be read"):
-        list(read_corpus(pattern))
-
-
 def test_splits_are_not_merged(tmp_path):
     for name in "train-00000-of-00001", "test-00000-of-00001":
         numbered(tmp_path / f"data/{name}.parquet", 1)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from asrkit.corpora import Problem, read_corpus
@@ -38,8 +40,13 @@ def read(tmp_path):
         VTT.replace("one", "<v Ann><c.loud>one</c><00:00:01.200>&nbsp;"),
         VTT.replace("\n\n2", "\n\nNOTE a comment\n\n2"),
         SRT + "\n3\n00:02:00,000 --> 00:02:01,000\n\n",
+        SRT.replace("\n", "\r\r\n"),
+        SRT.replace("one", "one\n"),
+        VTT.replace("-->", "->"),
+        VTT.replace("\n1\n", "\n").replace("one", "\none\n "),
+        VTT.replace("WEBVTT", "WEBVTT - a talk\nKind: captions\n\nSTYLE\n::cue { color: red }"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_saved_by_any_editor(read, content):
     assert read(content) == CUES
@@ -52,18 +59,24 @@ def test_markers_are_text(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (SRT.replace("00:01:00,000 -->", "00:01:0O,000 -->"), "is not an SRT cue"),
-        (SRT.replace("two\n\n2\n00", "two\n\nO0"), "a cue whose times cannot be read"),
+        (
+            SRT.replace("00:01:00,000 -->", "00:01:0O,000 -->"),
+            "line 7: '00:01:0O,000 .* is not a cue's times",
+        ),
+        (SRT.replace("two\n\n2\n00", "two\nO0"), "line 5: runs into a cue whose times cannot be read"),
+        (SRT.replace("00:01:00,000 --> 00:01:01,000\n", ""), "line 6: cue 2 has no times"),
+        (SRT.replace("02,500", "02,500 said"), "line 2: .* is not a cue's times"),
         (SRT.replace("02,500", "02,5"), "three digits"),
         (SRT.replace("02,500", "00,500"), "not after its start"),
-        (VTT.replace("00:01:00.000", "1m"), "not valid WebVTT"),
+        (VTT.replace("00:01:00.000", "1m"), "line 9: '1m --> .* is not a cue's times"),
+        (VTT.replace("\n1\n", "\n").replace("two", "\ntwo"), "line 6: 'two' follows an empty line"),
         (VTT.replace("two", "two<00:00:02.000><c> three</c>"), "repeat the line before"),
         ("Just a transcript.", "line 1: 'Just a transcript"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_what_would_be_misread_is_reported(read, content, cause):
-    assert cause in read(content)[0]
+    assert any(isinstance(entry, str) and re.search(cause, entry) for entry in read(content))
 
 
 def test_several_languages_need_a_pattern(read, tmp_path):

@@ -243,6 +243,7 @@ def tfds_tfrecord(root):
     ]
     tfrecords(root / "libri-train.tfrecord-00000-of-00001", rows)
     tfrecords(root / "libri-test.tfrecord-00000-of-00001", rows[:1])
+    write(root / "features.json", '{"speech": {"audio": {"sampleRate": "16000"}}}')
     return root / "libri-train.*"
 
 

@@ -56,9 +56,12 @@ def inspect(
         )
 
     def listed() -> Iterator[Measurement | Problem]:
+        reason = None
         for result in measure_corpus(opened):
             if isinstance(result, Problem):
-                log.warning("left out %s: %s", printable(result.id), printable(result.reason))
+                if result.reason != reason:  # A missing shard stands for all its utterances.
+                    log.warning("left out %s: %s", printable(result.id), printable(result.reason))
+                reason = result.reason
             elif recognizer is None:
                 _print_row(result.utterance.id, f"{result.seconds:.3f}", result.utterance.text)
             yield result
@@ -85,7 +88,8 @@ def inspect(
     else:
         print("\n".join(map(printable, _describe(report, WARNINGS))))
     if not report["utterances"]:
-        raise CorpusError(f"{corpus}: no utterance is usable. {printable(report['problems'][0]['reason'])}")
+        first, *_ = report["problems"] + report["skipped"]
+        raise CorpusError(f"{corpus}: no utterance is usable. {printable(first['reason'])}")
 
 
 def _print_row(*fields: str) -> None:
@@ -94,7 +98,8 @@ def _print_row(*fields: str) -> None:
 
 def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterator[str]:
     yield f"Corpus       {report['source']} ({report['format']})"
-    yield f"Utterances   {report['utterances']:,} usable, {len(report['problems']):,} not"
+    skipped = f", {len(report['skipped']):,} skipped as the corpus says" if report["skipped"] else ""
+    yield f"Utterances   {report['utterances']:,} usable, {len(report['problems']):,} not{skipped}"
     if report["utterances"]:
         yield f"Audio        {report['hours']:,.2f} hours ({report['seconds']:,.1f} s)"
         yield f"Speakers     {report['speakers'] or 'not given'}"
@@ -121,9 +126,11 @@ def _describe(report: Mapping[str, Any], warnings: Mapping[str, str]) -> Iterato
         if ids:
             examples = ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
             yield f"Warning      {len(ids):,} {warnings[name]}: {examples}"
-    if report["problems"]:
-        yield "Problems"
-        yield from _first(["{id}: {reason}".format_map(problem) for problem in report["problems"]])
+    for name in "problems", "skipped":
+        if report[name]:
+            yield name.capitalize()
+            by_reason = {entry["reason"]: entry for entry in report[name]}
+            yield from _first(["{id}: {reason}".format_map(entry) for entry in by_reason.values()])
     if "suspects" in report:
         yield from _suspects(report["suspects"])
 

@@ -13,4 +13,4 @@ from asrkit.corpora._paths import is_audio_name
 from asrkit.corpora._recordings import WholeRecording, find_recordings
 from asrkit.corpora._utterance import AudioFile, Problem, Utterance
 
-__all__ = ["Corpus", "Problem", "Utterance", "read_corpus"]
+__all__ = ["Problem", "Utterance", "read_corpus"]

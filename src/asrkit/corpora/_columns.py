@@ -88,6 +88,12 @@ def dialect_of(header: Sequence[str]) -> str | None:
     return next((key for key, (own, marks) in _DIALECTS.items() if names >= {*own.values(), *marks}), None)
 
 
+@functools.lru_cache(maxsize=1024)
+def role_of(name: str) -> str | None:
+    """The role that a column of this name has where no other competes for it."""
+    return next((role for role, ranks in _RANKS.items() if any(_plain(name) in rank for rank in ranks)), None)
+
+
 def unit_of(name: str) -> str:
     """The unit that a time column's name ends in; "seconds" if it has none."""
     plain = _plain(name)
@@ -98,7 +104,7 @@ def unit_of(name: str) -> str:
 def assign_roles(header: Sequence[str], columns: Mapping[str, str], place: str) -> dict[str, int]:
     """The position of each role that `header` has. `columns` names some; an empty name turns one off."""
     names = [_plain(name) for name in header]
-    own = _own_names(header, columns)
+    own = _own_names(header)
     roles: dict[str, int] = {}
     for role in sorted(_RANKS, key=lambda role: role not in columns):
         if role in columns:
@@ -122,13 +128,13 @@ def assign_roles(header: Sequence[str], columns: Mapping[str, str], place: str) 
     return roles
 
 
-def _own_names(header: Sequence[str], columns: Mapping[str, str]) -> dict[str, str]:
+def _own_names(header: Sequence[str]) -> dict[str, str]:
     """The names that mean something else, or nothing, without the other columns."""
     dialect = dialect_of(header)
     own = dict(_DIALECTS[dialect].own) if dialect else {}
-    if "text" in columns:  # Whoever had to name WeNet's `txt` has ids from the file names, and keeps them.
-        own.pop("id", None)
     names = [_plain(name) for name in header]
+    if "answer" in names and {"taskname", "targetlang"} & {*names} and "text" not in map(role_of, header):
+        own["text"] = "answer"  # Canary's.
     for name in names:
         if name.startswith("onset") and (offset := name.replace("onset", "offset")) in names:
             own |= {"offset": name, "end": offset}  # Beside an onset, an offset is where speech stops.

@@ -28,6 +28,11 @@ _PROGRAMS = {
 }
 
 
+def mixes_channels(command: str) -> bool:
+    """Whether a command that `read_command` understands asks for the average of the channels."""
+    return bool(re.search(r"\b(?:sox|ffmpeg) .* (?:-c|-ac|(?:--)?channels) 1\b", command))
+
+
 def read_command(command: str) -> tuple[str, int | None]:
     """The file that a command would decode, and the channel, from 0, if it picks one."""
     command = command.strip().removesuffix("|").strip()

@@ -15,6 +15,7 @@ from asrkit.corpora._openslr import find_librispeech
 from asrkit.corpora._paths import to_location
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location, RemotePath
+from asrkit.corpora._shard_sets import with_missing
 from asrkit.corpora._subsets import choose_subset
 from asrkit.corpora._utterance import Entry, Problem, Utterance
 from asrkit.errors import CorpusError
@@ -71,7 +72,7 @@ def read_corpus(
             `duration` or `end`. An empty name says that none does.
         hours, speakers: Cut a subset that is balanced across speakers and fixed by `seed`.
         cache_dir: Where named corpora and copies of remote files are kept.
-        encoding: Of its text files, if that is not UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+        encoding: Of its text files, where that cannot be detected.
         transcripts: If False, audio needs none, and gets "" where it has none.
 
     Raises:
@@ -91,20 +92,22 @@ def read_corpus(
     options = ReadOptions(columns, encoding, transcripts, downloads=cache / "remote")
     path = _find_named(source, cache) or to_location(source, options.downloads)
     try:
-        name, paths = detect(path, options)
+        name, paths, missing = detect(path, options)
         reader = READERS[name](paths, options)
     except OSError as error:
         raise CorpusError(f"{source}: cannot be read: {error.strerror or error}.") from error
 
+    def entries() -> Iterator[Entry]:
+        return with_missing(reader.entries(), len(paths), missing)
+
     @functools.cache
     def subset() -> set[str]:
-        entries = _with_unique_ids(reader.entries())
-        return choose_subset(entries, source, hours=hours, speakers=speakers, seed=seed)
+        return choose_subset(_with_unique_ids(entries()), source, hours=hours, speakers=speakers, seed=seed)
 
     is_audio_folder = name in ("table", "jsonl") and reader.path.name.lower().startswith("metadata.")
     name = "audiofolder" if is_audio_folder else reader.dialect or name
     is_whole = hours is None and speakers is None
-    return Corpus(source, name, path, reader.entries, None if is_whole else subset)
+    return Corpus(source, name, path, entries, None if is_whole else subset)
 
 
 def _check_encoding(encoding: str) -> None:

@@ -1,14 +1,13 @@
 """Tell a corpus's format from its files."""
 
+import fnmatch
 import itertools
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from asrkit._console import log
 from asrkit._textfiles import open_bytes, read_lines
 from asrkit.corpora._columns import MAX_TITLE_LINES, assign_roles
 from asrkit.corpora._formats import nemo_tarred
@@ -18,12 +17,13 @@ from asrkit.corpora._formats.subtitles import SUBTITLE_NAME
 from asrkit.corpora._formats.tar import TAR_NAME
 from asrkit.corpora._formats.workbook import WITH_SHEET
 from asrkit.corpora._jsonfiles import is_json, read_objects
-from asrkit.corpora._openslr import SUBSETS
-from asrkit.corpora._paths import expand_pattern, file_names, is_audio_name, recipe_locator, walk
+from asrkit.corpora._paths import expand_pattern, file_names, is_audio_name, is_range, recipe_locator, walk
 from asrkit.corpora._reader import OWN_LAYOUT_HINT, ReadOptions
 from asrkit.corpora._records import compression_of
 from asrkit.corpora._remote import Location, RemotePath
+from asrkit.corpora._shard_sets import RECORD_NUMBER, SHARD_NUMBER, find_missing
 from asrkit.corpora._sources import RemoteAudio
+from asrkit.corpora._splits import refuse_mixed_splits
 from asrkit.corpora._utterance import RowError
 from asrkit.errors import CorpusError, DataError
 from asrkit.shards import MANIFEST, UNFINISHED, is_prepared
@@ -37,15 +37,14 @@ _SET_NAMES = {
     "subtitles": SUBTITLE_NAME,
 }
 _SIGNATURES = {"parquet": (0, b"PAR1"), "workbook": (0, b"PK\x03\x04"), "tar": (257, b"ustar")}
-_RECORD_NUMBER = re.compile(r"\d+(?:-of-(\d+))?(?:\.tfrecords?)?(?:\.gz)?$")
-_SHARD_NUMBER = re.compile(r"\d+(?:-of-(\d+))?(?:-[0-9a-f-]{8,})?(?=(?:\.[A-Za-z]\w*)+$)")
 
 
 class Detected(NamedTuple):
-    """A name in `READERS`, and the paths to give that reader."""
+    """A name in `READERS`, the paths to give that reader, and the shards that should be among them."""
 
     format: str
     paths: Sequence[Location]
+    missing: Sequence[Location] = ()
 
 
 def is_corpus_name(name: str) -> bool:
@@ -60,9 +59,25 @@ def detect(path: Location, options: ReadOptions) -> Detected:
         return _file(path, options)
     if (picked := WITH_SHEET.fullmatch(path.name)) and (path.parent / picked["file"]).exists():
         return Detected("workbook", [path])
-    if not (matches := expand_pattern(path)):
+    named = expand_pattern(path)
+    matches, missing = _present_and_missing(named) if is_range(path) else (named, [])
+    if not matches:
         remote = ", or no permission to read it" if isinstance(path, RemotePath) else ""
         raise CorpusError(f"{path}: no such file or folder{remote}.")
+    found = _pattern(path, matches)
+    if not is_range(path):
+        gaps = find_missing(found.paths, RECORD_NUMBER if found.format == "tfrecord" else SHARD_NUMBER)
+        missing = [
+            gap for gap in gaps if fnmatch.fnmatch(gap.name, path.name) and found.format != "subtitles"
+        ]
+    return found._replace(missing=missing)
+
+
+def _present_and_missing(shards: list[Location]) -> tuple[list[Location], list[Location]]:
+    return [shard for shard in shards if shard.exists()], [shard for shard in shards if not shard.exists()]
+
+
+def _pattern(path: Location, matches: list[Location]) -> Detected:
     if records := _tfrecords(matches):
         return Detected("tfrecord", records)
     formats = sorted({_set_format(match.name) for match in matches} - {""})
@@ -95,7 +110,10 @@ def _file(path: Location, options: ReadOptions) -> Detected:
     if is_json(path, options.encoding):
         return Detected(_json_format(path, options) or "jsonl", [path])
     if shards := _listed_shards(path, options):
-        return Detected("tar", shards)
+        present, missing = _present_and_missing(shards)
+        if not present:
+            raise CorpusError(f"{path}: none of the shards that it lists exists, such as {missing[0]}.")
+        return Detected("tar", present, missing)
     return Detected("ljspeech" if is_ljspeech(path, options.encoding) else "table", [path])
 
 
@@ -142,20 +160,20 @@ def _set(paths: list[Location]) -> Detected:
 
 
 def _tfrecords(paths: list[Location]) -> list[Location]:
-    """The TFRecord files, and damaged or missing ones that are named like them, to be reported."""
+    """The TFRecord files, and damaged ones that are named like them, to be reported."""
     candidates = [path for path in paths if not is_audio_name(path.name) and not is_corpus_name(path.name)]
     shards = set(filter(compression_of, candidates))
-    sets = {_RECORD_NUMBER.sub("*", path.name) for path in shards}
+    sets = {RECORD_NUMBER.sub("*", path.name) for path in shards}
     return [
         path
         for path in candidates
-        if path in shards or (_RECORD_NUMBER.sub("*", path.name) in sets and not _is_empty_shard(path))
+        if path in shards or (RECORD_NUMBER.sub("*", path.name) in sets and not _is_empty_shard(path))
     ]
 
 
 def _is_empty_shard(path: Location) -> bool:
     # It is 0 bytes long, or up to 32 and its name when compressed.
-    return path.exists() and Path(path).stat().st_size <= 32 + len(path.name)
+    return Path(path).stat().st_size <= 32 + len(path.name)
 
 
 def _folder(folder: Location, options: ReadOptions) -> Detected:
@@ -174,11 +192,13 @@ def _folder(folder: Location, options: ReadOptions) -> Detected:
     if metadata := [name for name in manifests if name.lower().startswith("metadata.")]:
         return detect(folder / _only(folder, metadata), options)
     if shards := _tfrecords([folder / name for name in names if not name.lower().endswith(".txt")]):
-        sets = sorted({_RECORD_NUMBER.sub("*", shard.name) for shard in shards})
+        sets = sorted({RECORD_NUMBER.sub("*", shard.name) for shard in shards})
         _only(folder, sets if any("*" in name for name in sets) else [shard.name for shard in shards])
-        _warn_of_missing(folder, shards, _RECORD_NUMBER)
-        return Detected("tfrecord", shards)
-    return _tree(folder, manifests, options)
+        return Detected("tfrecord", shards, find_missing(shards, RECORD_NUMBER))
+    found = _tree(folder, manifests, options)
+    if found.paths == [folder] and options.transcripts:
+        refuse_mixed_splits(folder)
+    return found
 
 
 def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detected:
@@ -186,10 +206,8 @@ def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detec
     inner, listings, paired, unpaired, has_subtitles = [], [], 0, 0, False
     shard_sets: dict[str, list[Location]] = defaultdict(list)
     for place, files in walk(folder):
-        prefix = "" if place == folder else f"{os.path.relpath(str(place), str(folder))}/"
+        prefix = _prefix(place, folder)
         if any(name.endswith(".trans.txt") for name in files):
-            if len(subsets := [name for name in SUBSETS if (folder / name).is_dir()]) > 1:
-                log.warning("%s: reading %s as one corpus.", folder, ", ".join(subsets))
             return Detected("librispeech", [folder])
         if prefix and {"wav.scp", "metadata.csv", "metadata.jsonl"}.intersection(files):
             inner.append(prefix.rstrip("/"))
@@ -202,7 +220,7 @@ def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detec
             if SUBTITLE_NAME.search(name):
                 has_subtitles = True
             elif _set_format(name):
-                shard_sets[prefix + _SHARD_NUMBER.sub("*", name)].append(place / name)
+                shard_sets[prefix + SHARD_NUMBER.sub("*", name)].append(place / name)
             elif not prefix and _OTHER_LISTING_NAME.match(name):
                 listings.append(name)
 
@@ -222,13 +240,17 @@ def _tree(folder: Location, manifests: list[str], options: ReadOptions) -> Detec
         return Detected("sidecar", [folder])
     if shard_sets:
         shards = shard_sets[_only(folder, list(shard_sets))]
-        _warn_of_missing(folder, shards, _SHARD_NUMBER)
-        return _set(shards)
+        return _set(shards)._replace(missing=find_missing(shards, SHARD_NUMBER))
     found = f"has {unpaired:,} audio files but no transcripts" if unpaired else "holds no corpus"
     raise CorpusError(
         f"{folder}: {found}. Give a manifest, or put a .txt, .srt or .vtt file beside each audio file. "
         f"{OWN_LAYOUT_HINT}."
     )
+
+
+def _prefix(place: Location, root: Location) -> str:
+    """The path from `root` down to `place`, with a slash after each name."""
+    return f"{_prefix(place.parent, root)}{place.name}/" if len(str(place)) > len(str(root)) else ""
 
 
 def _has_supervisions(name: str, names: list[str]) -> bool:
@@ -239,16 +261,10 @@ def _is_description(path: Location, options: ReadOptions) -> bool:
     return path.name.endswith(".json") and _json_format(path, options) is None
 
 
-def _warn_of_missing(folder: Location, shards: list[Location], number: re.Pattern[str]) -> None:
-    promised = number.search(shards[0].name)
-    if promised and promised[1] and len(shards) < int(promised[1]):
-        log.warning("%s: has records in only %d of its %d shards.", folder, len(shards), int(promised[1]))
-
-
 def _only(folder: Location, names: list[str]) -> str:
     if len(names) > 1:
         listed = ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
         raise CorpusError(
-            f"{folder}: could mean several corpora ({listed}). Name one, as in {folder}/{names[0]}."
+            f"{folder}: could mean several corpora ({listed}). Name one, as in {folder / names[0]}."
         )
     return names[0]

@@ -92,7 +92,9 @@ def _measure(entry: Entry) -> Measurement | Problem:
 
 def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[str, Any]:
     """The report that `asrkit inspect --json` prints."""
-    problems, durations = [], []
+    problems: list[dict[str, str]] = []
+    skipped: list[dict[str, str]] = []
+    durations = []
     speakers, digests = set(), set()
     rates: Counter[int] = Counter()
     channels: Counter[int] = Counter()
@@ -102,7 +104,8 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
     warnings: dict[str, list[str]] = {name: [] for name in WARNINGS}
     for result in results:
         if isinstance(result, Problem):
-            problems.append({"id": result.id, "reason": result.reason, "place": result.place})
+            listed = skipped if result.intended else problems
+            listed.append({"id": result.id, "reason": result.reason, "place": result.place})
             continue
         utterance = result.utterance
         durations.append(result.seconds)
@@ -150,6 +153,7 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
         ],
         "warnings": {name: ids for name, ids in warnings.items() if ids or name != "cancelling_channels"},
         "problems": problems,
+        "skipped": skipped,
     }
 
 

@@ -1,4 +1,4 @@
-"""The objects in a file of JSON Lines, or in one JSON array."""
+"""The objects in a file of JSON Lines, in one JSON array, or in indented JSON."""
 
 import itertools
 import json
@@ -11,10 +11,9 @@ from asrkit.corpora._remote import Location
 from asrkit.corpora._utterance import RowError
 from asrkit.errors import CorpusError
 
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
-_STRAY_COMMAS = re.compile(r"(?:,\s{0,9})?\},?$")  # Before or after the closing brace.
+_SPACE = re.compile(r"\s*")
 # Numbers stay as they were written, so that a transcript or an id such as 1.10 is not changed.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
 def is_json(path: Location, encoding: str | None) -> bool:
@@ -25,12 +24,11 @@ def is_json(path: Location, encoding: str | None) -> bool:
 
 def parse_object(text: str) -> dict[str, Any] | RowError:
     try:
-        value = _DECODER.decode(_STRAY_COMMAS.sub("}", text))
+        return _as_object(_DECODER.decode(text))
     except json.JSONDecodeError as error:
-        return RowError(f"is not valid JSON ({error.msg}: column {error.colno})")
+        return _invalid(error)
     except RecursionError:
         return RowError("is nested too deeply")
-    return value if isinstance(value, dict) else RowError("is not a JSON object")
 
 
 def read_objects(path: Location, encoding: str | None) -> Iterator[tuple[str, dict[str, Any] | RowError]]:
@@ -40,17 +38,28 @@ def read_objects(path: Location, encoding: str | None) -> Iterator[tuple[str, di
         yield from ((f"{path}, line {n}", parse_object(line)) for n, line in _content_lines(path, encoding))
         return
     text, number, start, end = read_text(path, encoding=encoding), 1, 0, 0
-    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
+    while (gap := _SPACE.match(text, end)) and gap.end() < len(text):
         number, start = number + text.count("\n", start, gap.end()), gap.end()
+        place = f"{path}, line {number}"
         try:
             value, end = _DECODER.raw_decode(text, start)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise CorpusError(f"{path}: is not valid JSON ({error}).") from error
-        yield f"{path}, line {number}", value if isinstance(value, dict) else RowError("is not a JSON object")
-    if first.startswith("[") and not text.rstrip().endswith("]"):
-        raise CorpusError(f"{path}: is truncated: its JSON array is never closed.")
+        except json.JSONDecodeError as error:
+            raise CorpusError(f"{path}, line {error.lineno}: {_invalid(error)}.") from error
+        except RecursionError as error:
+            raise CorpusError(f"{place}: is nested too deeply.") from error
+        if isinstance(value, list):
+            yield from ((f"{path}, entry {n}", _as_object(item)) for n, item in enumerate(value, 1))
+        else:
+            yield place, _as_object(value)
+
+
+def _as_object(value: object) -> dict[str, Any] | RowError:
+    return value if isinstance(value, dict) else RowError("is not a JSON object")
+
+
+def _invalid(error: json.JSONDecodeError) -> RowError:
+    return RowError(f"is not valid JSON ({error.msg}: column {error.colno})")
 
 
 def _content_lines(path: Location, encoding: str | None) -> Iterator[tuple[int, str]]:
-    stripped = ((number, line.strip()) for number, line in read_lines(path, encoding=encoding))
-    return ((number, line) for number, line in stripped if line and not line.startswith(("#", "//", "```")))
+    return ((number, line.strip()) for number, line in read_lines(path, encoding=encoding) if line.strip())

@@ -92,6 +92,10 @@ def recipe_locator(folder: Location, downloads: Path) -> Locator:
     return Locator([folder, Path.cwd(), folder.parent, folder.parent.parent], downloads)
 
 
+def is_range(pattern: Location) -> bool:
+    return bool(_RANGE.search(pattern.name))
+
+
 def expand_pattern(pattern: Location) -> list[Location]:
     """The files that wildcards pick, or all that a range such as `{00..15}` names."""
     if numbers := _RANGE.search(pattern.name):
@@ -114,7 +118,7 @@ def walk(root: Location) -> Iterator[tuple[Location, list[str]]]:
         real = folder if isinstance(folder, RemotePath) else os.path.realpath(folder)
         if real not in visited:
             visited.add(real)
-            folders, files = _list_names(folder)
+            folders, files = list_names(folder)
             yield folder, [name for name in files if not name.startswith(".")]
             for name in folders:
                 if not name.startswith((".", "__MACOSX")):
@@ -128,7 +132,8 @@ def file_names(folder: Location) -> list[str]:
     return names
 
 
-def _list_names(folder: Location) -> tuple[list[str], list[str]]:
+def list_names(folder: Location) -> tuple[list[str], list[str]]:
+    """The names of the folders and of the files in a folder."""
     if isinstance(folder, RemotePath):
         return folder.list_names()
     try:

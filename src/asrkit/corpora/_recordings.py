@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asrkit._textfiles import read_text
+from asrkit.corpora._cues import read_cues
 from asrkit.corpora._formats.sidecar import text_names
 from asrkit.corpora._formats.subtitles import (
     SUBTITLE_NAME,
     is_media_name,
-    read_cue_texts,
     recording_names,
     subtitled_name,
 )
@@ -37,7 +37,7 @@ class WholeRecording:
             listed = ", ".join(each.name for each in self.transcripts)
             raise CorpusError(f"{self.audio}: has several subtitle files ({listed}). Keep one beside it.")
         if SUBTITLE_NAME.search(path.name):
-            return "\n".join(read_cue_texts(path, encoding))
+            return "\n".join(cue.text for cue in read_cues(path, encoding))
         return read_text(path, encoding=encoding)
 
 

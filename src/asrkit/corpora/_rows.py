@@ -6,83 +6,24 @@ import functools
 import re
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from asrkit.audio import AudioInfo
 from asrkit.corpora._columns import TIMES, assign_roles, dialect_of, how_to_name, unit_of
-from asrkit.corpora._paths import Locator, manifest_locator
+from asrkit.corpora._fields import Fields, Row
+from asrkit.corpora._marks import check_marks
+from asrkit.corpora._paths import Locator, is_audio_name, manifest_locator
 from asrkit.corpora._reader import Reader, ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._sources import EmbeddedAudio, Recording
+from asrkit.corpora._sources import EmbeddedAudio, Recording, probe_if_readable
 from asrkit.corpora._times import ROUNDING_SECONDS, is_already_cut, seconds
 from asrkit.corpora._utterance import Entry, Problem, RowError, Utterance, name_after
 from asrkit.errors import AudioError, CorpusError
 
 # #N/A, #NAME?, #DIV/0! and their kin, in any of a spreadsheet's languages.
 _ERROR_VALUE = re.compile(r"#(?:N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÞА-Я]{3,}(?:/0)?[!?])|Err:\d{3}")
-_NUMERIC = re.compile(r"(?=.*\d)(?:[\d\W]|m?s\b|e[-+]\d)+|[\[{].*\d.*")
-_ROW_COUNTERS = ("", "Unnamed: 0", "index")  # What pandas writes first.
 _CHANNELS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1, "average": None}
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """Cells under their columns' names. Numbers are strings, and an absent value is None.
-
-    Attributes:
-        given: Values by role that the format itself supplies, unless the user names a column for the role.
-        recording: The audio, if the row holds it and does not just name it.
-    """
-
-    place: str
-    names: tuple[str, ...]
-    cells: Sequence[Any]
-    given: Mapping[str, str] = field(default_factory=dict)
-    recording: EmbeddedAudio | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class _Fields:
-    """A row's values by role."""
-
-    row: Row
-    roles: Mapping[str, int]
-    values: dict[str, Any]
-
-    def text(self, role: str) -> str:
-        value = self.values.get(role)
-        return value.strip() if isinstance(value, str) else ""
-
-    def has(self, role: str) -> bool:
-        value = self.values.get(role)
-        return bool(value.strip()) if isinstance(value, str) else value is not None
-
-    def column(self, role: str) -> str:
-        return self.row.names[self.roles[role]]
-
-    @property
-    def recording_key(self) -> int:
-        return hash((self.text("audio"), str(self.values.get("channel"))))
-
-    @property
-    def is_bounded(self) -> bool:
-        return self.has("offset") and (self.has("duration") or self.has("end"))
-
-    @property
-    def lacks_end_column(self) -> bool:
-        return self.has("offset") and not {"duration", "end"} & self.roles.keys()
-
-    def unexplained_numbers(self) -> dict[str, str]:
-        return {
-            name: str(cell)
-            for index, (name, cell) in enumerate(zip(self.row.names, self.row.cells, strict=False))
-            if index not in self.roles.values()
-            and (index or name not in _ROW_COUNTERS)
-            and _NUMERIC.fullmatch(str(cell).strip())
-        }
 
 
 @dataclass(frozen=True)
@@ -117,21 +58,33 @@ class RowReader(Reader):
         for row in self.rows():
             yield row if isinstance(row, Problem) else self._entry(self._fields(row), locator, sharing)
 
+    def above_header(self, cells: Sequence[str], header: tuple[str, ...], place: str) -> Iterator[Problem]:
+        """A problem if a line before the header is no title but a row, as sorting a whole sheet leaves it."""
+        audio_at = self.roles_of(header)["audio"]
+        if len(cells) > max(audio_at, 1) and is_audio_name(audio := cells[audio_at].strip()):
+            yield RowError("lies above the header. Move the header to the top").problem(
+                name_after(audio), place
+            )
+
     def _assign_roles(self, names: tuple[str, ...], given: tuple[str, ...] = ()) -> dict[str, int]:
         return assign_roles(names, {**dict.fromkeys(given, ""), **self.options.columns}, str(self.path))
 
-    def _fields(self, row: Row) -> _Fields:
+    def _fields(self, row: Row) -> Fields:
         roles = self.roles_of(row.names, tuple(row.given))
         values = {role: row.cells[index] for role, index in roles.items() if index < len(row.cells)}
-        return _Fields(row, roles, {**row.given, **values})
+        return Fields(row, roles, {**row.given, **values})
 
-    def _entry(self, fields: _Fields, locator: Locator, sharing: _Sharing) -> Entry:
+    def _entry(self, fields: Fields, locator: Locator, sharing: _Sharing) -> Entry:
         place = fields.row.place
         name = fields.text("id") or name_after(fields.text("audio")) or place
         try:
+            cells = dict(zip(fields.row.names, fields.row.cells, strict=False))
+            check_marks(cells, fields.column("text") if "text" in fields.roles else "text")
             if not fields.row.recording and not fields.text("audio"):
                 raise RowError("has no audio path")
             text = fields.values.get("text")
+            if "text" in fields.roles and fields.column("text") == "answer" and text in ("na", "predict"):
+                text = None  # Canary's manifests for inference say so.
             if text is None and self.options.transcripts:
                 raise RowError("has no transcript")
             if not isinstance(text, str | None):
@@ -145,11 +98,20 @@ class RowReader(Reader):
             audio = _pick_channel(fields, self._cut(fields, audio, sharing), sharing)
         except RowError as error:
             return error.problem(name, place)
-        return Utterance(
-            name, text or "", audio, fields.text("speaker"), place, fields.text("language") or None
-        )
+        speaker, language = fields.text("speaker"), fields.text("language")
+        return Utterance(name, text or "", audio, speaker, place, language, self._longest_seconds(fields))
 
-    def _cut(self, fields: _Fields, audio: Recording, sharing: _Sharing) -> Recording:
+    def _longest_seconds(self, fields: Fields) -> float | None:
+        """Given a duration and no offset, one of NeMo's loaders cuts the file, and the other does not."""
+        if fields.has("offset") or not fields.has("duration") or self._times_are_settled:
+            return None
+        if "audio_filepath" not in fields.row.names or fields.column("duration") != "duration":
+            return None
+        if not (stated := re.fullmatch(r"\d+(\.\d+)?", fields.text("duration"))) or not float(stated[0]):
+            return None  # Such as -1 or 0, for unknown.
+        return float(stated[0]) + (0.5 if stated[1] else 1.0)  # It may be rounded.
+
+    def _cut(self, fields: Fields, audio: Recording, sharing: _Sharing) -> Recording:
         is_shared = fields.recording_key in sharing.divided
         if not fields.has("offset"):
             # Without a start, a duration only describes the file, unless something says that a start is lost.
@@ -168,12 +130,12 @@ class RowReader(Reader):
             and not is_shared
             and not isinstance(audio, EmbeddedAudio)
         ):
-            info = _probe(audio)
+            info = probe_if_readable(audio)
             if info and is_already_cut(info.seconds, offset, duration):
                 return audio
         return dataclasses.replace(audio, offset=offset, duration=duration)
 
-    def _span(self, fields: _Fields, audio: Recording) -> tuple[float, float | None]:
+    def _span(self, fields: Fields, audio: Recording) -> tuple[float, float | None]:
         """The offset and the duration, in seconds."""
 
         def read(role: str, unit: str) -> float:
@@ -210,7 +172,7 @@ class RowReader(Reader):
             self._refuse_shared(ambiguous)
         return _Sharing(_keys_with_several_values(times), frozenset(channels))
 
-    def _rows_that_name_audio(self) -> Iterator[_Fields]:
+    def _rows_that_name_audio(self) -> Iterator[Fields]:
         named = (self._fields(row) for row in self.rows() if isinstance(row, Row) and not row.recording)
         return (fields for fields in named if fields.text("audio"))
 
@@ -225,7 +187,7 @@ class RowReader(Reader):
                     raise _unexplained(fields, cause)
 
 
-def _distinctions(fields: _Fields) -> dict[str, str]:
+def _distinctions(fields: Fields) -> dict[str, str]:
     """The numbers that may make a row a segment, though it will not be read as one with both its ends."""
     # In NeMo's manifests, an offset with no duration is defined to run to the end.
     is_open = fields.lacks_end_column and dialect_of(fields.row.names) != "nemo"
@@ -244,20 +206,13 @@ def _listed(names: Mapping[str, str] | Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names)
 
 
-def _unexplained(fields: _Fields, cause: str) -> CorpusError:
+def _unexplained(fields: Fields, cause: str) -> CorpusError:
     lacking = "end" if fields.has("offset") else "start" if fields.has("end") else "start or end"
     return CorpusError(
         f"{fields.row.place}: {cause}, but no column is known to hold its {lacking}. Name the times with "
         "`--column offset=NAME` for the start and `--column end=NAME` or `--column duration=NAME`. "
         f"If it has no such times, say so with {how_to_name('end', '')}."
     )
-
-
-def _probe(audio: Recording) -> AudioInfo | None:
-    try:
-        return audio.probe()
-    except AudioError:  # Whoever loads it reports that.
-        return None
 
 
 def _sample_rate(audio: Recording) -> int:
@@ -267,9 +222,13 @@ def _sample_rate(audio: Recording) -> int:
         raise RowError(str(error).removesuffix(".")) from error
 
 
-def _require_whole(fields: _Fields, audio: Recording, duration: float | None) -> None:
+def _require_whole(fields: Fields, audio: Recording, duration: float | None) -> None:
     """A row with no start may mean the whole file, or be a segment that lost it. The length tells."""
-    if duration is not None and (info := _probe(audio)) and duration < info.seconds - ROUNDING_SECONDS:
+    if (
+        duration is not None
+        and (info := probe_if_readable(audio))
+        and duration < info.seconds - ROUNDING_SECONDS
+    ):
         cause = "its start is empty" if "offset" in fields.roles else "it has no start"
         raise RowError(
             f"{cause}, but it lasts {duration:g} s of a recording of {info.seconds:g} s. "
@@ -277,7 +236,7 @@ def _require_whole(fields: _Fields, audio: Recording, duration: float | None) ->
         )
 
 
-def _pick_channel(fields: _Fields, audio: Recording, sharing: _Sharing) -> Recording:
+def _pick_channel(fields: Fields, audio: Recording, sharing: _Sharing) -> Recording:
     if not fields.has("channel"):
         return audio
     value = fields.values["channel"]
@@ -286,7 +245,7 @@ def _pick_channel(fields: _Fields, audio: Recording, sharing: _Sharing) -> Recor
         channel = _CHANNELS[written.lower()]
     elif number := re.fullmatch(r"([0-9]{1,3})(?:[.,]0+)?", written):
         channel = int(number[1])
-    elif (info := _probe(audio)) and info.channels > 1:
+    elif (info := probe_if_readable(audio)) and info.channels > 1:
         raise RowError(
             f"its channel, {written[:40]!r}, is not a number from 0, A, B, left or right. "
             f"To mix the channels, use {how_to_name('channel', '')}"
@@ -296,7 +255,7 @@ def _pick_channel(fields: _Fields, audio: Recording, sharing: _Sharing) -> Recor
     if (
         channel
         and not isinstance(audio, EmbeddedAudio)
-        and (info := _probe(audio))
+        and (info := probe_if_readable(audio))
         and channel >= info.channels
     ):
         fault = (

@@ -99,7 +99,12 @@ class EmbeddedAudio:
 
     def _read(self) -> bytes | Samples:
         with _as_audio_error(f"{self.member}: "):
-            return self.member.read()
+            content = self.member.read()
+        if isinstance(content, Samples) and not content.rate:
+            raise AudioError(
+                f"{self.member}: nothing gives the rate of its samples. Fill in its `sampling_rate`."
+            )
+        return content
 
     def _probe(self, content: bytes | Samples) -> AudioInfo:
         if isinstance(content, bytes):
@@ -112,6 +117,13 @@ Recording = AudioFile | RemoteAudio | EmbeddedAudio
 
 def recording_at(path: Location) -> Recording:
     return RemoteAudio(path) if isinstance(path, RemotePath) else AudioFile(str(path))
+
+
+def probe_if_readable(audio: Recording) -> AudioInfo | None:
+    try:
+        return audio.probe()
+    except AudioError:  # Whoever loads it reports that.
+        return None
 
 
 @contextmanager

@@ -21,10 +21,10 @@ def choose_subset(
     pools: dict[str, list[tuple[str, Audio]]] = defaultdict(list)
     problems = []
     for entry in entries:
-        if isinstance(entry, Problem):
-            problems.append(entry)
-        else:
+        if not isinstance(entry, Problem):
             pools[entry.speaker].append((entry.id, entry.audio))
+        elif not entry.intended:
+            problems.append(entry)
     if problems:
         log.warning(
             "%s: the subset leaves out %d faulty entries, such as %s",

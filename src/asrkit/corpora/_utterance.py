@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from asrkit.audio import AudioInfo, load_audio, probe_audio
+from asrkit.errors import AudioError
 from asrkit.shards import Problem, fold
 
 
@@ -60,6 +61,7 @@ class Utterance:
     """A transcript and the audio that it belongs to. `place` is the file and line that list it.
 
     `language` is what its row says, as written there: "en", "sv-SE" or "English".
+    `longest_seconds` is the most that its audio may last, by the duration in its row.
     """
 
     id: str
@@ -68,6 +70,7 @@ class Utterance:
     speaker: str = ""
     place: str = field(default="", compare=False)
     language: str | None = None
+    longest_seconds: float | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("id", "text", "speaker"):
@@ -81,7 +84,17 @@ class Utterance:
 
     def load(self, sample_rate: int = 16000) -> np.ndarray:
         """Decode to float32 `[samples]`. Safe to call from several threads. Raises AudioError."""
-        return self.audio.load(sample_rate)
+        samples = self.audio.load(sample_rate)
+        self.check_length(len(samples) / sample_rate)
+        return samples
+
+    def check_length(self, seconds: float) -> None:
+        """Raises AudioError if its audio lasts longer than its row says. Listing opens no audio to see."""
+        if self.longest_seconds is not None and seconds > self.longest_seconds:
+            raise AudioError(
+                f"{self.audio.path} lasts {seconds:g} s, which is more than the duration in its row. "
+                "Add an `offset` of 0 to use only that much, or `--column end=` to use whole files."
+            )
 
     def signature(self) -> str:
         """A digest that changes with any field but `place`, and with the audio file's size or time."""
@@ -100,8 +113,16 @@ Entry = Utterance | Problem
 class RowError(Exception):
     """A fault in one entry. Readers turn it into a Problem and go on."""
 
+    intended = False
+
     def problem(self, name: str, place: str) -> Problem:
-        return Problem(name, f"{place}: {self}.", place)
+        return Problem(name, f"{place}: {self}.", place, self.intended)
+
+
+class RowSkipped(RowError):
+    """An entry that its file does not mean to be used. It is counted, but is no damage."""
+
+    intended = True
 
 
 def name_after(path: str) -> str:

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from asrkit.corpora._columns import MAX_TITLE_LINES, assign_roles, dialect_of, missing_roles, no_columns
+from asrkit.corpora._fields import Row, object_row
 from asrkit.corpora._jsonfiles import read_objects
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._utterance import Problem, RowError
 from asrkit.errors import CorpusError
 
@@ -29,8 +30,4 @@ class JsonLinesReader(RowReader):
 
     def rows(self) -> Iterator[Row | Problem]:
         for place, row in read_objects(self.path, self.options.encoding):
-            if isinstance(row, RowError):
-                yield row.problem(place, place)
-            else:  # Hugging Face's data sets write the audio as {"path": ...}.
-                cells = [cell.get("path", cell) if isinstance(cell, dict) else cell for cell in row.values()]
-                yield Row(place, tuple(row), cells)
+            yield row.problem(place, place) if isinstance(row, RowError) else object_row(place, row)

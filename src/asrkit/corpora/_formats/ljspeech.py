@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from asrkit._textfiles import read_lines
 from asrkit.corpora._delimited import read_records
+from asrkit.corpora._fields import Row
 from asrkit.corpora._paths import Locator, is_audio_name
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._utterance import Problem, RowError
 
 _NAMES = ("id", "transcript", "normalized")

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
+from asrkit.corpora._fields import Row
 from asrkit.corpora._formats.json_lines import JsonLinesReader
 from asrkit.corpora._formats.tar import TAR_NAME, TarMember, list_audio
 from asrkit.corpora._index import DiskIndex
+from asrkit.corpora._marks import check_marks
 from asrkit.corpora._paths import file_names
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._sources import EmbeddedAudio
 from asrkit.corpora._utterance import Problem, RowError, name_after
 
@@ -21,11 +23,17 @@ _SEGMENT_MARK = re.compile(r"-sub\d+(?=\.\w+$|$)")  # On further rows of the sam
 
 
 def is_tarred(manifest: Location, first_row: dict[str, Any]) -> bool:
-    audio, shard = first_row.get("audio_filepath"), f"audio_{first_row.get('shard_id') or 0}.tar"
+    audio = first_row.get("audio_filepath")
     if manifest.name != MANIFEST and "shard_id" not in first_row:
         return False
     # NeMo flattens a path to make a member's name.
-    return isinstance(audio, str) and "/" not in audio and (_shard_folder(manifest) / shard).exists()
+    return (
+        isinstance(audio, str) and "/" not in audio and any(_is_own(shard) for shard in _shards_of(manifest))
+    )
+
+
+def _is_own(shard: Location) -> bool:
+    return bool(re.fullmatch(r"audio_\d+\.tar", shard.name))
 
 
 def _shard_folder(manifest: Location) -> Location:
@@ -65,4 +73,12 @@ class NemoTarredReader(RowReader):
                     member = TarMember(self._shards[number], name, position, size, compressed)
                     yield dataclasses.replace(row, recording=EmbeddedAudio(member))
                 elif self._reads_all:
-                    yield RowError(f"no shard beside it holds {name}").problem(name_after(written), row.place)
+                    yield _without_audio(row, name, name_after(written))
+
+
+def _without_audio(row: Row, member: str, name: str) -> Problem:
+    try:
+        check_marks(dict(zip(row.names, row.cells, strict=True)))
+    except RowError as skipped:
+        return skipped.problem(name, row.place)
+    return RowError(f"no shard beside it holds {member}").problem(name, row.place)

@@ -1,7 +1,7 @@
 """Parquet files as Hugging Face's data sets store them: the audio is a file's bytes, samples, or a path."""
 
-import dataclasses
 import itertools
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from asrkit._extras import install_hint
-from asrkit.corpora._columns import assign_roles, missing_roles, no_columns
+from asrkit.corpora._columns import assign_roles, how_to_name, missing_roles, no_columns
 from asrkit.corpora._cursor import Scan, fetch
+from asrkit.corpora._fields import AUDIO_CONTENT, Row, object_row
 from asrkit.corpora._paths import Locator
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._sources import EmbeddedAudio, Samples
 from asrkit.corpora._utterance import name_after
 from asrkit.errors import CorpusError
@@ -53,8 +54,11 @@ class ParquetReader(RowReader):
         for shard in self.paths:
             with _open(shard) as file:
                 audio, numbers = self._audio_column(file, shard), itertools.count(1)
+                classes = _class_names(file, shard)
                 for group in range(file.num_row_groups):
                     for cells, has_content in _list_group(file, group, audio):
+                        for name in classes.keys() & cells.keys():
+                            cells[name] = classes[name].get(cells[name])
                         yield self._row(cells, ParquetCell(shard, audio, group, next(numbers)), has_content)
 
     def _row(self, cells: dict[str, Any], cell: ParquetCell, has_content: bool) -> Row:
@@ -65,9 +69,11 @@ class ParquetReader(RowReader):
             names = (cells.get(name) for name in ("path", "file", "file_name"))
             unnamed = f"{name_after(cell.shard.name)}-{cell.row}.audio"
             written = next((name for name in names if name and isinstance(name, str)), unnamed)
-        values = [_as_written(value) for value in cells.values()]
-        row = Row(str(cell), tuple(cells), values, given={"audio": written})
-        return dataclasses.replace(row, recording=EmbeddedAudio(cell)) if has_content else row
+        values = {name: _as_written(value) for name, value in cells.items()}
+        if isinstance(audio, dict):
+            inner = {key: _as_written(value) for key, value in audio.items() if key not in AUDIO_CONTENT}
+            values[cell.column] = inner | {"path": None}
+        return object_row(str(cell), values, {"audio": written}, EmbeddedAudio(cell) if has_content else None)
 
     def _audio_column(self, file: Any, shard: Location) -> str:
         """A column that holds audio wins over one that names it, as `path` does beside it in Common Voice."""
@@ -80,6 +86,17 @@ class ParquetReader(RowReader):
         roles = assign_roles(names, columns, str(shard))
         if missing := missing_roles(roles, self.options):
             raise no_columns(str(shard), names, missing, self.options)
+        text = file.schema_arrow.field(roles["text"]) if "text" in roles and "text" not in columns else None
+        if (
+            text
+            and text.name == "label"
+            and "int" in str(text.type)
+            and "label" not in _class_names(file, shard)
+        ):
+            raise CorpusError(
+                f"{shard}: 'label' holds numbers of classes, and nothing names them. Add a `text` column or, "
+                f"if these numbers are what is said, use {how_to_name('text', 'label')}."
+            )
         return names[roles["audio"]]
 
 
@@ -97,6 +114,20 @@ def _open(shard: Location) -> Iterator[Any]:
             )
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise CorpusError(f"{shard}: cannot be read as Parquet ({str(error).strip()}).") from error
+
+
+def _class_names(file: Any, shard: Location) -> dict[str, dict[int, str]]:
+    """For each `ClassLabel` column, what its numbers stand for. The number -1 stands for no class."""
+    try:
+        described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features") or {}
+        return {
+            name: dict(enumerate(feature["names"]))
+            for name, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        raise CorpusError(f"{shard}: its Hugging Face features cannot be read ({error!r}).") from error
 
 
 def _content_leaf(field: Any) -> str | None:
@@ -118,7 +149,8 @@ def _list_group(file: Any, group: int, audio: str) -> Iterator[tuple[dict[str, A
     content = _content_leaf(file.schema_arrow.field(audio))
     # Other columns with bytes or lists, such as features, may be as large as the audio.
     plain = [field.name for field in file.schema_arrow if field.name in chunks and not _content_leaf(field)]
-    columns = [*plain, *({f"{audio}.path"} & chunks.keys())]
+    inner = [path for path in chunks if path.rpartition(".")[0] == audio]
+    columns = [*plain, *(path for path in inner if path.rpartition(".")[2] not in AUDIO_CONTENT)]
     statistics = chunks[content].statistics if content in chunks else None
     must_look = content in chunks and not (
         statistics and statistics.has_null_count and not statistics.null_count

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from asrkit.corpora._fields import Row
 from asrkit.corpora._jsonfiles import read_objects
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._utterance import Problem, RowError
 
 _SEGMENT_KEYS = {"file": "wav", "start": "start_sample", "stop": "stop_sample"}

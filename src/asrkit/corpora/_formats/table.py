@@ -8,9 +8,10 @@ from asrkit._console import log
 from asrkit._textfiles import read_lines
 from asrkit.corpora._columns import MAX_TITLE_LINES, Header, dialect_of, find_header
 from asrkit.corpora._delimited import read_records, split_line
+from asrkit.corpora._fields import Row
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._utterance import Problem, RowError, name_after
 
 
@@ -23,10 +24,12 @@ class TableReader(RowReader):
         self.dialect, self.decimal_comma = dialect_of(self._names), self._delimiter == ";"
 
     def rows(self) -> Iterator[Row | Problem]:
+        for number, line in itertools.islice(self._lines(), max(self._header_line - 1, 0)):
+            yield from self.above_header(split_line(line, self._delimiter), self._names, self._place(number))
         text_at = self._roles.get("text")
         for number, line, cells in self._records():
-            place, stripped = f"{self.path}, line {number}", tuple(cell.strip() for cell in cells)
-            if not any(stripped) or stripped == self._names or line.startswith("```"):
+            place, stripped = self._place(number), tuple(cell.strip() for cell in cells)
+            if not any(stripped) or stripped == self._names:
                 continue
             if self._fits(stripped):
                 written = line.split(self._delimiter)
@@ -45,6 +48,9 @@ class TableReader(RowReader):
                 audio = cells[self._roles["audio"]] if self._roles["audio"] < len(cells) else ""
                 yield RowError(fault).problem(name_after(audio) or place, place)
 
+    def _place(self, number: int) -> str:
+        return f"{self.path}, line {number}"
+
     def _lines(self) -> Iterator[tuple[int, str]]:
         return read_lines(self.path, encoding=self.options.encoding)
 
@@ -54,7 +60,7 @@ class TableReader(RowReader):
             itertools.islice(filled, MAX_TITLE_LINES + 1), "\t,;|"
         ):
             names = tuple(cell.strip() for cell in split_line(line, delimiter))
-            yield Header(f"{self.path}, line {number}", number, names, delimiter)
+            yield Header(self._place(number), number, names, delimiter)
 
     def _records(self, *, with_header: bool = False) -> Iterator[tuple[int, str, list[str]]]:
         skipped = max(self._header_line - 1, 0) if with_header else self._header_line

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from asrkit._console import log
 from asrkit._textfiles import read_text
 from asrkit.corpora._cursor import Scan, fetch
 from asrkit.corpora._reader import Reader, ReadOptions
@@ -31,6 +30,10 @@ _KEYS = {
     "speaker": ("speaker_id", "spk_id", "speaker", "client_id"),
     "language": ("language",),
 }
+_NO_RATE = (
+    "nothing gives the rate of its samples. Give each record a `sample_rate`, "
+    'or put a features.json beside the shards that holds, for example, {"sample_rate": 16000}'
+)
 
 Features = Mapping[str, Any]
 
@@ -80,11 +83,10 @@ class TFRecordReader(Reader):
                 f"({', '.join(sorted(features)) or 'none'}). Name them with the `columns` setting, "
                 "as in {audio: wav, text: words}."
             )
-        self.dialect, self._default_rate = _DIALECTS.get(audio), rate or 16000
-        # Tensor2Tensor always resamples to 16 kHz.
-        rate_is_known = rate or "sample_rate" in features or audio == "waveforms"
-        if not rate_is_known and not features[audio].HasField("bytes_list"):
-            log.warning("%s: nothing gives the rate of its samples; taking it as 16,000 Hz.", self.path)
+        self.dialect = _DIALECTS.get(audio)
+        self._default_rate = rate or (16000 if audio == "waveforms" else 0)  # Tensor2Tensor always resamples.
+        if not (self._default_rate or _stated_rate(features) or features[audio].HasField("bytes_list")):
+            raise CorpusError(f"{self.path}: {_NO_RATE}.")
 
     def entries(self) -> Iterator[Entry]:
         for shard, compression, number, position, data in self._records():
@@ -99,7 +101,8 @@ class TFRecordReader(Reader):
                 name = _string(features, id_key) or name_after(_string(features, "path")) or name
                 if audio_key is None or (text_key is None and self.options.transcripts):
                     raise RowError("has no audio" if audio_key is None else "has no transcript")
-                _rate(features, self._default_rate)
+                if not _rate(features, self._default_rate) and not features[audio_key].HasField("bytes_list"):
+                    raise RowError(_NO_RATE)
                 audio = EmbeddedAudio(
                     Record(shard, compression, number, position, audio_key, self._default_rate)
                 )
@@ -162,8 +165,14 @@ def _string(features: Features, key: str | None) -> str:
     return value.decode() if isinstance(value, bytes) else "".join(map(str, value[:1]))
 
 
+def _stated_rate(features: Features) -> str:
+    return _string(features, "sample_rate") or _string(features, "sampling_rate")
+
+
 def _rate(features: Features, default: int) -> int:
-    if (rate := int(float(_string(features, "sample_rate") or default))) <= 0:
+    if not (stated := _stated_rate(features)):
+        return default
+    if (rate := int(float(stated))) <= 0:
         raise RowError(f"has a sample rate of {rate}")
     return rate
 
@@ -181,8 +190,8 @@ def _transcript(feature: Any) -> str:
 
 
 def _declared_rate(folder: Location) -> int | None:
-    """The rate in the features.json that TensorFlow Datasets writes beside its shards."""
-    path = folder / "features.json"
-    text = read_text(path) if path.exists() else ""
+    """The rate in the descriptions that TensorFlow Datasets writes beside its shards."""
+    paths = folder / "features.json", folder / "dataset_info.json"
+    text = "".join(read_text(path) for path in paths if path.exists())
     found = re.search(r'"sample_?rate":\s*"?([1-9]\d{3,5})\b', text, re.IGNORECASE)
     return int(found[1]) if found else None

@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from asrkit.corpora._columns import MAX_TITLE_LINES, TIMES, Header, find_header
+from asrkit.corpora._fields import Row
 from asrkit.corpora._reader import ReadOptions
 from asrkit.corpora._remote import Location
-from asrkit.corpora._rows import Row, RowReader
+from asrkit.corpora._rows import RowReader
 from asrkit.corpora._utterance import Problem, RowError
 from asrkit.errors import CorpusError
 
@@ -37,9 +38,11 @@ class WorkbookReader(RowReader):
             both = zip(
                 _numbered_rows(results[self._sheet]), _numbered_rows(formulas[self._sheet]), strict=True
             )
-            for (number, cells), (_, as_typed) in itertools.islice(both, self._header.line, None):
+            for (number, cells), (_, as_typed) in both:
                 texts, place = _texts(cells), self._place(self._sheet, number)
-                if not texts or texts == self._header.names:
+                if number < self._header.line:
+                    yield from self.above_header(texts, self._header.names, place)
+                if number <= self._header.line or not texts or texts == self._header.names:
                     continue
                 names = self._header.names + ("",) * (len(texts) - len(self._header.names))
                 try:
