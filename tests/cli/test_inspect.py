@@ -9,7 +9,7 @@ import pytest
 from asrkit.cli._inspect import inspect
 from asrkit.data import prepare
 from asrkit.errors import CorpusError
-from tests.audio.signals import chirp, encode
+from tests.audio.signals import chirp, encode, noise, voice
 from tests.corpora import writers
 from tests.corpora.writers import ROWS, json_lines, write
 
@@ -64,7 +64,8 @@ def test_the_report_counts_only_what_decodes(faulty, capsys):
     assert report["warnings"] == {
         "silent": ["silent"],
         "clipped": ["clipped"],
-        "beyond_full_scale": ["unscaled"],
+        "beyond_full_scale": [],
+        "integer_scale": ["unscaled"],
         "long_transcript": ["wordy"],
         "empty_transcript": ["silent"],
         "duplicate_audio": ["copy"],
@@ -119,6 +120,22 @@ def test_rows_skipped_on_purpose_are_counted_apart(tmp_path, capsys):
     assert "1 usable, 0 not, 1 skipped" in text and "line 1: is marked `_skipme` (too fast)" in text
     with pytest.raises(CorpusError, match=r"no utterance is usable.*_skipme"):
         inspect(str(write(tmp_path / "m.jsonl", json_lines(rows[:1]))))
+
+
+def test_what_prepare_would_leave_out_is_not_usable(tmp_path, capsys):
+    clips = {
+        "good": (voice(2), "a"),
+        "mute": (np.zeros(16000), "a"),
+        "lost": (voice(2), ""),
+        "hiss": (noise(1, 0.1), ""),
+    }
+    for name, (samples, _) in clips.items():
+        write(tmp_path / f"{name}.wav", encode(samples))
+    rows = [{"path": f"{name}.wav", "text": text} for name, (_, text) in clips.items()]
+    inspect(str(write(tmp_path / "m.jsonl", json_lines(rows))), as_json=True)
+    report = json.loads(capsys.readouterr().out)
+    mute, lost = (problem["reason"] for problem in report["problems"])
+    assert report["utterances"] == 2 and "line 2" in mute and "over silence" in mute and "over speech" in lost
 
 
 def test_nothing_usable_is_an_error(tmp_path):

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from asrkit.audio import collect_warnings
+from asrkit.audio import HUGE_PEAK, SPOILED, collect_warnings, spoiled
 from asrkit.corpora._corpus import Corpus
 from asrkit.corpora._formats.prepared import PreparedAudio
 from asrkit.corpora._utterance import Entry, Problem, RowError, Utterance
@@ -26,15 +26,20 @@ MAX_CHARACTERS_PER_SECOND = 30  # Fast English has about 20.
 RARE_COUNT, RARE_SHARE = 10, 1e-3
 _HISTOGRAM_EDGES = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 60)
 
+_REPAIRS = {
+    "cancelling_channels": "with channels that cancel, which are put in phase",
+    "integer_scale": "with float samples on an integer scale, which are scaled down",
+    "very_quiet": "with very quiet speech, which is amplified",
+}
 WARNINGS = {
     "silent": "silent",
-    "cancelling_channels": "with channels that cancel when averaged (a `channel` column picks one)",
     "clipped": "clipped",
-    "beyond_full_scale": "with samples far beyond ±1",
+    "beyond_full_scale": "with samples well beyond ±1",
     "long_transcript": "with a transcript implausibly long for the audio",
     "empty_transcript": "with an empty transcript",
     "duplicate_audio": "with the same audio as an earlier one",
     "duplicate_id": "with the id of an earlier one",
+    **_REPAIRS,
 }
 
 
@@ -49,22 +54,23 @@ class Measurement:
     peak: float
     clipped_share: float
     digest: bytes
-    channels_cancel: bool
+    repairs: frozenset[str]
 
 
 def measure_corpus(corpus: Corpus) -> Iterator[Measurement | Problem]:
-    """Decode every entry on several threads, keeping the corpus's order."""
+    """Decode every entry on several threads, in order. Problems are what `prepare` leaves out."""
+    is_transcribed = any(utterance.text for utterance in corpus)
     threads = min(8, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Measurement | Problem]] = deque()
         for entry in corpus.entries():
-            pending.append(pool.submit(_measure, entry))
+            pending.append(pool.submit(_measure, entry, is_transcribed))
             if len(pending) > 4 * threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
 
-def _measure(entry: Entry) -> Measurement | Problem:
+def _measure(entry: Entry, is_transcribed: bool) -> Measurement | Problem:
     if isinstance(entry, Problem):
         return entry
     try:
@@ -79,15 +85,21 @@ def _measure(entry: Entry) -> Measurement | Problem:
         )
     level = np.abs(samples)
     peak = float(level.max())
+    if peak > HUGE_PEAK:
+        fault = f"its samples reach {peak:.0e}, which overflows the features. Scale them to within ±1"
+        return RowError(fault).problem(entry.id, entry.place)
+    if is_transcribed and (verdict := spoiled(samples, info.sample_rate, entry.text)):
+        fault = f"is an utterance {SPOILED[verdict]}. Give it its own audio and transcript"
+        return RowError(fault).problem(entry.id, entry.place)
     # Clipping leaves neighbouring samples flat at the peak, which a merely loud recording does not.
     flat = (level[1:] >= peak * 0.99) & (samples[1:] == samples[:-1])
     clipped = np.count_nonzero(flat) / len(samples) if peak >= 0.95 else 0.0
     digest = hashlib.sha256(samples.data).digest()[:12]
-    if isinstance(entry.audio, PreparedAudio):  # Its channels were averaged when it was prepared.
+    if isinstance(entry.audio, PreparedAudio):  # It was repaired when it was prepared.
         heard = entry.audio.shards.warnings.get(entry.audio.index, [])
-    cancel = any(warning.kind == "cancelling_channels" for warning in heard)
+    repairs = frozenset(warning.kind for warning in heard)
     seconds = len(samples) / info.sample_rate
-    return Measurement(entry, seconds, info.sample_rate, info.channels, peak, clipped, digest, cancel)
+    return Measurement(entry, seconds, info.sample_rate, info.channels, peak, clipped, digest, repairs)
 
 
 def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[str, Any]:
@@ -151,7 +163,7 @@ def summarise(corpus: Corpus, results: Iterable[Measurement | Problem]) -> dict[
             for character, count in sorted(characters.items(), key=operator.itemgetter(1, 0))
             if count <= rare
         ],
-        "warnings": {name: ids for name, ids in warnings.items() if ids or name != "cancelling_channels"},
+        "warnings": {name: ids for name, ids in warnings.items() if ids or name not in _REPAIRS},
         "problems": problems,
         "skipped": skipped,
     }
@@ -161,7 +173,6 @@ def _warnings(result: Measurement, *, repeated: bool) -> list[str]:
     utterance = result.utterance
     checks = {
         "silent": result.peak < SILENT_PEAK,
-        "cancelling_channels": result.channels_cancel,
         "clipped": result.clipped_share > CLIPPED_SHARE,
         "beyond_full_scale": result.peak > 1.5,  # Lossy decoders overshoot a little.
         "long_transcript": len(utterance.text) > MAX_CHARACTERS_PER_SECOND * result.seconds,
@@ -169,5 +180,6 @@ def _warnings(result: Measurement, *, repeated: bool) -> list[str]:
         "duplicate_audio": repeated,
         # Segments with no ids are all named after their recording, which is no fault.
         "duplicate_id": utterance.audio.duration is None and bool(re.search(r"#\d+$", utterance.id)),
+        **{name: name in result.repairs for name in _REPAIRS},
     }
     return [name for name, failed in checks.items() if failed]

@@ -96,8 +96,10 @@ class CutsReader(Reader):
         """How much of each supervision lies in the cuts; infinite if it has a cut to itself."""
         held: dict[int, float] = defaultdict(float)
         for _, cut in self.cuts():
+            if isinstance(cut, RowError):
+                continue
             with suppress(RowError, *_MALFORMED):  # Reading the entries reports that cut.
-                for each in () if isinstance(cut, RowError) else cut["supervisions"]:
+                for each in cut["supervisions"]:
                     held[_identity(cut, each)] += math.inf if _is_own(cut, each) else _extent(cut, each)[1]
         return held
 
