@@ -95,5 +95,6 @@ def test_unpaired_files_are_reported(tmp_path):
     write(tmp_path / "b.srt", SRT)
     assert [(type(entry), entry.id) for entry in read_corpus(tmp_path).entries()] == [
         (Problem, "b"),
+        (Problem, "b#2"),
         (Problem, "a"),
     ]

@@ -59,7 +59,7 @@ def inspect(
         reason = None
         for result in measure_corpus(opened):
             if isinstance(result, Problem):
-                if result.reason != reason:  # A missing shard stands for all its utterances.
+                if result.reason != reason:  # A missing file is a problem for each of its utterances.
                     log.warning("left out %s: %s", printable(result.id), printable(result.reason))
                 reason = result.reason
             elif recognizer is None:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from asrkit.audio import HUGE_PEAK, SPOILED, collect_warnings, spoiled
+from asrkit.audio import LOUDEST_FLOAT, SPOILED, collect_warnings, spoiled
 from asrkit.corpora._corpus import Corpus
 from asrkit.corpora._formats.prepared import PreparedAudio
 from asrkit.corpora._utterance import Entry, Problem, RowError, Utterance
@@ -85,8 +85,8 @@ def _measure(entry: Entry, is_transcribed: bool) -> Measurement | Problem:
         )
     level = np.abs(samples)
     peak = float(level.max())
-    if peak > HUGE_PEAK:
-        fault = f"its samples reach {peak:.0e}, which overflows the features. Scale them to within ±1"
+    if peak > 2 * LOUDEST_FLOAT:
+        fault = f"its samples reach {peak:.0e}. Scale them to within ±1"
         return RowError(fault).problem(entry.id, entry.place)
     if is_transcribed and (verdict := spoiled(samples, info.sample_rate, entry.text)):
         fault = f"is an utterance {SPOILED[verdict]}. Give it its own audio and transcript"

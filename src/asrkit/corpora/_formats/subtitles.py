@@ -58,9 +58,7 @@ class SubtitlesReader(Reader):
             if recording := recordings.get(stem):
                 paired[recording].append((name, language))
             else:
-                yield RowError("has no recording of the same name beside it").problem(
-                    name_after(name), str(folder / name)
-                )
+                yield from self._file_entries(folder / name, None, language)
         for recording, files in paired.items():
             (name, language), *others = files
             if others:
@@ -76,8 +74,10 @@ class SubtitlesReader(Reader):
             if name_after(name) not in covered:
                 yield RowError("has no .srt or .vtt beside it").problem(name_after(name), str(folder / name))
 
-    def _file_entries(self, path: Location, recording: Location, language: str | None) -> Iterator[Entry]:
-        stem, whole = name_after(recording.name), recording_at(recording)
+    def _file_entries(
+        self, path: Location, recording: Location | None, language: str | None
+    ) -> Iterator[Entry]:
+        stem = name_after((recording or path).name)
         try:
             cues = read_cues(path, self.options.encoding)
         except CorpusError as error:
@@ -85,8 +85,12 @@ class SubtitlesReader(Reader):
             return
         for cue in cues:
             name, place = cue.name or stem, f"{path}, line {cue.line}"
-            if cue.fault:
+            if recording is None:
+                yield RowError("has no recording of the same name beside it").problem(name, str(path))
+            elif cue.fault:
                 yield RowError(cue.fault).problem(name, place)
             elif cue.text.strip():
-                audio = dataclasses.replace(whole, offset=cue.start, duration=cue.end - cue.start)
+                audio = dataclasses.replace(
+                    recording_at(recording), offset=cue.start, duration=cue.end - cue.start
+                )
                 yield Utterance(name, cue.text, audio, cue.speaker, place, language)
