@@ -19,11 +19,11 @@ from tests.corpora.writers import ROWS, json_lines, parquet_file, tar_file, writ
 
 
 def numbered(path, count, samples=200):
-    """A shard whose utterance `n` holds the value `n`."""
+    """A shard whose utterance `n` holds the value `n`. That is silence, so it has no text."""
     clips = [encode(np.full(samples, number, np.int16)) for number in range(count)]
     if path.suffix == ".parquet":
-        return parquet_file(path, [{"audio": {"bytes": clip}, "text": "x"} for clip in clips])
-    pairs = ([(f"{number}.wav", clip), (f"{number}.txt", "x")] for number, clip in enumerate(clips))
+        return parquet_file(path, [{"audio": {"bytes": clip}, "text": ""} for clip in clips])
+    pairs = ([(f"{number}.wav", clip), (f"{number}.txt", "\n")] for number, clip in enumerate(clips))
     return tar_file(path, [member for pair in pairs for member in pair])
 
 
