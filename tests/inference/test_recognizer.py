@@ -97,9 +97,8 @@ def test_a_lone_attention_decoder_times_only_segments():
     result = recognizer.transcribe(audio, 16000)
     assert not recognizer.has_word_times
     assert result.as_dict()["times"] == "segments"
-    assert result.as_dict()["segments"] == [
-        {"text": result.text, "start": 0, "end": round(result.seconds, 3)}
-    ]
+    (segment,) = result.as_dict()["segments"]
+    assert (segment["text"], segment["start"], segment["end"]) == (result.text, 0, round(result.seconds, 3))
     with pytest.raises(ModelError, match="CTC or transducer"):
         recognizer.align(audio, "abc", 16000)
 

@@ -115,7 +115,9 @@ def test_every_format_is_what_transcribe_gives(tmp_path, capsys, monkeypatch):
         verbose = ask(client, file, response_format="verbose_json", timestamp_granularities=["word"])
     assert (verbose.text, verbose.duration) == (own["text"], own["seconds"])
     assert [word.to_dict() for word in verbose.words] == own["words"]
-    assert [{"text": x.text, "start": x.start, "end": x.end} for x in verbose.segments] == own["segments"]
+    assert [(x.text, x.start, x.end) for x in verbose.segments] == [
+        (x["text"], x["start"], x["end"]) for x in own["segments"]
+    ]
 
 
 def test_each_of_many_requests_gets_its_own_answer_and_bad_audio_a_400():

@@ -22,10 +22,6 @@ from ._provenance import weights_digest as weights_digest
 from ._recognizer import Recognizer as Recognizer
 from ._recording import known_seconds as known_seconds
 from ._search import Search as Search
+from ._segments import Segment as Segment, Word as Word
 from ._stream import Stream as Stream, frames_in_chunk as frames_in_chunk
-from ._transcript import (
-    Alternative as Alternative,
-    Segment as Segment,
-    Transcript as Transcript,
-    Word as Word,
-)
+from ._transcript import Alternative as Alternative, Transcript as Transcript

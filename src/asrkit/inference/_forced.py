@@ -13,7 +13,9 @@ from asrkit.errors import DataError
 from asrkit.inference._backend import Backend
 from asrkit.inference._pieces import Piece
 from asrkit.inference._piecewise import align_piece_by_piece
-from asrkit.inference._transcript import Transcript, Word, join_words, phrases
+from asrkit.inference._segments import Word, join_words
+from asrkit.inference._subtitles import phrases
+from asrkit.inference._transcript import Transcript
 from asrkit.inference._words import to_words
 from asrkit.text import Tokenizer, fold, is_unspaced, match_case
 

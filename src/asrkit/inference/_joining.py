@@ -10,15 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from asrkit.inference._pieces import Piece
-from asrkit.inference._transcript import (
-    Alternative,
-    Segment,
-    Transcript,
-    Word,
-    join_words,
-    phrases,
-    untimed_phrases,
-)
+from asrkit.inference._segments import Segment, Word, join_words
+from asrkit.inference._subtitles import phrases, untimed_phrases
+from asrkit.inference._transcript import Alternative, Transcript
 from asrkit.text import fold, is_unspaced
 
 _SAME_WORD_SECONDS = 0.25  # How far apart two pieces may place one word.

@@ -8,7 +8,9 @@ from asrkit.audio import conform_audio
 from asrkit.decoding import Decoded
 from asrkit.errors import ConfigError
 from asrkit.inference._backend import Backend
-from asrkit.inference._transcript import Transcript, join_words, phrases
+from asrkit.inference._segments import join_words
+from asrkit.inference._subtitles import phrases
+from asrkit.inference._transcript import Transcript
 from asrkit.inference._words import to_words
 from asrkit.text import Tokenizer
 

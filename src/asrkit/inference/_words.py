@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from asrkit.decoding import Decoded
-from asrkit.inference._transcript import Word
+from asrkit.inference._segments import Word
 from asrkit.text import is_unspaced
 
 # A head marks where a token begins. Speech runs at about this rate, which gives the last token its length.
