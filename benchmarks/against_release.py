@@ -24,7 +24,7 @@ from harness.worker import OtherLoad
 HERE = Path(__file__).parents[1]
 CORPUS = "librispeech:train-clean-5"
 CONFORMER = ["librispeech/conformer_transducer_small", f"data.train={CORPUS}", "train.batch_seconds=40"]
-WHISPER = ["librispeech/finetune_whisper", f"data.train={CORPUS}", "finetune.freeze=[]", "data.buckets=1"]
+WHISPER = ["an4/finetune_whisper", f"data.train={CORPUS}", "finetune.freeze=[]", "data.buckets=1"]
 SHORT_RUNS = {"quickstart": 600, "an4/conformer_ctc": 600}  # Recipes, and their updates.
 PARTS = ["start", "update", "recipes", "lora"]
 UNTIMED_UPDATES = 2

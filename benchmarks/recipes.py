@@ -42,7 +42,14 @@ def an4(out: Path) -> None:
     print("| Recipe | Updates | Dev WER | 95% interval |\n|---|--:|--:|--:|")
     for recipe in from_scratch("an4"):
         steps, file = train(recipe, out / recipe)[-1]["step"], out / recipe / "dev.jsonl"
-        asrkit("evaluate", out / recipe, load_config(recipe).data.dev[0].path, "--hypotheses", file)
+        asrkit(
+            "evaluate",
+            out / recipe,
+            load_config(recipe).data.dev[0].path,
+            "--hypotheses",
+            file,
+            "--overwrite",
+        )
         hypotheses = read_hypotheses(file)
         low, high = wer_interval(hypotheses)
         print(

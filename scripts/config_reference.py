@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from asrkit.config import Config, _fields
+from asrkit.config import Config, Mark, _fields
 from asrkit.config._section import Section
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "config-reference.md"
@@ -18,6 +18,7 @@ _INTRODUCTION = """\
 # Config reference
 
 Every setting, generated from the schema by `make docs`.
+Where a default is *chosen*, [the plan](plan.md) says how.
 [Configuration](configuration.md) explains files, bases, paths and overrides.
 """
 _NAMES = {
@@ -62,6 +63,8 @@ def _summary(field: FieldInfo) -> str:
 
 
 def _default(name: str, field: FieldInfo) -> str:
+    if Mark.CHOSEN in field.metadata:
+        return "*chosen*"
     if field.is_required():
         return "" if name == "run_dir" else "required"  # The loader names the run after its file.
     value = field.get_default(call_default_factory=True)

@@ -18,37 +18,18 @@ tf.config.set_logical_device_configuration(
 for gpu in tf.config.list_physical_devices("GPU"):  # Workers and the processes that tests start share it.
     tf.config.experimental.set_memory_growth(gpu, True)
 
-pytest_plugins = ["tests.shared_runs"]
+pytest_plugins = ["tests.shared_runs", "tests.timing"]
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, runs would rightly ignore the tests' hang-ups.
-
-# Workers take whole files, and these first. A long file at the end would leave the other worker idle.
-LONGEST = "tests/test_notebooks.py", "tests/training/", "tests/export/"
-# Tests whose ids start like this count as marked slow.
-SLOW = (
-    *LONGEST,
-    "tests/cli/test_doctor.py",
-    "tests/data/test_pipeline.py::test_a_process_can_end",
-    "tests/decoding/test_greedy.py",
-    *(f"tests/inference/test_{name}.py" for name in ("commands", "recognizer", "stream")),
-    *(f"tests/losses/test_{name}.py" for name in ("every_loss", "use")),
-    *(f"tests/models/test_{name}.py" for name in ("every_family", "research_use")),
-    *(f"tests/store/test_{name}.py" for name in ("imported_models", "parity")),
-    "tests/test_examples.py",
-)
 
 
 def pytest_addoption(parser):
     parser.addoption("--rehearse-gpu", action="store_true", help="Run tests/gpu on logical CPUs.")
 
 
-@pytest.hookimpl(tryfirst=True)  # Before -m selects.
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
     has_gpu = bool(tf.config.list_physical_devices("GPU"))
     for item in items:
-        if item.nodeid.startswith(SLOW):
-            item.add_marker(pytest.mark.slow)
         rehearsed = config.getoption("--rehearse-gpu") and item.nodeid.startswith("tests/gpu/")
         if item.get_closest_marker("gpu") and not has_gpu and not rehearsed:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

@@ -14,7 +14,7 @@ import soundfile
 from asrkit._cache import default_cache_dir
 from asrkit.cli._prepare import prepare as prepare_command
 from asrkit.corpora import Utterance
-from asrkit.data import Shards, overlap, prepare
+from asrkit.data import Shards, prepare
 from asrkit.errors import AudioError, DataError
 from asrkit.shards import _reader, _writer
 from tests.data.tones import tone, write_corpus, write_tones
@@ -361,13 +361,6 @@ def test_a_newer_format_or_another_rate_is_refused(manifest, tmp_path):
     for corpus in shards.path, manifest:
         with pytest.raises(DataError, match="format version 2"):
             prepare(corpus, out=shards.path)
-
-
-def test_overlap_goes_by_audio_and_not_by_id(tmp_path):
-    train = prepare(write_corpus(tmp_path / "train", [tone(300, 900), tone(400, 900)]))
-    dev = prepare(write_corpus(tmp_path / "dev", [tone(500, 900), tone(600, 900), tone(300, 900)]))
-    assert overlap([train], [dev]) == ["u2"]
-    assert overlap([], [dev]) == overlap([train], []) == []
 
 
 def test_the_default_cache_follows_the_environment(monkeypatch, tmp_path):

@@ -192,6 +192,9 @@ def test_a_gpu_that_the_installed_cudnn_has_dropped(monkeypatch, capability, cud
 
 def test_a_card_that_tensorflow_cannot_use(trial, machine):
     (machine / "dev/nvidia0").touch()
-    expected = "failed TensorFlow can use 0 of the 1 NVIDIA device(s), so it would train on cpu:0."
+    expected = (
+        "failed devices: this machine has 1 NVIDIA device(s), but TensorFlow can use none. "
+        "Training on the CPU needs devices=cpu."
+    )
     assert expected + QUOTED in trial("auto")
     assert trial("gpu")[-1] == "failed devices: asks for a GPU, but TensorFlow finds no GPU." + QUOTED

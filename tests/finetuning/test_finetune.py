@@ -117,7 +117,8 @@ def test_a_config_with_a_start_and_data_resolves_as_finetune_does(tmp_path, monk
     assert dump_config(by_finetune.value.args[0]) == dump_config(by_file)
     with make_runtime() as runtime:
         task = new_task(by_file, runtime)
-    assert task.config.optimizer.schedule == "linear" and task.config.model.dropout is None and len(task.dev) == 2
+    assert task.config.optimizer.schedule == "linear" and task.config.model.dropout is None
+    assert len(task.dev) == 2
     assert task.model.encoder.dropout == load_model(start)[0].encoder.dropout
 
 

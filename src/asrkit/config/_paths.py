@@ -17,7 +17,7 @@ PATH_KEYS = marked_keys(*PATHS)
 _NAMED_CORPUS = re.compile(r"(librispeech|quickstart):")
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 _RANGE_OR_SHEET = re.compile(r"(?:\{|_OP_)\d+\.\.\d+(?:\}|_CL_)|(?<=\.xls[xm])#.*")
-_URL = re.compile(r"[A-Za-z][\w+.-]*://")
+_URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]*://")
 
 
 def expand(text: str, where: str, *, may_be_url: bool = False) -> str:

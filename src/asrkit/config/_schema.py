@@ -291,7 +291,7 @@ class Config(Section):
     trust_code: Annotated[bool, Mark.LOCAL] = False
     """Let `init_from` import the classes that its model folder names."""
     data: DataSettings
-    augment: Annotated[AugmentSettings, Mark.CHOSEN] = AugmentSettings()
+    augment: AugmentSettings = AugmentSettings()
     tokenizer: Annotated[TokenizerSettings, Mark.DEFINES_RUN] = TokenizerSettings()
     model: Annotated[ModelSettings, Mark.DEFINES_RUN] = ModelSettings()
     objective: Annotated[ClassSettings | None, BeforeValidator(_with_path), Mark.DEFINES_RUN] = None

@@ -11,6 +11,6 @@ from asrkit.data._dev_split import DevSplit, split_dev
 from asrkit.data._labels import LabelFormat, Spoken
 from asrkit.data._prepare import prepare
 from asrkit.data._training_data import TrainingData
-from asrkit.shards import Shards, find_shards, overlap, pin_shards, unpin_shards
+from asrkit.shards import Shards, find_shards, pin_shards, unpin_shards
 
 __all__ = ["Batch", "Shards", "TrainingData", "dataset", "prepare"]

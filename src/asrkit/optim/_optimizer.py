@@ -101,7 +101,7 @@ class Optimizer:
         if decay and rule.decoupled_decay:
             direction += decay * weights
         if set(stack.lr_multipliers) != {1.0}:
-            lr *= np.float32(stack.lr_multipliers).reshape([-1] + [1] * len(stack.shape))
+            lr *= np.array(stack.lr_multipliers, np.float32).reshape([-1] + [1] * len(stack.shape))
         updated = weights - lr * direction
         if not self._average_steps:
             return updated, after

@@ -40,9 +40,10 @@ def free_name(path: Path) -> Path:
 @contextlib.contextmanager
 def writing(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Name the file if the block fails with an OSError, or with one of `errors`."""
+    named = OSError, *errors
     try:
         yield
-    except (OSError, *errors) as error:
+    except named as error:
         raise RunError(
             f"{path} cannot be written: {getattr(error, 'strerror', None) or error}. Checkpoints are intact. "
             "Fix that, and run the same command again."

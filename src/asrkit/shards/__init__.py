@@ -13,7 +13,7 @@ from asrkit.shards._format import (
 )
 from asrkit.shards._output import ShardsOutput
 from asrkit.shards._problem import Problem, fold
-from asrkit.shards._reader import Shards, overlap
+from asrkit.shards._reader import Shards
 from asrkit.shards._record import CHECKSUM_BYTES, HEADER_BYTES, checksum
 from asrkit.shards._writer import Encoded, ShardWriter
 

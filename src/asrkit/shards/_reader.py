@@ -205,18 +205,6 @@ class Shards:
         return content
 
 
-def overlap(train: Sequence[Shards], dev: Sequence[Shards]) -> list[str]:
-    """The ids of the `dev` utterances whose samples are also in `train`, under whatever id."""
-    heard = np.concatenate([np.zeros(0, np.uint64), *(shards._index["audio_hash"] for shards in train)])
-    return [
-        shards.ids[index]
-        for shards in dev
-        for index in np.flatnonzero(
-            np.isin(shards._index["audio_hash"], heard) & (shards.samples > 0)
-        ).tolist()
-    ]
-
-
 class _Strings(Sequence[str]):
     """Strings that stay on the disk until they are asked for."""
 

@@ -15,7 +15,7 @@ def plan_batches(
 ) -> TrainingData:
     """`options` are those of `TrainingData`, beside or in place of the config's."""
     noise, reverb = config.augment.noise, config.augment.reverb
-    settings = config.data.model_dump(exclude={"train", "dev", "dev_share"}) | {
+    settings: dict[str, Any] = config.data.model_dump(exclude={"train", "dev", "dev_share"}) | {
         "batch_seconds": config.train.batch_seconds,
         "seed": config.seed,
         "corpus_weights": [corpus.weight for corpus in config.data.train if corpus.weight] or None,

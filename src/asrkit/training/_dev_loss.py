@@ -49,8 +49,8 @@ class DevLoss:
 
 
 def _dev_batches(task: Task) -> TrainingData | None:
-    plain = {"speed_factors": (1.0,), "noise": None, "reverb": None, "corpus_weights": None, "seed": 0}
-    plain |= {"screen": False, "max_skipped_share": 1.0}
+    unaugmented = {"speed_factors": (1.0,), "noise": None, "reverb": None, "seed": 0}
+    plain = {**unaugmented, "corpus_weights": None, "screen": False, "max_skipped_share": 1.0}
     try:
         with quietly():  # What training would leave out is still decoded and scored.
             corpora = as_taught(task.dev.scored, task.config)
