@@ -1,4 +1,5 @@
 import gzip
+import random
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -28,14 +29,38 @@ def test_lines_survive_any_way_of_saving(tmp_path_factory, lines, ending, encodi
 WESTERN = "“déjà” l’œuf coûte 3 €, ¿qué? Größe, hääyö, það, “CAFÉ”"
 
 
-@pytest.mark.parametrize("plain_lines", [0, 3000])
-def test_windows_1252_is_read_and_shown(tmp_path, caplog, monkeypatch, plain_lines):
-    monkeypatch.setattr(_textfiles, "_SAMPLE_BYTES", 1000)
-    monkeypatch.setattr(_textfiles.log, "handlers", [caplog.handler])
-    text = "plain\n" * plain_lines + WESTERN + "\n"
-    (tmp_path / "a").write_bytes(text.encode("cp1252"))
+SENTENCES = {
+    "cp1250 cs": "Děkuji, že jste přišli včas|Příští týden pojedeme do Brna|Můžete to prosím zopakovat",
+    "cp1250 pl": "Dziękuję za szybką odpowiedź|Pociąg odjeżdża o ósmej|Proszę mówić trochę wolniej",
+    "cp1250 hu": "Köszönöm a gyors választ|Holnap reggel esős idő várható|Ez a könyv nagyon egyszerű",
+    "cp1250 hr": "Hvala vam što ste došli|Sutra će padati kiša|Možete li to ponoviti, molim",
+    "cp1251 ru": "Спасибо за быстрый ответ|Поезд отходит в восемь часов|Повторите, пожалуйста, ещё раз",
+    "cp1251 uk": "Дякую за швидку відповідь|Потяг вирушає о восьмій|Повторіть, будь ласка, її ім’я",
+    "cp1251 bg": "Благодаря за бързия отговор|Влакът тръгва в осем часа|Моля, говорете по-бавно",
+    "cp1252 de": "Vielen Dank für die Grüße|Der Zug fährt um zwölf Uhr|Können Sie das bitte wiederholen",
+    "cp1252 fr": "Merci de la réponse|Le cœur a ses raisons, c’est sûr|Où est la fenêtre, s’il vous plaît",
+    "cp1252 es": "Mañana lloverá en el norte|¿Dónde está la estación?|El niño tiene cinco años",
+    "cp1252 pt": "Não sei onde fica a estação|Você pode repetir, por favor|As informações estão corretas",
+    "cp1252 da": "Tak for det hurtige svar|Toget kører på lørdag|Vær sød at tale lidt højere",
+    "cp1252 en": "I don’t know|It’s later than you think|She said “yes” and that’s all",
+    "cp1254 tr": "Hızlı yanıtınız için teşekkürler|Yarın yağmur yağacak|Işığı açar mısınız lütfen",
+}
+
+
+@pytest.mark.parametrize("name", SENTENCES)
+def test_a_table_in_a_windows_code_page_reads_unasked(tmp_path, name):
+    sentences = random.Random(0).choices(SENTENCES[name].split("|"), k=200)
+    text = "path;text\n" + "".join(f"clips/{row:04}.wav;{each}\n" for row, each in enumerate(sentences))
+    (tmp_path / "a").write_bytes(text.encode(name.split()[0]))
     assert read_text(tmp_path / "a") == text
-    assert f"line {plain_lines + 1}" in caplog.text and WESTERN in caplog.text and "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("plain_lines", [0, 3000])
+def test_the_code_page_shows_anywhere_in_the_file(tmp_path, monkeypatch, plain_lines):
+    monkeypatch.setattr(_textfiles, "_BLOCK_BYTES", 1000)
+    text = "plain\n" * plain_lines + "Un café, s’il vous plaît. Il est déjà fermé"
+    (tmp_path / "a").write_bytes(text.encode("cp1252"))
+    assert read_text(tmp_path / "a") == text + "\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -43,7 +68,7 @@ def test_the_sample_may_end_inside_a_character(tmp_path, monkeypatch, encoding):
     text = "ok 你好 😀 café\n" * 20
     (tmp_path / "a").write_bytes(text.encode(encoding))
     for size in range(40, 80, 2):
-        monkeypatch.setattr(_textfiles, "_SAMPLE_BYTES", size)
+        monkeypatch.setattr(_textfiles, "_BLOCK_BYTES", size)
         assert read_text(tmp_path / "a") == text
 
 
@@ -65,9 +90,9 @@ def test_any_other_encoding_by_name(tmp_path, encoding, text):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("ok\nбедняга".encode("cp1251"), "not text in UTF-8, UTF-16 or Windows-1252.*--encoding"),
-        ("ok\nこんにちは".encode("shift_jis"), "--encoding"),
-        ("ok\n你好世界".encode("gbk"), "--encoding"),
+        (SENTENCES["cp1251 ru"].upper().encode("cp1251"), "unsure: perhaps koi8.*--encoding"),
+        (SENTENCES["cp1252 de"].encode("mac-roman"), "unsure.*--encoding"),
+        ("déjà\n".encode() * 3 + "déjà".encode("cp1252"), "line 4: holds bytes that are not utf-8"),
         ("plain text".encode("utf-16-le"), "--encoding"),
         ("abc".encode("utf-16")[:-1], "--encoding"),
         (b"a long first line\nsecond\0 line, which goes on", "line 2: holds a NUL"),

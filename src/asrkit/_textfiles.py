@@ -1,9 +1,9 @@
 """Users' text files, plain or gzipped, as lines."""
 
+import codecs
 import functools
 import gzip
 import io
-import math
 import os
 import re
 import zlib
@@ -11,17 +11,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
-import charset_normalizer
-
 from asrkit._console import log
 from asrkit.errors import CorpusError
 
 MAX_LINE_CHARACTERS = 4_000_000
 MAX_TEXT_CHARACTERS = 256_000_000
 
-_SAMPLE_BYTES = 1 << 20
-# In order of preference. Valid Unicode is no accident, however odd its mix of scripts looks to the library.
-_MAX_CHAOS = {"utf_8": math.inf, "utf_16": math.inf, "cp1252": 0.2}
+_BLOCK_BYTES = 1 << 20
+# What Windows and its spreadsheets save. Other code pages mostly win by mistake: capitals in Windows-1251
+# are small letters in KOI8.
+_TRUSTED = re.compile(r"cp125\d|cp874|cp932|cp949|shift_jis.*|gb18030|big5.*")
+_MIN_LEAD = 0.1  # Of the best reading's score, over that of any other trusted one.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _FIX = "Save it as UTF-8 or, for a corpus, name its encoding with `--encoding` (`encoding:` in a config)"
 
@@ -45,7 +45,6 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
     """Yield `(number, line)` from 1, blank lines included, without line endings, in constant memory."""
     codec = encoding or _detect_encoding(path)
     with open_bytes(path) as file, io.TextIOWrapper(file, codec, "surrogateescape") as text:
-        unconfirmed = codec == "cp1252" and not encoding
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
                 if fault := _NOT_TEXT.search(line):
@@ -56,9 +55,6 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
                         f"{path}, line {number}: is longer than the limit of {MAX_LINE_CHARACTERS:,} "
                         "characters. Write one entry on each line."
                     )
-                if unconfirmed and not line.isascii():
-                    _warn_of_code_page(f"{path}, line {number}", line.strip()[:300])
-                    unconfirmed = False
                 # Joined files keep their byte-order marks, and DOS editors end with Ctrl-Z.
                 yield number, line.lstrip("\ufeff").rstrip("\n\x1a")
         except UnicodeError as error:
@@ -76,19 +72,60 @@ def read_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
 
 
 def _detect_encoding(path: str | os.PathLike[str]) -> str:
-    with open_bytes(path) as file:  # A file may not fit in memory, and its ASCII parts tell nothing.
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        sample = bytearray(next((block for block in blocks if not block.isascii()), b""))
-        while not sample[-1:].isascii() and (more := file.read(2)):  # End on a whole character.
-            sample += more
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=list(_MAX_CHAOS), threshold=math.inf)
-    chaos = {match.encoding: match.chaos for match in matches}
-    for name, limit in _MAX_CHAOS.items():
-        if chaos.get(name, math.inf) < limit:
-            return name.replace("_", "-")
-    raise CorpusError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252. {_FIX}.")
+    lines = _telling_lines(path)
+    if lines and lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Valid UTF-8 is no accident. Where only some lines are, reading reports the first that is not.
+    if 10 * sum(map(_is_utf8, lines)) >= len(lines):
+        return "utf-8"
+    return _detect_code_page(path, b"".join(lines))
 
 
-@functools.lru_cache(maxsize=64)  # A manifest is read several times; say this once.
-def _warn_of_code_page(place: str, line: str) -> None:
-    log.warning("%s: is not UTF-8. As Windows-1252 it reads %r. Is that wrong? %s.", place, line, _FIX)
+def _detect_code_page(path: str | os.PathLike[str], sample: bytes) -> str:
+    import chardet
+
+    ranking = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        prefer_superset=True,
+        compat_names=False,
+        no_match_encoding=None,
+        exclude_encodings=["mac-latin2"],  # It takes the ’ of English in Windows-1252 for an í.
+    )
+    best = ranking[0]
+    if not best["encoding"]:
+        raise CorpusError(f"{path}: is not text in any known encoding. {_FIX}.")
+    reading = sample.decode(best["encoding"], "replace")
+    close = [
+        each["encoding"] or ""
+        for each in ranking
+        if each["confidence"] >= (1 - _MIN_LEAD) * best["confidence"]
+    ]
+    trusted = list(filter(_TRUSTED.fullmatch, close))
+    if not trusted or any(sample.decode(name, "replace") != reading for name in trusted):
+        guesses = " or ".join(dict.fromkeys([best["encoding"], *trusted]))
+        raise CorpusError(f"{path}: is not UTF-8, and its code page is unsure: perhaps {guesses}. {_FIX}.")
+    _tell_code_page(os.path.dirname(str(path)), trusted[0])
+    return trusted[0]
+
+
+def _telling_lines(path: str | os.PathLike[str]) -> list[bytes]:
+    """The first lines that are not ASCII. They may lie deep in a file that does not fit in memory."""
+    lines: list[bytes] = []
+    with open_bytes(path) as file:
+        while not lines and (block := file.read(_BLOCK_BYTES) + file.readline(4 * MAX_LINE_CHARACTERS)):
+            lines = [] if block.isascii() else [line for line in block.splitlines(True) if not line.isascii()]
+    return lines
+
+
+def _is_utf8(line: bytes) -> bool:
+    try:
+        line.decode()
+    except UnicodeError:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=64)  # A manifest is read several times, and a folder has many transcripts.
+def _tell_code_page(folder: str, codec: str) -> None:
+    log.info("%s: reading text that is not UTF-8 as %s. `--encoding` names another.", folder, codec)
