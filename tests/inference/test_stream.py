@@ -5,12 +5,16 @@ import pytest
 import soxr
 import tensorflow as tf
 
-from asrkit.decoding import greedy_search, unpack
+from asrkit.audio import conform_audio
+from asrkit.decoding import Decoded, greedy_search, unpack
 from asrkit.errors import AudioError, ConfigError, ModelError
 from asrkit.inference import Recognizer
+from asrkit.inference._backend import Streamer
 from asrkit.inference._words import to_words
 from asrkit.models import build_model
 from tests import tiny
+from tests.audio.signals import voice
+from tests.inference.listener import Listener
 
 AUDIO = tiny.speech("abc de edcba ab", 3)
 
@@ -105,6 +109,51 @@ def test_streams_are_independent_and_finish_once(recognizer):
     assert first.text == recognizer.transcribe(AUDIO, 16000, stream=True).text != ""
     with pytest.raises(ConfigError, match="finished"):
         first.feed(AUDIO)
+
+
+class Scripted(Listener):
+    """It gives the next of `labels` for each chunk, and keeps the chunks."""
+
+    def __init__(self, labels):
+        super().__init__()
+        self.labels, self.chunks = labels, []
+
+    def streamer(self, chunk_frames):
+        def step(audio, length, place):
+            self.chunks.append(audio)
+            return Decoded().extended(self.labels[place], -0.1, 0), place + 1
+
+        return Streamer(self.frame_samples, 0, step)
+
+
+def test_each_label_is_spelled_once_however_long_the_stream(monkeypatch):
+    spelled = []
+
+    class Surfaces(list):
+        def __getitem__(self, label):
+            spelled.append(label)
+            return super().__getitem__(label)
+
+    surfaces = [b"", b" ", b"a", b" b", b"c\n ", b"\xc3", b"\xa9", b"\xe4\xbd", b"\xa0"]
+    monkeypatch.setattr(type(tiny.TOKENIZER), "piece_bytes", lambda _: Surfaces(surfaces))
+    labels = np.random.default_rng(0).integers(len(surfaces), size=300).tolist()
+    stream = Recognizer(Scripted(labels), tiny.TOKENIZER).stream()
+    for count in range(1, len(labels) + 1):
+        so_far = b"".join(surfaces[label] for label in labels[:count]).decode(errors="replace")
+        assert stream.feed(np.zeros(320)).rstrip("\ufffd ") == " ".join(so_far.split()).rstrip("\ufffd ")
+    assert spelled == labels
+    partial = stream.text
+    assert stream.finish().text.startswith(partial)
+
+
+def test_a_quiet_piece_of_a_stream_gets_no_gain_of_its_own():
+    audio = np.float32([voice(2), voice(2) / 1000])[:, ::2]
+    assert conform_audio(audio[1], 8000).std() > 10 * audio[1].std()  # As a recording, it would get one.
+    network = Scripted([0] * 100)
+    stream = Recognizer(network, tiny.TOKENIZER).stream()
+    for piece in audio:
+        stream.feed(piece)
+    np.testing.assert_array_equal(np.concatenate(network.chunks), audio.ravel())
 
 
 def test_bad_stream_settings_are_named(recognizer):

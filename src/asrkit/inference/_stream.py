@@ -1,5 +1,8 @@
 """Recognising audio as it arrives."""
 
+import codecs
+import re
+
 import numpy as np
 import soxr
 from numpy.typing import ArrayLike
@@ -42,7 +45,8 @@ class Stream:
         self, backend: Backend, tokenizer: Tokenizer, sample_rate: int | None, chunk_ms: float | None
     ) -> None:
         frames = None if chunk_ms is None else frames_in_chunk(chunk_ms, 1000 * backend.frame_seconds)
-        self._backend, self._tokenizer, self._streamer = backend, tokenizer, backend.streamer(frames)
+        self._backend, self._streamer = backend, backend.streamer(frames)
+        self._piece_bytes = tokenizer.piece_bytes()
         self.text, self.sample_rate = "", backend.sample_rate if sample_rate is None else sample_rate
         self.chunk_ms = 1000 * self._streamer.chunk_samples / backend.sample_rate
         self._state, self._samples = self._streamer.first_state, 0
@@ -53,6 +57,8 @@ class Stream:
         self._ids: list[int] = []
         self._log_probs: list[float] = []
         self._frames: list[int] = []
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._held_space = ""
         self._result: Transcript | None = None
 
     def feed(self, audio: ArrayLike) -> str:
@@ -72,7 +78,7 @@ class Stream:
                 self._step(self._pending)
             labels = Decoded(tuple(self._ids), tuple(self._log_probs), tuple(self._frames))
             seconds = self._samples / self._backend.sample_rate
-            words = to_words(labels, self._tokenizer.piece_bytes(), self._backend.frame_seconds, 0.0, seconds)
+            words = to_words(labels, self._piece_bytes, self._backend.frame_seconds, 0.0, seconds)
             self.text = join_words(words)
             self._result = Transcript(self.text, seconds, tuple(words), tuple(phrases(words)))
         return self._result
@@ -82,7 +88,7 @@ class Stream:
         if samples.ndim == 2 and 0 < len(samples) < samples.shape[1] <= 8:
             # So short a piece would be taken for `[channels, samples]`.
             return np.concatenate([self._conform(frame).mean(keepdims=True) for frame in samples])
-        return conform_audio(samples, self.sample_rate, sample_rate=self.sample_rate)
+        return conform_audio(samples, self.sample_rate, sample_rate=self.sample_rate, amplify=False)
 
     def _take(self, samples: np.ndarray) -> None:
         pending, size = np.concatenate([self._pending, samples]), self._streamer.chunk_samples
@@ -90,9 +96,14 @@ class Stream:
         for chunk in pending[:whole].reshape(-1, size):
             self._step(chunk)
         self._pending = pending[whole:]
-        if len(self._ids) > heard:
-            # A character whose bytes have not all come is held back.
-            self.text = self._tokenizer.decode(self._ids).rstrip("\ufffd ")
+        self._spell(self._ids[heard:])
+
+    def _spell(self, ids: list[int]) -> None:
+        """Add new labels to the text. A space waits for its word, and a character for all its bytes."""
+        letters = self._utf8.decode(b"".join(self._piece_bytes[label] for label in ids))
+        letters = re.sub(r"\s+", " ", self._held_space + letters)
+        self._held_space = " " if letters.endswith(" ") else ""
+        self.text += letters.rstrip() if self.text else letters.strip()
 
     def _step(self, chunk: np.ndarray) -> None:
         padded = np.pad(chunk, (0, self._streamer.chunk_samples - len(chunk)))
