@@ -1,7 +1,8 @@
 """`asrkit evaluate`."""
 
+import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,7 +17,7 @@ from asrkit.errors import ConfigError, CorpusError
 
 if TYPE_CHECKING:
     from asrkit.corpora import Corpus
-    from asrkit.inference import Evaluation
+    from asrkit.inference import Evaluation, LmTuning
 
 _LISTED_PROBLEMS = 10
 
@@ -38,6 +39,9 @@ def evaluate(
     lm: shared.Lm = None,
     lm_weight: shared.LmWeight = None,
     word_bonus: shared.WordBonus = None,
+    tune_lm: Annotated[
+        bool, typer.Option("--tune-lm", help="Find those two on this corpus, which should be a dev set.")
+    ] = False,
     hotwords: shared.Hotwords = None,
     hotword_weight: shared.HotwordWeight = None,
     ctc_weight: shared.CtcWeight = None,
@@ -78,6 +82,8 @@ def evaluate(
         previous_text=previous_text,
         **weights,
     )
+    if tune_lm:
+        _check_tuning(search)
     if outputs:
         _check_corpus(source, list(outputs.values()), max_skipped_share)
     recognizer = shared.load_recognizer(
@@ -93,10 +99,17 @@ def evaluate(
     )
     for option, output in outputs.items():
         output.inputs |= recognizer.provenance(**search) | {"attention context": attention_context}
+        if tune_lm:
+            output.inputs["tuning"] = normalizer
         if option == "--report":
             output.inputs["normalizer"] = normalizer
         output.check()
-    result = inference.evaluate(recognizer, source, normalizer=normalizer, **search)
+    tuning = inference.tune_lm(recognizer, source, normalizer=normalizer, **search) if tune_lm else None
+    result = (
+        tuning.evaluation
+        if tuning
+        else inference.evaluate(recognizer, source, normalizer=normalizer, **search)
+    )
     try:
         for option, output in outputs.items():
             output.left_out = [problem.id for problem in result.problems]
@@ -106,7 +119,8 @@ def evaluate(
                 else:
                     scoring.write_hypotheses(aside, result.hypotheses)
     finally:  # Neither a refusal nor a full standard output should cost the other results.
-        _print_score(result, as_json)
+        figures = _figures(result) | (_tuned_figures(tuning, search) if tuning else {})
+        print(shared.json_line(figures) if as_json else _as_text(figures), end="")
     problems = [problem for problem in result.problems if not problem.intended]
     for problem in problems[:_LISTED_PROBLEMS]:
         console.print(printable(f"error: {problem.id}: {problem.reason}"), style="red")
@@ -115,6 +129,15 @@ def evaluate(
             f"{corpus}: {len(problems):,} of its entries could not be read, and the figures "
             "leave them out. `asrkit inspect` lists them."
         )
+
+
+def _check_tuning(search: dict[str, Any]) -> None:
+    if "lm" not in search:
+        raise typer.BadParameter("it needs --lm.", param_hint="--tune-lm")
+    for name in "lm_weight", "word_bonus":
+        if name in search:
+            flag = f"--{name.replace('_', '-')}"
+            raise typer.BadParameter(f"it finds {flag} itself. Leave one out.", param_hint="--tune-lm")
 
 
 def _outputs(
@@ -148,26 +171,48 @@ def _check_corpus(corpus: "Corpus", outputs: list[RecordedOutput], max_share: fl
         output.check()
 
 
-def _print_score(result: "Evaluation", as_json: bool) -> None:
+def _figures(result: "Evaluation") -> dict[str, Any]:
     from asrkit import scoring
     from asrkit.text import error_unit
 
-    score, normalizer = result.score, result.normalizer
-    metric = error_unit(each.reference for each in result.hypotheses)
+    hypotheses, normalizer = result.hypotheses, result.normalizer
+    metric = error_unit(each.reference for each in hypotheses)
     intervals = {
-        f"{each}_interval": scoring.error_interval(result.hypotheses, metric=each, normalizer=normalizer)
+        f"{each}_interval": scoring.error_interval(hypotheses, metric=each, normalizer=normalizer)
         for each in sorted({"wer", metric})
     }
-    if as_json:
-        seconds = round(sum(each.seconds or 0.0 for each in result.hypotheses), 3)
-        problems = [{"id": problem.id, "reason": problem.reason} for problem in result.problems]
-        extras = {"metric": metric, **intervals, "seconds": seconds, "normalizer": normalizer}
-        print(shared.json_line({**score.as_dict(), **extras, "problems": problems}), end="")
-        return
-    rates = {"wer": f"WER {score.wer:.2%}", "cer": f"CER {score.cer:.2%}"}
-    headline, (low, high) = rates.pop(metric), intervals[f"{metric}_interval"]
-    print(f"{headline} (95% interval {low:.2%} to {high:.2%}),", *rates.values())
-    print(
-        f"{score.substitutions:,} substitutions, {score.deletions:,} deletions and {score.insertions:,} "
-        f"insertions in {score.words:,} words, {score.utterances:,} utterances"
-    )
+    return {
+        **result.score.as_dict(),
+        "metric": metric,
+        **intervals,
+        "seconds": round(sum(each.seconds or 0.0 for each in hypotheses), 3),
+        "normalizer": normalizer,
+        "problems": [{"id": problem.id, "reason": problem.reason} for problem in result.problems],
+    }
+
+
+def _tuned_figures(tuning: "LmTuning", search: dict[str, Any]) -> dict[str, Any]:
+    weight, bonus = tuning.lm_weight, tuning.word_bonus
+    flags = ["--lm", str(search["lm"]), "--lm-weight", f"{weight:g}", "--word-bonus", f"{bonus:g}"]
+    if "beam" in search:
+        flags += ["--beam", str(search["beam"])]
+    without_lm = tuning.without_lm.as_dict()
+    return {"lm_weight": weight, "word_bonus": bonus, "flags": shlex.join(flags), "without_lm": without_lm}
+
+
+def _as_text(figures: dict[str, Any]) -> str:
+    metric = figures["metric"]
+    other = "cer" if metric == "wer" else "wer"
+    low, high = figures[f"{metric}_interval"]
+    lines = [
+        f"{metric.upper()} {figures[metric]:.2%} (95% interval {low:.2%} to {high:.2%}), "
+        f"{other.upper()} {figures[other]:.2%}",
+        "{substitutions:,} substitutions, {deletions:,} deletions and {insertions:,} insertions "
+        "in {words:,} words, {utterances:,} utterances".format_map(figures),
+    ]
+    if "flags" in figures:
+        without = figures["without_lm"][metric]
+        verdict = "" if figures[metric] < without else ", so it gains nothing here"
+        lines.append(f"Without the language model: {metric.upper()} {without:.2%}{verdict}")
+        lines.append(f"Best flags: {printable(figures['flags'])}")
+    return "".join(f"{line}\n" for line in lines)

@@ -7,6 +7,7 @@ __getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [
     "Alternative",
     "Evaluation",
+    "LmTuning",
     "Recognizer",
     "Search",
     "Segment",
@@ -15,4 +16,5 @@ __all__ = [
     "Word",
     "evaluate",
     "load",
+    "tune_lm",
 ]

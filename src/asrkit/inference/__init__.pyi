@@ -6,6 +6,7 @@ from ._export_backend import (
     muted as muted,
     open_export as open_export,
 )
+from ._lm_tuning import LmTuning as LmTuning, tune_lm as tune_lm
 from ._loading import claim_for_process as claim_for_process, load as load
 from ._manifest import (
     LITERT as LITERT,
