@@ -25,4 +25,5 @@ from ._recording import known_seconds as known_seconds
 from ._search import Search as Search
 from ._segments import Segment as Segment, Word as Word
 from ._stream import Stream as Stream, frames_in_chunk as frames_in_chunk
+from ._subtitles import SubtitleLayout as SubtitleLayout
 from ._transcript import Alternative as Alternative, Transcript as Transcript

@@ -97,4 +97,6 @@ def _nearest(values: tuple[float, ...], wanted: float) -> int:
 
 def _neighbours(place: tuple[int, int], stride: int) -> list[tuple[int, int]]:
     around = ((place[0] + stride * down, place[1] + stride * across) for down, across in _DIRECTIONS)
-    return [(row, column) for row, column in around if 0 <= row < len(_WEIGHTS) and 0 <= column < len(_BONUSES)]
+    return [
+        (row, column) for row, column in around if 0 <= row < len(_WEIGHTS) and 0 <= column < len(_BONUSES)
+    ]

@@ -1,0 +1,103 @@
+"""How much it hinders a reader if a line or a cue ends between two pieces of text."""
+
+import re
+import unicodedata
+
+from asrkit.text import is_unspaced
+
+SENTENCE, CLAUSE = 0.0, 2.0
+_BEFORE_PHRASE, _PLAIN, _CLOSE_PAIR, _INSIDE_PHRASE = 5.0, 7.0, 9.0, 12.0
+#: From this cost on, the two belong together, whatever pause lies between them.
+BOUND = 50.0
+_INSIDE_WORD = 80.0
+
+_SENTENCE_MARKS = tuple("?!。．？！｡।॥؟۔։።፧။។།\u037e")
+_CLAUSE_MARKS = tuple(",;:…–—，、；：､،؛፣፤၊")
+_QUOTES = "\"'“”‘’«»‹›()[]（）「」『』 "
+# Kinsoku (JIS X 4051), and the vowels and signs of Thai and Lao that lean on a consonant.
+_NEVER_FIRST = "ぁぃぅぇぉっゃゅょゎァィゥェォッャュョヮーｰﾞﾟ々ゝゞヽヾะาำๅๆฯະາຳໆ\u200c\u200d"
+_NEVER_LAST = "เแโใไัເແໂໃໄັ¿¡\u200d"
+_VIRAMA = 9  # A combining class. It joins two consonants.
+_INITIALS = re.compile(r"(?:[^\W\d_]{1,2}\.){2,}|\d{1,2}\.")  # U.S., z.B., or the German 3. of a date.
+
+_TITLES = frozenset(
+    """mr mrs ms messrs mister missus dr prof st mt rev hon gen col capt lt sgt gov pres vs cf e.g i.e
+    mme mlle sr sra srta dra dott hr fr nr bzw z.b dhr mevr ул проф डॉ ഡോ""".split()  # noqa: SIM905
+)
+# Articles, prepositions, conjunctions and the like, which open a phrase. Few models say which language they
+# write, so there is one list: English, German, Dutch, French, Spanish, Portuguese, Italian and Russian.
+_OPENERS = frozenset(
+    """a an the my your his its our their i he she we they and but or nor because although if unless when
+    while where which who whose whom that than as at by for from in into of on to upon with without
+    der die das dem den des ein eine einem einen einer und oder aber dass weil wenn als im mit von zu für
+    het een en maar dat van voor met naar
+    le la les un une du de et ou mais que qui dans pour avec sur au aux à
+    el los las una y pero porque cuando con por para del al o os um uma e mas com em da
+    il lo gli di che per ma nel della
+    и а но или что чтобы если когда в на с к у о по из от для не""".split()  # noqa: SIM905
+)
+
+
+def cannot_part(before: str, after: str, attached: bool) -> bool:
+    """Whether a break would strand a mark, a bracket, or a letter that does not stand alone."""
+    last, first = before[-1], after[0]
+    if not attached:  # French puts a space before its question mark, and inside its quotes.
+        return before in ("«", "-", "–") or after.strip("?!:;»,.%") == ""
+    return (
+        first in _NEVER_FIRST
+        or last in _NEVER_LAST
+        or unicodedata.combining(last) == _VIRAMA
+        or unicodedata.category(first) in ("Mn", "Mc", "Me", "Pe", "Pf", "Po", "Sk")
+        or unicodedata.category(last) in ("Ps", "Pi")
+    )
+
+
+def break_cost(before: str, after: str, attached: bool) -> float:
+    """From `SENTENCE`, which is free, up. `attached` says that no space lies between the two."""
+    if cannot_part(before, after, attached):
+        return _INSIDE_WORD
+    if attached and not any(map(_needs_no_space, (before[-1], after[0]))):
+        return _INSIDE_PHRASE if before[-1] in "-/–—" else _INSIDE_WORD
+    left, right = before.strip(_QUOTES), after.strip(_QUOTES)
+    if left.lower().removesuffix(".") in _TITLES:
+        return BOUND
+    if left.endswith(_SENTENCE_MARKS):
+        return CLAUSE if right[:1].islower() else SENTENCE
+    if left.endswith("."):
+        return _after_full_stop(left, right)
+    if left.endswith(_CLAUSE_MARKS):
+        return CLAUSE
+    return _between_letters(before[-1], after[0]) if attached else _between_words(left, right)
+
+
+def _needs_no_space(character: str) -> bool:
+    return is_unspaced(character) or character in "。．？！｡，、；：､）」』"
+
+
+def _after_full_stop(left: str, right: str) -> float:
+    if len(left) == 2 and left[0].isupper() and left != "I.":  # The J. of a name.
+        return BOUND
+    if _INITIALS.fullmatch(left) or (left.lower() == "no." and right[:1].isdigit()):
+        return _PLAIN
+    return CLAUSE if right[:1].islower() else SENTENCE
+
+
+def _between_letters(last: str, first: str) -> float:
+    """In a script without spaces. A Japanese phrase ends in hiragana, and the next seldom begins with it."""
+    ends_phrase = _is_hiragana(last) and not _is_hiragana(first)
+    return _BEFORE_PHRASE if ends_phrase else _INSIDE_PHRASE if _is_hiragana(first) else _CLOSE_PAIR
+
+
+def _is_hiragana(character: str) -> bool:
+    return "ぁ" <= character <= "ゟ"
+
+
+def _between_words(left: str, right: str) -> float:
+    if left and right and is_unspaced(left[-1]) and is_unspaced(right[0]):  # Thai spaces its clauses.
+        return CLAUSE
+    if left.lower() in _OPENERS:
+        return _INSIDE_PHRASE
+    if right.lower() in _OPENERS:
+        return _BEFORE_PHRASE
+    is_name = left.istitle() and right.istitle()
+    return _CLOSE_PAIR if is_name or left[-1:].isdigit() else _PLAIN
