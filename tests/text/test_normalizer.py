@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies as st
 
 from asrkit.errors import ConfigError
 from asrkit.text import Normalizer, error_unit, scoring_normalizer
-from asrkit.text._whisper_english import normalize_english
+from asrkit.text._english import normalize_english
 
 
 @pytest.mark.parametrize(

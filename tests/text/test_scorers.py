@@ -156,6 +156,23 @@ def test_hotwords_ignore_case_punctuation_and_pieces(tmp_path):
     assert total(scorer, tokenizer, "你好世界们") == 2
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("അവ\u0d7b", "അവ\u0d28\u0d4d\u200d"),  # Malayalam's two forms of a chillu.
+        ("\u0639\u0644\u06cc", "\u0639\u0644\u064a"),  # The Persian and the Arabic yeh.
+        ("\u0e41ม\u0e27", "\u0e40\u0e40ม\u0e27"),
+        ("ＡＢ1", "ab१"),
+    ],
+)
+def test_hotwords_match_equivalent_spellings(tmp_path, one, other):
+    for hotword, written in (one, other), (other, one):
+        text = f"éééééééé {written} éééééééé"
+        for tokenizer in train_tokenizer([text], kind="characters"), byte_level_tokenizer(tmp_path):
+            assert total(HotwordScorer([hotword], tokenizer), tokenizer, text) == 3
+            assert total(HotwordScorer([hotword], tokenizer), tokenizer, written[:-2] or "é") == 0
+
+
 def test_a_hotword_that_cannot_be_spelled_is_named(caplog, monkeypatch):
     monkeypatch.setattr("asrkit._console.log.propagate", True)
     HotwordScorer(["cat", "", "R2"], SPELLER)

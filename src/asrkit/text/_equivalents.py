@@ -73,6 +73,11 @@ def one_spelling(text: str, language: str | None = None) -> str:
     return text
 
 
+def composed_from(alphabet: set[str]) -> str:
+    """What `one_spelling` writes for those of its sequences that these characters can spell."""
+    return "".join(new for old, new in _sequences().items() if alphabet.issuperset(old))
+
+
 def without_idle_joiners(text: str) -> str:
     return _IDLE_NON_JOINER.sub("", text)
 

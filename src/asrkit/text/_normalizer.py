@@ -8,8 +8,8 @@ from functools import cached_property, partial
 from typing import Literal
 
 from asrkit.errors import ConfigError
+from asrkit.text._english import american_spellings, normalize_english
 from asrkit.text._equivalents import one_spelling, without_idle_joiners
-from asrkit.text._whisper_english import american_spellings, normalize_english
 from asrkit.text._writing import MARKER, lower, upper, without_invisibles, without_single_quotes
 
 _CASES = ("keep", "lower", "upper")
@@ -119,7 +119,8 @@ def scoring_normalizer(name: str, *, language: str | None = None) -> Callable[[s
     "default" folds case as `language` does, gives equivalent spellings one form, turns punctuation and
     markers such as `<unk>` into spaces, and drops invisible characters. "none" only applies NFC and folds
     white space.
-    "whisper_english" is the one in Whisper's paper; it downloads its spelling table once.
+    "whisper_english" also gives English numbers, contractions and spellings one form; it downloads its
+    spelling table once.
     """
     if name == "default":
         return partial(_normalize_default, language=language)

@@ -29,7 +29,7 @@ def _piece(surface: bytes) -> str:
 
 
 class PretrainedTokenizer(Tokenizer):
-    """A Hugging Face `tokenizer.json` of the byte-level kind, such as Whisper's.
+    """A Hugging Face `tokenizer.json` that holds a byte-level BPE, as GPT-2's does.
 
     Its added tokens (`<|en|>`, timestamps) keep their names in `pieces`, and have no text.
 
@@ -91,7 +91,7 @@ class PretrainedTokenizer(Tokenizer):
         )
 
     def with_tokens(self, tokens: Sequence[str]) -> Self:
-        """They take the ids of the rarest words: whisper.cpp cannot load a vocabulary that has grown."""
+        """They take the ids of the rarest words: some runtimes cannot load a vocabulary that has grown."""
         forms = [form for token in tokens for form in (token, f" {token}")]
         definition = json.loads(self._definition)
         written = [surface.decode("latin-1").translate(_FROM_LATIN_1) for surface in self.piece_bytes()]

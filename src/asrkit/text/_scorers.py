@@ -1,11 +1,10 @@
-"""Bonuses that steer a beam search: a language model, hotwords, or their sum.
+"""Bonuses that steer a beam search: their interface, a language model's, and a sum of several.
 
 Scorers read the tokens' text with case folded and punctuation as spaces, so neither those nor the way that
 words are cut into pieces change a finished hypothesis's total.
 """
 
 import codecs
-import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
@@ -14,17 +13,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from asrkit._console import log
 from asrkit.errors import ConfigError
 from asrkit.text._arpa import SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
-from asrkit.text._equivalents import certain_beginning, one_spelling
+from asrkit.text._equivalents import certain_beginning
 from asrkit.text._ngram import NGramModel
-from asrkit.text._normalizer import fold
+from asrkit.text._token_text import (
+    CACHED_STEPS,
+    PAST_UTF8,
+    check_finite,
+    folded,
+    folded_pieces,
+    respelled,
+    starts_letter,
+    writable,
+)
 from asrkit.text._tokenizer import Tokenizer
 from asrkit.text._writing import MARKER, is_unspaced
 
-_CACHED_STEPS = 2**16
-_PAST_UTF8 = b"\xff"  # Occurs in no text, and sorts after all of it.
 # The log probability of each character of an unknown word. Without it, gluing words together would pay.
 _SPELLING_COST = -2.0
 _NON_JOINER = "\u200c".encode()
@@ -44,37 +49,9 @@ class Scorer(Protocol):
         """The bonus for ending here."""
 
 
-def _respelled(text: str, language: str | None) -> str:
-    return fold(one_spelling(text, language), language)
-
-
-@lru_cache(_CACHED_STEPS)
-def _folded(utf8: bytes, language: str | None, *, respell: bool = False) -> bytes:
-    text = utf8.decode(errors="surrogateescape")
-    text = _respelled(text, language) if respell else fold(text, language)
-    return "".join(" " if c.isspace() else c for c in text).encode(errors="surrogateescape")
-
-
-def _folded_pieces(tokenizer: Tokenizer, language: str | None) -> list[bytes]:
-    pieces = [_folded(piece, language) for piece in tokenizer.piece_bytes()]
-    if tokenizer.unknown is not None:
-        pieces[tokenizer.unknown] = _PAST_UTF8
-    return pieces
-
-
-def _starts_letter(byte: int) -> bool:
-    return byte != ord(" ") and not 0x80 <= byte < 0xC0
-
-
 def _whole_characters(text: bytes) -> int:
     """The length of `text` without a last character that is not finished."""
     return codecs.utf_8_decode(text, "replace", False)[1]
-
-
-def _check_finite(**settings: float) -> None:
-    for name, value in settings.items():
-        if not math.isfinite(value):
-            raise ConfigError(f"The scorer's {name} is {value}. Give a finite number.")
 
 
 _Words = tuple[tuple[str, ...], bytes]  # The last whole words, and the word being spelled.
@@ -102,15 +79,15 @@ class NGramScorer:
         word_bonus: float = 1.0,
         language: str | None = None,
     ) -> None:
-        _check_finite(weight=weight, word_bonus=word_bonus)
+        check_finite(weight=weight, word_bonus=word_bonus)
         self._model, self._weight, self._word_bonus = model, weight, word_bonus
         self._language = language = language or tokenizer.normalizer.language
-        self._pieces = _folded_pieces(tokenizer, language)
+        self._pieces = folded_pieces(tokenizer, language)
         self._forms: dict[bytes, list[str]] = {}  # b"the" may stand for both "the" and "The".
         for word in model.unigrams:
             if word not in (SENTENCE_START, SENTENCE_END, UNKNOWN_WORD):
-                self._forms.setdefault(_respelled(word, language).strip().encode(), []).append(word)
-        letters = set(b"".join(piece + _folded(piece, language, respell=True) for piece in self._pieces))
+                self._forms.setdefault(respelled(word, language).strip().encode(), []).append(word)
+        letters = writable(self._pieces, language)
         if not any(spelling and letters.issuperset(spelling) for spelling in self._forms):
             raise ConfigError(
                 "The model's vocabulary can spell none of the language model's words. "
@@ -124,12 +101,12 @@ class NGramScorer:
         self._by_character = all(len(word) == 1 for word in words)
         boundaries = (word for word in _WORD_BOUNDARIES if self._by_character and word in model.unigrams)
         self._boundary = next(boundaries, None)
-        self._cut = lru_cache(_CACHED_STEPS)(self._cut_into_words)
-        self._settle = lru_cache(_CACHED_STEPS)(self._settled)
-        self._estimate = lru_cache(_CACHED_STEPS)(self._estimated)
+        self._cut = lru_cache(CACHED_STEPS)(self._cut_into_words)
+        self._settle = lru_cache(CACHED_STEPS)(self._settled)
+        self._estimate = lru_cache(CACHED_STEPS)(self._estimated)
 
     def _beginning_with(self, beginning: bytes) -> slice:
-        return slice(*(bisect_left(self._spellings, key) for key in (beginning, beginning + _PAST_UTF8)))
+        return slice(*(bisect_left(self._spellings, key) for key in (beginning, beginning + PAST_UTF8)))
 
     def _cut_into_words(self, text: bytes, is_whole: bool) -> tuple[list[bytes], bytes]:
         """Text with no spaces, as the words that are certain, and the rest."""
@@ -169,13 +146,13 @@ class NGramScorer:
         forms = self._forms.get(spelling, [UNKNOWN_WORD])
         probability, word = max((self._model.log_probability(form, history), form) for form in forms)
         if word == UNKNOWN_WORD:
-            probability += _SPELLING_COST * sum(map(_starts_letter, spelling))
+            probability += _SPELLING_COST * sum(map(starts_letter, spelling))
         return self._weight * probability + self._word_bonus, self._after(history, word)
 
     def _estimated(self, history: tuple[str, ...], beginning: bytes) -> float:
         """What an unfinished word has been paid so far."""
         certain = certain_beginning(beginning.decode(errors="ignore")).encode()
-        may_change = not beginning.isascii() and _PAST_UTF8 not in beginning
+        may_change = not beginning.isascii() and PAST_UTF8 not in beginning
         for spelling in beginning, beginning.lstrip(b"'"), certain if may_change else b"":
             if spelling and len(candidates := self._unigrams[self._beginning_with(spelling)]):
                 return self._weight * float(candidates.max()) + self._word_bonus
@@ -198,7 +175,7 @@ class NGramScorer:
         bonus = -self._estimate(history, beginning)
         joined = beginning + self._pieces[token]
         if not joined.isascii():  # A character may have come in several tokens.
-            joined = _folded(joined, self._language, respell=True)
+            joined = folded(joined, self._language, respell=True)
         *whole, beginning = joined.split(b" ")
         for text in filter(None, whole):
             settled, (history, _) = self._read(history, text, is_whole=True)
@@ -213,69 +190,6 @@ class NGramScorer:
         settled, (history, _) = self._read(*state, is_whole=True)
         end = self._model.log_probability(SENTENCE_END, history)
         return settled - self._estimate(*state) + self._weight * end
-
-
-# The longest end of the text that begins a phrase, and a bit for each of its bytes (the last is bit 0)
-# that is a letter in no finished phrase yet.
-_Match = tuple[bytes, int]
-
-
-class HotwordScorer:
-    """Adds `weight` for each character, spaces aside, that is part of one of the phrases.
-
-    The bonus is paid as a phrase is spelled, and taken back if the phrase is not finished. Phrases match
-    whole words, except in scripts that are written without spaces. `language` is as for `NGramScorer`.
-    """
-
-    def __init__(
-        self,
-        phrases: Iterable[str],
-        tokenizer: Tokenizer,
-        *,
-        weight: float = 1.0,
-        language: str | None = None,
-    ) -> None:
-        _check_finite(weight=weight)
-        self._weight = weight
-        language = language or tokenizer.normalizer.language
-        self._pieces = _folded_pieces(tokenizer, language)
-        letters = set(b" ".join(self._pieces))
-        self._phrases: set[bytes] = set()
-        for phrase in [phrases] if isinstance(phrases, str) else phrases:
-            text = " ".join(fold(tokenizer.normalizer(phrase), language).split())
-            if text and letters.issuperset(text.encode()):
-                before, after = ("" if is_unspaced(edge) else " " for edge in (text[0], text[-1]))
-                self._phrases.add(f"{before}{text}{after}".encode())
-            elif phrase.strip():
-                log.warning("The hotword %r is left out: the model's vocabulary cannot spell it.", phrase)
-        self._beginnings = {b"", b" "} | {text[:end] for text in self._phrases for end in range(len(text))}
-        self._read = lru_cache(_CACHED_STEPS)(self._after)
-
-    def _after(self, state: _Match, text: bytes) -> tuple[int, _Match]:
-        """The change in the number of letters paid for, and the new state."""
-        match, unfinished = state
-        letters = -unfinished.bit_count()
-        for byte in text:
-            if byte == ord(" ") and match.endswith(b" "):
-                continue
-            match, unfinished = match + bytes([byte]), unfinished << 1 | _starts_letter(byte)
-            ends = [match[start:] for start in range(len(match) + 1)]
-            finished = max((len(end) for end in ends if end in self._phrases), default=0)
-            letters += (unfinished % (1 << finished)).bit_count()
-            match = next(end for end in ends if end in self._beginnings)
-            unfinished = (unfinished >> finished << finished) % (1 << len(match))
-        return letters + unfinished.bit_count(), (match, unfinished)
-
-    def start(self) -> _Match:
-        return b" ", 0
-
-    def extend(self, state: _Match, token: int) -> tuple[float, _Match]:
-        letters, state = self._read(state, self._pieces[token])
-        return self._weight * letters, state
-
-    def finish(self, state: _Match) -> float:
-        letters, (_, unfinished) = self._read(state, b" ")
-        return self._weight * (letters - unfinished.bit_count())
 
 
 class SumScorer:

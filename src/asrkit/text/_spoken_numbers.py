@@ -1,4 +1,4 @@
-"""English numbers in digits, as Whisper's English normaliser writes them."""
+"""English numbers in digits, by the rules of Radford et al. (2022), appendix C."""
 
 import re
 from fractions import Fraction
@@ -160,5 +160,5 @@ def write_numbers(text: str) -> str:
     text = " ".join(reader.written)
     text = re.sub(r"([€£$][0-9]+) (?:and )?¢([0-9]{1,2})\b", lambda m: f"{m[1]}.{m[2]:0>2}", text)
     text = re.sub(r"[€£$]0.([0-9]{1,2})\b", lambda m: f"¢{int(m[1])}", text)
-    # Only as a whole word. Whisper's own rule also takes "1%" and "$1", which then lose their symbol.
+    # Only as a whole word. The paper's code also takes "1%" and "$1", which then lose their symbol.
     return re.sub(r"(?<!\S)1(?=s?(?!\S))", "one", text)

@@ -1,4 +1,4 @@
-"""The English normaliser that Whisper is scored with (Radford et al. 2022, appendix C)."""
+"""One way to write English, for scoring any model: the rules of Radford et al. (2022), appendix C."""
 
 import functools
 import json
@@ -64,7 +64,7 @@ def normalize_english(text: str, spellings: Mapping[str, str]) -> str:
 
 @functools.cache
 def american_spellings() -> dict[str, str]:
-    """Whisper's table from British to American spellings, downloaded once."""
+    """The paper's table from British to American spellings, downloaded once."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
