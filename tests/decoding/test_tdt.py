@@ -12,6 +12,7 @@ from asrkit.decoding._greedy import MAX_LABELS_PER_FRAME
 from asrkit.decoding._tdt_alignment import TDTAligner
 from asrkit.decoding._tdt_beam import TDTBeamSearch
 from asrkit.models import TDTHead
+from asrkit.runtime import graph_options
 from tests.decoding import oracles
 
 DURATIONS = [(0, 1, 2), (1, 3)]
@@ -108,7 +109,8 @@ def test_a_wide_beam_is_exhaustive(durations):
 def test_the_loss_sums_the_alignments_that_the_searches_choose_from():
     tdt, (x, lengths) = head(3, (0, 1, 2), sigma=0.0, activation="relu"), oracles.encoded([5])
     expected = oracles.totals(alignments(tdt, x[0], [(2, 1, 1)], 9))[2, 1, 1]
-    loss = tdt(x, lengths, tf.constant([[2, 1, 1]]), tf.constant([3]))["transducer"]
+    with graph_options(xla=False):
+        loss = tdt(x, lengths, tf.constant([[2, 1, 1]]), tf.constant([3]))["transducer"]
     np.testing.assert_allclose(loss, [-expected], rtol=1e-5)
 
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit.encoders import ConformerEncoder
-from asrkit.layers import TransformerBlock, convolve, power_spectrogram
+from asrkit.layers import LogMel, TransformerBlock, convolve, learning, power_spectrogram
 from asrkit.layers._tuned import attention as tuned_attention
 from asrkit.runtime import graph_options
 from tests import tiny
@@ -120,3 +120,12 @@ def test_the_power_spectrogram_matches_librosa_and_takes_no_product_on_a_gpu(tar
     expected = np.abs(librosa.stft(np.float64(audio), n_fft=400, hop_length=160, center=False)).T ** 2
     np.testing.assert_allclose(graph(audio[None])[0], expected, rtol=1e-2, atol=1e-6)
     assert any(op.type == "MatMul" for op in graph.graph.get_operations()) == (target == "cpu")
+
+
+def test_the_features_that_a_cpu_trains_on_are_those_of_inference():
+    frontend, batch = LogMel(mels=16), tiny.batch(rows=4, garbage=True)
+    expected, _ = frontend(batch.audio, batch.audio_lengths)
+    with graph_options(target="cpu"), learning({}, []):
+        graph = tf.function(frontend.call, autograph=False).get_concrete_function(*batch[:2])
+    assert any("mel_power" in op.name for op in graph.graph.get_operations())
+    np.testing.assert_allclose(graph(*batch[:2])[0], expected, atol=1e-3)

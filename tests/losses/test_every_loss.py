@@ -33,15 +33,17 @@ def dynamic(loss, axes):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("target")
-def test_gradients_match_finite_differences(loss, axes):
+def test_gradients_match_finite_differences(loss, axes, target):
     scores, targets = make_batch(axes)
     value, gradients = with_gradients(loss, scores, targets, WEIGHTS)
     finite, random, step = np.isfinite(value), np.random.default_rng(1), 2e-3
 
+    graph = tf.function(lambda *scores: loss(*scores, *targets), autograph=False)
+    run = graph if target == "gpu" else graph.python_function  # For a CPU, it is compiled already.
+
     def total(index, change):
         moved = [score + change if i == index else score for i, score in enumerate(scores)]
-        return np.float64(loss(*moved, *targets))[finite] @ WEIGHTS[finite]
+        return np.float64(run(*moved))[finite] @ WEIGHTS[finite]
 
     for index, gradient in enumerate(gradients):
         for direction in random.normal(size=(4, *gradient.shape)).astype(np.float32):

@@ -74,11 +74,15 @@ def test_pruned_term_sums_over_the_alignments_in_its_band():
 @pytest.mark.parametrize("width", [2, 5])
 @pytest.mark.slow
 def test_any_row_gets_a_bound_that_padding_cannot_change(width):
-    @tf.function(reduce_retracing=True)
+    sizes = {"J": oracles.J, "V": oracles.V}
+    floats = [tf.TensorSpec([sizes.get(axis) for axis in layout]) for layout in PRUNED]
+    integers = [tf.TensorSpec([None] * rank, tf.int64) for rank in (2, 1, 1)]
+
+    @tf.function(input_signature=floats + integers)
     def pruned(*arguments):
         return pruned_rnnt_loss(*arguments, band_width=width, fallback=False).pruned[0]
 
-    exact = tf.function(joint_rnnt_loss, reduce_retracing=True)
+    exact = tf.function(lambda *arguments: joint_rnnt_loss(*arguments), floats[:4] + integers)
 
     @settings(derandomize=True, deadline=None, max_examples=60, database=None)
     @given(st.integers(1, 12), st.integers(0, 14), st.sampled_from([0.0, 1.0, 30.0]), st.integers(0, 99))

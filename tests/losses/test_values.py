@@ -6,16 +6,20 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from asrkit.losses import ctc_loss, joint_rnnt_loss, rnnt_loss
-from asrkit.runtime._compilation import graph_options
+from asrkit.runtime import current_options, graph_options
 from tests.losses import oracles
 from tests.losses.oracles import by_row, log_softmax, make_batch, with_gradients
 
 pytestmark = pytest.mark.usefixtures("target")
 
-BLANKS = [0, 2, oracles.V - 1, -1]
+
+@pytest.fixture(params=[0, 2, oracles.V - 1, -1])
+def blank(request, target):
+    """Each blank is a program of its own, so only the usual one is compiled."""
+    with graph_options(target=target, xla=current_options().xla if request.param == 0 else False):
+        yield request.param
 
 
-@pytest.mark.parametrize("blank", BLANKS)
 def test_transducer_losses_sum_over_every_alignment(blank):
     joint, targets = make_batch(oracles.JOINT, blank=blank)
     logits = oracles.joint_logits(*joint)
@@ -35,7 +39,6 @@ def test_transducer_gradient_is_that_of_the_enumeration():
         assert gradient.numpy()[1][index] == pytest.approx((up - down) / 2e-6, abs=1e-5)
 
 
-@pytest.mark.parametrize("blank", BLANKS)
 def test_ctc_sums_over_every_alignment(blank):
     (logits,), (labels, frames, counts) = make_batch(["BTV"], blank=blank)
     labels[0], labels[1] = [1, 3, 3, 4], [4, 4, 1, 1]  # The first row has just the frames it needs.

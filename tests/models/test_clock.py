@@ -1,7 +1,11 @@
+import re
+from pathlib import Path
+
 import keras
 import numpy as np
 import tensorflow as tf
 
+from asrkit import layers, models
 from asrkit.encoders import Encoder
 from asrkit.layers import LogMel, current_clock
 from asrkit.models import Head, SpeechModel
@@ -45,3 +49,14 @@ def test_fit_sets_the_clock_and_evaluation_does_not():
     model.evaluate(batches, verbose=0)
     np.testing.assert_array_equal(head.seen, expected[-1])
     assert len(model.named_weights()) == len(model.weights) == 5  # The clock is no weight.
+
+
+def test_the_manuals_head_follows_a_clock_of_ones_own():
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
+    names = {"layers": layers, "models": models, "tf": tf}
+    exec(re.search(r"class LateCTC.*?(?=```)", page, re.DOTALL)[0], names)  # noqa: S102
+    head, batch = names["LateCTC"](vocab_size=8), tiny.batch(["a"], samples=3000)
+    model = SpeechModel(frontend=LogMel(mels=16), encoder=Unchanged(), ctc=head)
+    with layers.clock_at(layers.Clock(5, 0, 0.025)):
+        early = model(batch)["loss"]
+    np.testing.assert_allclose(early, 0.25 * model(batch)["loss"], rtol=1e-6)

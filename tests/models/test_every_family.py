@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from asrkit.decoding import searches_for, unpack
 from asrkit.inference import Recognizer
+from asrkit.runtime import graph_options
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
 from asrkit.store._folder import weight_values
@@ -44,10 +45,15 @@ def loss_and_gradients(model, batch):
     return losses.numpy(), [np.asarray(tf.convert_to_tensor(gradient)) for gradient in gradients]
 
 
+@functools.cache
+def among_garbage(pairing):
+    return loss_and_gradients(shared_model(pairing), tiny.batch(TEXTS, rows=4, garbage=True))
+
+
 def test_an_utterance_alone_equals_the_same_among_others_and_garbage(pairing):
     model = shared_model(pairing)
     padded = tiny.batch(TEXTS, rows=4, garbage=True)
-    together, gradients = loss_and_gradients(model, padded)
+    together, gradients = among_garbage(pairing)
     encoded, frames = model.encode(padded.audio, padded.audio_lengths)
     summed = [0] * len(gradients)
     for row, text in enumerate(TEXTS):
@@ -64,7 +70,7 @@ def test_an_utterance_alone_equals_the_same_among_others_and_garbage(pairing):
 
 
 def test_two_replicas_under_xla_learn_what_one_eager_batch_does(pairing):
-    _, gradients = loss_and_gradients(shared_model(pairing), tiny.batch(TEXTS))
+    _, gradients = among_garbage(pairing)
     targets = sum(len(text) + 1 for text in TEXTS)
     optimizer = {"name": "sgd", "lr": 0.1, "schedule": "constant", "warmup_steps": 0, "clip_norm": None}
     with make_updater(*pairing, replicas=2, optimizer=optimizer, train={"xla": True}) as updater:
@@ -125,7 +131,8 @@ def test_steps_give_what_the_whole_sequence_does(pairing):
 
 def test_bfloat16_stays_close_to_float32_and_keeps_float32_weights(pairing):
     narrow, batch = tiny.model(*pairing, precision="bfloat16"), tiny.batch(TEXTS[:2])
-    losses, gradients = loss_and_gradients(narrow, batch)
+    with graph_options(xla=None if "lstm_transducer" in pairing else False):  # One loss is compiled.
+        losses, gradients = loss_and_gradients(narrow, batch)
     assert narrow.encode(batch.audio, batch.audio_lengths)[0].dtype == tf.bfloat16
     assert {gradient.dtype for gradient in [losses, *gradients]} == {np.dtype("float32")}
     assert all(np.isfinite(gradient).all() for gradient in gradients)

@@ -32,7 +32,8 @@ def by_enumeration(scores, targets):
 
 def test_the_exact_loss_and_its_gradient_match_enumeration():
     scores, targets = oracles.make_batch(oracles.JOINT)
-    found, gradients = oracles.with_gradients(joint_rnnt_loss, scores, targets, monotonic=True)
+    with graph_options(xla=True):
+        found, gradients = oracles.with_gradients(joint_rnnt_loss, scores, targets, monotonic=True)
     np.testing.assert_allclose(found, by_enumeration(scores, targets), rtol=1e-5)
     assert found[3] == np.inf  # Three labels in one frame.
 
@@ -52,10 +53,7 @@ def test_the_pruned_loss_is_finite_never_below_the_exact_one_and_equal_in_a_full
         oracles.PRUNED, seed=seed, frames=[8, 6, 7, 1], counts=[5, 6, 0, 1], T=8, U=6
     )
     scores[4:] = [4 * score for score in scores[4:]]
-    with graph_options(xla=False):
-        narrow, full = (
-            pruned_rnnt_loss(*scores, *targets, band_width=w, monotonic=True).pruned for w in (2, 7)
-        )
+    narrow, full = (pruned_rnnt_loss(*scores, *targets, band_width=w, monotonic=True).pruned for w in (2, 7))
     np.testing.assert_allclose(full, by_enumeration(scores, targets), rtol=1e-5)
     assert np.isfinite(narrow).all() and (narrow >= full - 1e-4).numpy().all() and narrow[0] > full[0]
 

@@ -123,7 +123,9 @@ def compiled(*, by_default: bool = False) -> Callable[[Callable[..., Any]], Call
             options = current_options()
             if inside_xla() or not (by_default if options.xla is None else options.xla):
                 return function(*tensors, **constants)
-            return specialise(options, tuple(sorted(constants.items())))(*tensors)
+            # Options that come to the same share their programs.
+            settled = dataclasses.replace(options, xla=True, target="gpu" if options.for_gpu else "cpu")
+            return specialise(settled, tuple(sorted(constants.items())))(*tensors)
 
         return call
 
