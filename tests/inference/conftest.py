@@ -10,6 +10,12 @@ from tests import tiny
 STEPS = 350
 
 
+@pytest.fixture(autouse=True)
+def no_published_detector(monkeypatch):
+    """It would take a download, and tones are no speech."""
+    monkeypatch.setenv("ASRKIT_VAD", "off")
+
+
 @pytest.fixture(scope="session")
 def trained():
     """A streaming model with all three heads, which has learned to read tones."""

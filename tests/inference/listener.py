@@ -4,6 +4,7 @@ import numpy as np
 
 from asrkit.decoding import Decoded
 from asrkit.inference._backend import Backend
+from asrkit.inference._detector import TICK, VoiceDetector
 from tests.tiny import TOKENIZER
 
 RATE, FRAME, LETTER_FRAMES = 8000, 320, 3
@@ -11,9 +12,10 @@ LETTERS = "abcde"
 SPACE = TOKENIZER.encode("a a")[-2]
 _IDS = {letter: TOKENIZER.encode(letter)[-1] for letter in LETTERS}
 _TONES = {symbol: 250 * (1 + place) for place, symbol in enumerate(" " + LETTERS)}
+_SECOND_VOICE = 3000  # Hz. It sounds along with all that the second speaker says.
 
 
-def say(words, pauses=None):
+def say(words, pauses=None, speaker=0):
     """The audio, and when each word begins. A tone stands for the space too, so only `pauses` are quiet."""
     time, parts, starts = np.arange(LETTER_FRAMES * FRAME) / RATE, [], []
     for index, word in enumerate(words):
@@ -21,6 +23,7 @@ def say(words, pauses=None):
         parts += [0.3 * np.sin(2 * np.pi * _TONES[symbol] * time) for symbol in word + " "]
         parts.append(np.zeros(FRAME * (pauses or {}).get(index, 0)))
     audio = np.concatenate(parts)
+    audio += 0.05 * speaker * (audio != 0) * np.sin(2 * np.pi * _SECOND_VOICE * np.arange(len(audio)) / RATE)
     return (audio + np.random.default_rng(0).normal(0, 1e-3, len(audio))).astype(np.float32), starts
 
 
@@ -28,6 +31,28 @@ def random_words(count, seed, vocabulary=500):
     random = np.random.default_rng(seed)
     known = ["".join(random.permutation(list(LETTERS))[: random.integers(2, 5)]) for _ in range(vocabulary)]
     return random.choice(known, count).tolist()
+
+
+class ToneDetector(VoiceDetector):
+    """Takes tones for speech. Like the real one, it misses what is far below a window's loudest sound."""
+
+    def __init__(self):
+        self.windows = []
+
+    def identity(self):
+        return "tones"
+
+    def speakers(self, audio):
+        self.windows.append(len(audio))
+        ticks = audio[: len(audio) // TICK * TICK].reshape(-1, TICK)
+        power = np.abs(np.fft.rfft(ticks - ticks.mean(1, keepdims=True))) ** 2  # In steps of 100 Hz.
+        tones, voice = power[:, 2:17].sum(1), power[:, _SECOND_VOICE // 100]
+        speech = (tones > 0.9 * power.sum(1)) & (tones > 1e-4 * power.sum(1).max())
+        second = voice > 0.015 * tones
+        speakers = np.roll(
+            [speech & ~second, speech & second, 0 * speech], len(audio) % 3, 0
+        )  # In any order.
+        return 0.9 * np.column_stack([speech, *speakers])
 
 
 class Listener(Backend):

@@ -36,8 +36,8 @@ def test_chinese_keeps_its_digits_and_punctuation():
     assert [(word.text, word.start, word.end) for word in result.words] == [
         ("我", 0, 1),
         ("有", 1, 2),
-        ("12", 2, 2),
-        ("个", 2, 3),
+        ("12", 2, 2.02),
+        ("个", 2.02, 3),
         ("“苹", 3, 4),
         ("果”，", 4, 5),
         ("OK？", 5, 7),

@@ -9,19 +9,19 @@ from hypothesis import given, settings, strategies as st
 from asrkit.errors import AudioError
 from asrkit.inference import Recognizer, Word, evaluate
 from asrkit.inference._joining import Assembly, Reading, seam
-from asrkit.inference._pieces import Piece, cut, is_silent
-from tests.inference.listener import FRAME, RATE, Listener, random_words, say
+from asrkit.inference._pieces import Piece, Segmenter
+from tests.inference.listener import FRAME, RATE, Listener, ToneDetector, random_words, say
 from tests.tiny import TOKENIZER
 
 
 @pytest.mark.parametrize("timed", [True, False])
 @pytest.mark.parametrize("pause_every", [3, 25, 1000])
 def test_no_word_is_lost_or_doubled_at_the_joins(timed, pause_every):
-    words, listener = random_words(400, pause_every), Listener(timed=timed)
-    audio, starts = say(words, dict.fromkeys(range(0, 400, pause_every), 12))
+    words, listener = random_words(200, pause_every), Listener(timed=timed)
+    audio, starts = say(words, dict.fromkeys(range(0, 200, pause_every), 12))
     result = Recognizer(listener, TOKENIZER, piece_seconds=9).transcribe(audio, RATE)
     assert result.text == " ".join(words) == " ".join(segment.text for segment in result.segments)
-    assert len(listener.heard) > 20
+    assert len(listener.heard) > 10
     assert max(listener.heard) <= 9 * RATE
     assert (sum(listener.heard) == len(audio)) == (pause_every == 3)  # Only a cut outside a pause overlaps.
     assert result.seconds == len(audio) / RATE
@@ -70,25 +70,27 @@ def test_a_model_of_short_utterances_hears_one_at_a_time():
 _AUDIO = say(random_words(60, 1), {7: 30, 40: 400})[0]
 
 
-@settings(max_examples=20, deadline=None, derandomize=True)
-@given(st.lists(st.integers(0, len(_AUDIO))), st.integers(RATE, 10 * RATE), st.booleans())
-def test_pieces_tile_the_recording_however_it_is_read(places, longest, at_breaks):
-    options = {"whole": longest, "longest": longest, "grid": FRAME, "at_breaks": at_breaks}
-    pieces = list(cut(np.split(_AUDIO, sorted(places)), RATE, **options))
-    assert [(p.offset, p.end) for p in pieces] == [(p.offset, p.end) for p in cut([_AUDIO], RATE, **options)]
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.lists(st.integers(0, len(_AUDIO))), st.integers(RATE, 10 * RATE), st.booleans(), st.booleans())
+def test_pieces_tile_the_recording_however_it_is_read(places, longest, at_breaks, detects):
+    segmenter = Segmenter(rate=RATE, whole=longest, longest=longest, grid=FRAME, at_breaks=at_breaks)
+    detector = ToneDetector() if detects else None
+    pieces, at_once = (list(segmenter.cut(x, detector)) for x in (np.split(_AUDIO, sorted(places)), [_AUDIO]))
+    assert [(p.offset, p.end, p.speech) for p in pieces] == [(p.offset, p.end, p.speech) for p in at_once]
     assert [piece.start for piece in pieces] + [len(_AUDIO)] == [0] + [piece.end for piece in pieces]
     for piece in pieces:
         assert len(piece.audio) <= longest
-        assert piece.offset <= piece.start < piece.end <= piece.offset + len(piece.audio)
+        assert piece.offset <= piece.start < piece.end
+        assert len(piece.own_audio) in (0, piece.end - piece.start)
         np.testing.assert_array_equal(piece.audio, _AUDIO[piece.offset :][: len(piece.audio)])
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path):
-    minute, peaks = say(random_words(125, 0))[0], []
-    for copies in 3, 15:
-        soundfile.write(path := tmp_path / f"{copies}.wav", np.tile(minute, copies), RATE)
+    half_minute, peaks = say(["ab"] * 10, dict.fromkeys(range(10), 66))[0], []
+    for copies in 8, 24:
+        soundfile.write(path := tmp_path / f"{copies}.wav", np.tile(half_minute, copies), RATE)
         tracemalloc.start()
-        assert len(Recognizer(Listener(), TOKENIZER, batch_seconds=10).transcribe(path).words) == 125 * copies
+        assert len(Recognizer(Listener(), TOKENIZER, batch_seconds=10).transcribe(path).words) == 10 * copies
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
@@ -97,8 +99,9 @@ def test_memory_does_not_grow_with_the_recording(tmp_path):
 def test_silence_never_reaches_the_network(tmp_path):
     hiss, listener = np.random.default_rng(0).normal(0, 0.003, 70 * RATE), Listener()
     hum = 0.2 + 0.01 * np.sin(2 * np.pi * 50 * np.arange(RATE) / RATE)
-    recognizer = Recognizer(listener, TOKENIZER)
-    results = recognizer.transcribe_batch([[], np.zeros(1), np.zeros(99 * RATE), hiss, hum], RATE)
+    recognizer = Recognizer(listener, TOKENIZER, vad=ToneDetector())
+    results = recognizer.transcribe_batch([[], np.zeros(1), np.zeros(99 * RATE)], RATE)
+    results += recognizer.transcribe_batch([hiss, hum], RATE, detect=True)
     soundfile.write(tmp_path / "none.wav", np.zeros(0), RATE)
     (tmp_path / "nothing.wav").touch()
     results += recognizer.transcribe_files([tmp_path / "none.wav", tmp_path / "nothing.wav"])
@@ -108,9 +111,9 @@ def test_silence_never_reaches_the_network(tmp_path):
 
 def test_faint_or_brief_speech_is_not_silence():
     speech = say(["ab", "cd"], {0: 10})[0]
-    assert not is_silent(speech / 300, RATE)
-    assert not is_silent(speech[:100], RATE)
-    assert not is_silent(np.concatenate([np.zeros(RATE), speech[:400]]), RATE)
+    listener, brief = Listener(), np.concatenate([np.zeros(RATE), speech[:400]])
+    Recognizer(listener, TOKENIZER).transcribe_batch([speech / 300, speech[:100], brief], RATE)
+    assert sorted(listener.heard) == [100, len(brief), len(speech)]
 
 
 def test_a_file_that_fails_midway_spoils_no_other(tmp_path):

@@ -47,6 +47,7 @@ def label(
     ] = None,
     channel: shared.Channel = None,
     track: shared.Track = None,
+    vad: shared.Vad = None,
     beam: shared.Beam = None,
     lm: shared.Lm = None,
     hotwords: shared.Hotwords = None,
@@ -62,7 +63,13 @@ def label(
     search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords)
     labelling.check_labelling(sources, out, overwrite)  # Before a model is downloaded.
     recognizer = shared.load_recognizer(
-        model, trust_code=trust_code, head=head, language=language, device=device, precision=precision
+        model,
+        trust_code=trust_code,
+        head=head,
+        language=language,
+        vad=vad,
+        device=device,
+        precision=precision,
     )
     given = {name: value for name, value in {"head": head, "language": language, **search}.items() if value}
     result = labelling.label(

@@ -85,15 +85,36 @@ HotwordWeight = Annotated[
 CtcWeight = Annotated[
     float | None, typer.Option(help="The CTC head's share in an attention decoder's beam; by default 0.3.")
 ]
+Vad = Annotated[
+    str | None,
+    typer.Option(
+        metavar="on|off|FOLDER",
+        help="The voice detector, which keeps music and noise from the model. By default $ASRKIT_VAD, or on.",
+    ),
+]
 ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this many milliseconds.")]
 
 
 def load_recognizer(
     model: str, *, device: str = "auto", precision: str = "float32", **options: Any
 ) -> "Recognizer":
-    from asrkit.inference import Search, claim_for_process, load
+    from asrkit.inference import (
+        Search,
+        apparent_format,
+        check_request,
+        choose_detector,
+        claim_for_process,
+        load,
+    )
 
-    Search(task=options.get("task"))  # A task that no model has should not wait for TensorFlow.
+    # What is wrong with these should not wait for TensorFlow.
+    Search(task=options.get("task"))
+    if "vad" in options:  # The command is going to use it.
+        check_request(model, device, precision)
+        detector = choose_detector(options["vad"], download=not apparent_format(Path(model).expanduser()))
+        if detector:
+            detector.load()
+        options["vad"] = detector or "off"
     claim_for_process(model, device, precision)
     return load(model, device=device, precision=precision, **options)
 

@@ -47,10 +47,11 @@ def _suggest_next(config: "Config") -> None:
         return
     sample = next(iter(read_corpus(dev[0], cache_dir=config.data.cache_dir)))
     file = short(Path(sample.audio.path))
+    # The quickstart downloads nothing, not even the voice detector.
     log.info(
         "A synthetic voice that the model never heard says %r:\n  %s",
         sample.text,
-        command("transcribe", run_dir, file),
+        command("transcribe", run_dir, file, "--vad", "off"),
     )
-    print(asrkit.load(config.run_dir, trust_code=True).transcribe(file).text, flush=True)
+    print(asrkit.load(config.run_dir, trust_code=True, vad="off").transcribe(file).text, flush=True)
     log.info("Next, try:\n  %s", command("evaluate", run_dir, dev[0], "--report", "report.html"))

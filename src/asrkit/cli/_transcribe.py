@@ -56,6 +56,7 @@ def transcribe(
     ] = None,
     channel: shared.Channel = None,
     track: shared.Track = None,
+    vad: shared.Vad = None,
     piece_seconds: shared.PieceSeconds = None,
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
@@ -64,7 +65,10 @@ def transcribe(
 ) -> None:
     """Write down what is said in recordings, or in a live stream."""
     paths = [] if audio in (None, ["-"]) else list(audio or ())
-    if not paths and not (stream or chunk_ms is not None):
+    streams = stream or chunk_ms is not None
+    if streams and vad not in (None, "off"):
+        raise typer.BadParameter("--stream gives the model every chunk as it comes.", param_hint="--vad")
+    if not paths and not streams:
         raise typer.BadParameter("give audio files, or --stream to read standard input.", param_hint="AUDIO")
     if not paths and (out_dir or sys.stdin.isatty()):
         raise ConfigError(
@@ -105,6 +109,7 @@ def transcribe(
         head=head,
         language=language,
         task=task,
+        vad="off" if streams else vad,
         piece_seconds=piece_seconds,
         attention_context=attention_context,
         device=device,

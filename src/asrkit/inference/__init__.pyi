@@ -1,3 +1,5 @@
+from ._backend import AUTO as AUTO, Heard as Heard, Note as Note, Request as Request, padded as padded
+from ._detector import VoiceDetector as VoiceDetector, choose_detector as choose_detector
 from ._evaluation import Evaluation as Evaluation, evaluate as evaluate, readable_parts as readable_parts
 from ._export_backend import (
     ExportBackend as ExportBackend,
@@ -6,8 +8,9 @@ from ._export_backend import (
     muted as muted,
     open_export as open_export,
 )
+from ._live_voice import VoiceEvent as VoiceEvent, VoiceStream as VoiceStream
 from ._lm_tuning import LmTuning as LmTuning, tune_lm as tune_lm
-from ._loading import claim_for_process as claim_for_process, load as load
+from ._loading import check_request as check_request, claim_for_process as claim_for_process, load as load
 from ._manifest import (
     LITERT as LITERT,
     ONNX as ONNX,
@@ -18,7 +21,13 @@ from ._manifest import (
     stream_file as stream_file,
     write_manifest as write_manifest,
 )
-from ._model_backend import ModelBackend as ModelBackend, choose_head as choose_head
+from ._model_backend import (
+    ModelBackend as ModelBackend,
+    choose_head as choose_head,
+    on_device as on_device,
+    with_frames as with_frames,
+)
+from ._pauses import audible as audible, middle_pause as middle_pause
 from ._provenance import weights_digest as weights_digest
 from ._recognizer import Recognizer as Recognizer
 from ._recording import known_seconds as known_seconds
@@ -27,3 +36,4 @@ from ._segments import Segment as Segment, Word as Word
 from ._stream import Stream as Stream, frames_in_chunk as frames_in_chunk
 from ._subtitles import SubtitleLayout as SubtitleLayout
 from ._transcript import Alternative as Alternative, Transcript as Transcript
+from ._transcription import Transcription as Transcription

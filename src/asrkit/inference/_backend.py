@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,11 +29,16 @@ class Streamer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """A piece of audio and, for a network that takes them, its language and the tokens of earlier text."""
+    """A piece of audio and, for a network that takes them, its language and the tokens of earlier text.
+
+    Attributes:
+        timed: Whether its labels need their frames, even if the search asks for no times.
+    """
 
     audio: np.ndarray
     language: str | None = None
     context: tuple[int, ...] = ()
+    timed: bool = False
 
 
 class Note(NamedTuple):
@@ -45,11 +50,20 @@ class Note(NamedTuple):
 
 
 class Heard(NamedTuple):
-    """A piece's label sequences, the best first, and its language if the network knows that."""
+    """A piece's label sequences, the best first, and its language if the network knows that.
+
+    Attributes:
+        languages: The probability of each, if the network had to detect the language.
+        no_speech: The network's own probability that nothing is said, if it has one.
+        temperature: Above 0 if the labels were sampled.
+    """
 
     best: list[Decoded]
     language: str | None = None
     notes: tuple[Note, ...] = ()
+    languages: Mapping[str, float] | None = None
+    no_speech: float | None = None
+    temperature: float = 0.0
 
 
 def padded(waveforms: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -11,10 +11,13 @@ from asrkit._console import log
 from asrkit.decoding import Decoded
 from asrkit.errors import DataError
 from asrkit.inference._backend import Backend
+from asrkit.inference._joining import Reading, segments_of
+from asrkit.inference._pauses import audible
 from asrkit.inference._pieces import Piece
 from asrkit.inference._piecewise import align_piece_by_piece
 from asrkit.inference._segments import Word, join_words
-from asrkit.inference._subtitles import phrases
+from asrkit.inference._speech import Speech
+from asrkit.inference._times import in_speech, with_turns
 from asrkit.inference._transcript import Transcript
 from asrkit.inference._words import to_words
 from asrkit.text import Tokenizer, fold, is_unspaced, match_case
@@ -26,7 +29,7 @@ def force_align(
     backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], text: str, language: str | None = None
 ) -> Transcript:
     written = text.split()
-    if backend.times_by_attention:  # Whisper has seldom read whole sentences in capitals.
+    if backend.times_by_attention:  # Such a decoder has seldom read whole sentences in capitals.
         read = text.lower().split() if text.isupper() else written
     else:
         read, tokenizer = written, match_case(tokenizer, written)
@@ -36,50 +39,75 @@ def force_align(
             "The transcript has no word that the model's vocabulary can spell. Give what was said."
         )
     ids = tokenizer.encode(" ".join(spelled))
+    speech: list[Speech] = []
+    samples, has_speech = 0, False
+
+    def with_audio() -> Iterator[Piece]:
+        nonlocal samples, has_speech
+        for piece in pieces:
+            samples, has_speech = piece.end, has_speech or piece.speech is None or bool(piece.speech)
+            speech.extend(_own_speech(piece, backend))
+            if len(piece.audio):
+                yield piece
+
     if backend.times_by_attention:
-        labels, samples, language = align_piece_by_piece(backend, tokenizer, pieces, ids, language)
+        labels, language = align_piece_by_piece(backend, tokenizer, with_audio(), ids, language)
     else:
-        labels, samples = _align_frames(backend, pieces, ids)
+        labels = _align_frames(backend, with_audio(), ids)
     seconds = samples / backend.sample_rate
+    if not has_speech:
+        raise DataError(
+            f"The voice detector hears no speech in the {seconds:.1f} s of audio. Check that it is the right "
+            "recording, channel and track, or give --vad off."
+        )
     if labels is None:
         raise DataError(
             f"The transcript's {len(ids):,} tokens do not fit in the {seconds:.1f} s of audio. "
             "Check that the two belong together."
         )
     heard = to_words(labels, tokenizer.piece_bytes(), backend.frame_seconds, 0.0, seconds)
-    words = tuple(_as_written(heard, written, spelled))
+    words = list(_as_written(heard, written, spelled))
     if lost := [
         word.text
         for word in words
         if word.start == word.end and not word.confidence and any(map(str.isalnum, word.text))
     ]:
         log.warning(
-            "The vocabulary cannot spell %d word(s), such as %s. They get no length; spell them out.",
+            "The vocabulary cannot spell %d word(s), such as %s. Their times are a guess; spell them out.",
             len(lost),
             ", ".join(map(repr, lost[:_NAMED_WORDS])),
         )
-    return Transcript(join_words(words), seconds, words, tuple(phrases(words)), language=language)
+    words = with_turns(in_speech(words, speech, 0.0, seconds), speech)
+    segments = tuple(segments_of(Reading(words, language=language), 0.0, seconds))
+    return Transcript(join_words(words), seconds, tuple(words), segments, language=language)
 
 
-def _align_frames(
-    backend: Backend, pieces: Iterable[Piece], ids: Sequence[int]
-) -> tuple[Decoded | None, int]:
-    """The labels, if they fit, and the recording's samples."""
-    samples, size = 0, backend.frame_samples
+def _own_speech(piece: Piece, backend: Backend) -> Sequence[Speech]:
+    if piece.speech is None and backend.times_by_attention:
+        return audible(piece.own_audio, backend.sample_rate, piece.start)
+    return piece.speech or ()
+
+
+def _align_frames(backend: Backend, pieces: Iterable[Piece], ids: Sequence[int]) -> Decoded | None:
+    """The labels, if they fit. The network is shown no frame between the pieces."""
+    size, frames = backend.frame_samples, []
 
     def waveforms() -> Iterator[tuple[np.ndarray, slice]]:
-        nonlocal samples
         for piece in pieces:
-            first, samples = (piece.start - piece.offset) // size, piece.end
-            if piece.last and len(piece.audio):
+            first = (piece.start - piece.offset) // size
+            frames.append(np.arange(piece.start // size, piece.end // size + 2 * piece.last))
+            if piece.last:
                 yield piece.audio, slice(first, None)
-            elif not piece.last:
+            else:
                 # Some front ends give a frame fewer than the samples hold, which would shift all later times.
                 spare = min(size, (backend.max_samples or len(piece.audio) + size) - len(piece.audio))
                 yield np.pad(piece.audio, (0, spare)), slice(first, (piece.end - piece.offset) // size)
 
     labels = backend.align(waveforms(), ids)
-    return labels, samples
+    if labels is None or labels.frames is None:
+        return labels
+    in_recording = np.concatenate(frames).take(labels.frames, mode="clip")
+    return dataclasses.replace(labels, frames=tuple(in_recording.tolist()))
 
 
 def _as_written(heard: Sequence[Word], written: Sequence[str], spelled: Sequence[str]) -> Iterator[Word]:
@@ -96,7 +124,14 @@ def _as_written(heard: Sequence[Word], written: Sequence[str], spelled: Sequence
             yield from _unspaced_as_written(parts, word)
         else:
             confidence = min(part.confidence for part in parts)
-            yield dataclasses.replace(parts[0], text=word, end=parts[-1].end, confidence=confidence)
+            yield dataclasses.replace(
+                parts[0],
+                text=word,
+                end=parts[-1].end,
+                confidence=confidence,
+                tokens=sum((part.tokens for part in parts), ()),
+                log_probs=sum((part.log_probs for part in parts), ()),
+            )
         time = parts[-1].end
 
 

@@ -1,17 +1,19 @@
 """Putting the words of a recording's pieces together, so that none is lost or doubled where they overlap."""
 
+import collections
 import dataclasses
 import difflib
 import heapq
 import itertools
 import math
-import operator
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from asrkit.inference._pieces import Piece
 from asrkit.inference._segments import Segment, Word, join_words
 from asrkit.inference._subtitles import phrases, untimed_phrases
+from asrkit.inference._times import are_timed, span, with_lengths, within
 from asrkit.inference._transcript import Alternative, Transcript
 from asrkit.text import fold, is_unspaced
 
@@ -24,6 +26,9 @@ class Reading(NamedTuple):
 
     words: list[Word]
     score: float | None = None
+    language: str | None = None
+    no_speech: float | None = None
+    temperature: float = 0.0
 
 
 def _key(word: Word) -> str:
@@ -73,14 +78,17 @@ def seam(
     """`i` and `j` such that `left[:i] + right[j:]` has each word once. Both pieces pass `cut` by `reach`."""
     if not reach:
         return len(left), 0
-    if not by_text and all(word.start is not None for word in (*left, *right)):
+    if not by_text and are_timed([*left, *right]):
         return _seam_by_time(left, right, cut, reach)
     return _seam_by_text(left, right, reach)
 
 
 class _Draft(NamedTuple):
     score: float
-    parts: tuple[list[Word], ...]  # What is kept of each piece so far.
+    parts: tuple[Reading, ...]  # What is kept of each piece so far.
+
+    def words(self) -> tuple[Word, ...]:
+        return tuple(word for part in self.parts for word in part.words)
 
 
 class Assembly:
@@ -97,59 +105,94 @@ class Assembly:
     ) -> None:
         self._rate, self._nbest, self._by_text, self._in_segments = rate, nbest, by_text, in_segments
         self._drafts = [_Draft(0.0, ())]
-        self._edges = [0.0]
+        self._spans: list[tuple[float, float]] = []
+        self._segments: list[Segment] = []
+        self._settled, self._seconds = 0, 0.0
 
-    def add(self, piece: Piece, readings: Sequence[Reading]) -> None:
+    def add(self, piece: Piece, readings: Sequence[Reading]) -> list[Segment]:
+        """Gives the segments that are now settled: all but those that the next piece reaches into."""
         cut, reach = piece.start / self._rate, (piece.start - piece.offset) / self._rate
-        self._edges.append(piece.end / self._rate)
+        self._seconds, speech = piece.end / self._rate, piece.speech
+        start, end = (speech[0].start, speech[-1].end) if speech else (cut, self._seconds)
+        self._spans.append((max(start, cut), min(max(end, cut), self._seconds)))
         distinct = {join_words(reading.words): reading for reading in reversed(readings)}
         pairs = itertools.product(self._drafts, distinct.values())
         scored = ((draft.score + (reading.score or 0.0), draft, reading) for draft, reading in pairs)
         self._drafts = [
-            _Draft(score, _appended(draft.parts, reading.words, cut, reach, self._by_text))
+            _Draft(score, self._appended(draft.parts, reading, cut, reach))
             for score, draft, reading in heapq.nlargest(self._nbest or 1, scored, key=lambda entry: entry[0])
         ]
+        count = len(self._spans) - (piece.offset + len(piece.audio) > piece.end)
+        parts = zip(self._drafts[0].parts[self._settled : count], self._spans[self._settled :], strict=False)
+        new = [each for part, times in parts for each in segments_of(part, *times, self._in_segments)]
+        self._settled = count
+        self._segments += new
+        return new
 
     def transcript(self) -> Transcript:
-        parts = self._drafts[0].parts
-        words = tuple(itertools.chain(*parts))
-        segments: list[Segment] = []
-        if any(word.start is None for word in words):
-            for part, (start, end) in zip(parts, itertools.pairwise(self._edges), strict=True):
-                segments += untimed_phrases(part, start, end)
-        elif self._in_segments:
-            for (start, end), group in itertools.groupby(words, operator.attrgetter("start", "end")):
-                segments += untimed_phrases(list(group), start, end)
-        else:
-            segments += phrases(words)
         scores: dict[str, float] = {}
         for draft in self._drafts if self._nbest else ():
-            scores.setdefault(join_words(itertools.chain(*draft.parts)), draft.score)
+            scores.setdefault(join_words(draft.words()), draft.score)
         nbest = tuple(itertools.starmap(Alternative, scores.items()))
-        return Transcript(join_words(words), self._edges[-1], words, tuple(segments), nbest)
+        seconds: dict[str | None, float] = collections.defaultdict(float)
+        for segment in self._segments:
+            seconds[segment.language] += segment.end - segment.start
+        words, language = self._drafts[0].words(), max(seconds, key=seconds.__getitem__, default=None)
+        return Transcript(join_words(words), self._seconds, words, tuple(self._segments), nbest, language)
+
+    def _appended(
+        self, parts: tuple[Reading, ...], reading: Reading, cut: float, reach: float
+    ) -> tuple[Reading, ...]:
+        if not parts:
+            return (reading,)
+        i, j = seam(parts[-1].words, reading.words, cut, reach, by_text=self._by_text)
+        left, right = parts[-1].words[:i], reading.words[j:]
+        if left and right:
+            before, after = left[-1], right[0]
+            if not j and is_unspaced(before.text[-1]) and is_unspaced(after.text[0]):
+                right[0] = dataclasses.replace(after, attached=True)
+            if before.end is not None and after.start is not None and before.end > after.start:
+                # Rough times meet at the cut. A frame's time is trusted.
+                meeting = min(max(cut, after.start), before.end) if self._by_text else after.start
+                left, right = self._between(left, 0.0, meeting), self._between(right, meeting, math.inf)
+        return (*parts[:-1], parts[-1]._replace(words=left), reading._replace(words=right))
+
+    def _between(self, words: list[Word], earliest: float, latest: float) -> list[Word]:
+        if self._in_segments:
+            return [within(word, earliest, latest) for word in words]
+        return with_lengths(words, earliest, latest)
 
 
-def _appended(
-    parts: tuple[list[Word], ...], words: list[Word], cut: float, reach: float, by_text: bool
-) -> tuple[list[Word], ...]:
-    if not parts:
-        return (words,)
-    i, j = seam(parts[-1], words, cut, reach, by_text=by_text)
-    left, right = parts[-1][:i], words[j:]
-    if left and right:
-        before, after = left[-1], right[0]
-        if not j and is_unspaced(before.text[-1]) and is_unspaced(after.text[0]):
-            right[0] = dataclasses.replace(after, attached=True)
-        if before.end is not None and after.start is not None and before.end > after.start:
-            # Rough times meet at the cut. A frame's time is trusted.
-            meeting = min(max(cut, after.start), before.end) if by_text else after.start
-            left = [_within(word, 0.0, meeting) for word in left]
-            right = [_within(word, meeting, math.inf) for word in right]
-    return (*parts[:-1], left, right)
+def segments_of(reading: Reading, start: float, end: float, in_segments: bool = False) -> Iterator[Segment]:
+    """The phrases of speech from `start` to `end`. None goes on into another speaker's turn."""
+    edges = [place for place, word in enumerate(reading.words) if word.starts_turn or not place]
+    for first, last in itertools.pairwise([*edges, len(reading.words)]):
+        words = reading.words[first:last]
+        if not are_timed(words):
+            cues = untimed_phrases(words, start, end)
+        elif in_segments:
+            groups = itertools.groupby(words, span)
+            cues = (cue for times, group in groups for cue in untimed_phrases(list(group), *times))
+        else:
+            cues = phrases(words)
+        yield from _described(cues, words, reading)
 
 
-def _within(word: Word, earliest: float, latest: float) -> Word:
-    if word.start is None or word.end is None:
-        return word
-    start, end = (round(min(max(time, earliest), latest), 3) for time in (word.start, word.end))
-    return dataclasses.replace(word, start=start, end=end)
+def _described(cues: Iterator[Segment], words: Sequence[Word], reading: Reading) -> Iterator[Segment]:
+    """Each cue with what is known of the words that begin in it."""
+    remaining, owed = iter(words), 0
+    for cue in cues:
+        own, owed = [], owed + len("".join(cue.text.split()))
+        while owed > 0:
+            own.append(next(remaining))
+            owed -= len(own[-1].text)
+        log_probs = [each for word in own for each in word.log_probs]
+        yield dataclasses.replace(
+            cue,
+            language=reading.language,
+            starts_turn=any(word.starts_turn for word in own),
+            tokens=tuple(token for word in own for token in word.tokens),
+            avg_logprob=round(statistics.fmean(log_probs or [0.0]), 4),
+            no_speech_prob=None if reading.no_speech is None else round(reading.no_speech, 4),
+            temperature=reading.temperature,
+        )

@@ -10,6 +10,7 @@ from typing import Any
 
 from asrkit._tensorflow import collector_paused, import_quietly
 from asrkit.errors import ConfigError, ModelError
+from asrkit.inference._detector import Vad, choose_detector
 from asrkit.inference._export_backend import open_export
 from asrkit.inference._manifest import SAVEDMODEL, apparent_format
 from asrkit.inference._recognizer import Recognizer
@@ -30,6 +31,7 @@ def load(
     attention_context: int | None = None,
     device: str = "auto",
     precision: str = "float32",
+    vad: Vad = "off",
     **options: Any,
 ) -> Recognizer:
     """A recogniser for a model folder, a run folder, a Hugging Face id or an export.
@@ -42,10 +44,12 @@ def load(
         attention_context: For FastConformer models: the frames on each side to attend to.
         device: "auto" (the first GPU, or else the CPU), "cpu", "gpu" or "gpu:N". GPU memory grows on demand.
         precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 on GPUs from Ampere on.
+        vad: "on", "off", or the folder of the voice detector. By default `$ASRKIT_VAD`, or else "on". It is
+            downloaded at its first use; for an export, only if "on" is asked for.
         options: `piece_seconds` and `batch_seconds`, as in `Recognizer`.
     """
     check_keywords(options, [*inspect.signature(load).parameters][1:-1] + _RECOGNIZER_OPTIONS)
-    _check_request(model, device, precision)
+    check_request(model, device, precision)
     choices = {
         "language": language,
         "task": task,
@@ -54,7 +58,9 @@ def load(
     }
     if apparent_format(path := Path(model).expanduser()):
         export = open_export(path, head=head, **choices)
-        return Recognizer(export, export.tokenizer, **options)
+        return Recognizer(
+            export, export.tokenizer, vad=choose_detector(vad, download=False) or "off", **options
+        )
 
     import_quietly()
     import tensorflow as tf
@@ -68,10 +74,12 @@ def load(
             precision = "bfloat16" if runtime.has_native_bfloat16(target) else "float32"
         with tf.device(device_name):
             network = store.build_stored(stored, model, precision=precision)
-        return Recognizer(network, stored.tokenizer, head=head, device=device, language=language, **options)
+        return Recognizer(
+            network, stored.tokenizer, head=head, device=device, language=language, vad=vad, **options
+        )
 
 
-def _check_request(model: str | os.PathLike[str], device: str, precision: str) -> None:
+def check_request(model: str | os.PathLike[str], device: str, precision: str) -> None:
     """Refuse what can be refused before TensorFlow is imported."""
     if not re.fullmatch(r"auto|cpu|gpu(:[0-9]+)?", device.lower()):
         raise ConfigError(f"device: must be auto, cpu, gpu or gpu:N, not {device!r}.")
@@ -92,7 +100,7 @@ def _check_request(model: str | os.PathLike[str], device: str, precision: str) -
 
 def claim_for_process(model: str | os.PathLike[str], device: str, precision: str) -> None:
     """For a command: hide every other GPU, so that nothing is reserved on it."""
-    _check_request(model, device, precision)
+    check_request(model, device, precision)
     if apparent_format(Path(model).expanduser()) in (None, SAVEDMODEL):
         is_first = "tensorflow" not in sys.modules
         with collector_paused():

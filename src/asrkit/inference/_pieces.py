@@ -1,23 +1,34 @@
-"""Cutting a long recording into pieces that a model can take, at pauses where there are any."""
+"""Cutting a recording into pieces that a model can take: its speech, parted at pauses where there are any."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-_TICK_SECONDS = 0.01
-_PAUSE_TICKS, _BREAK_TICKS, _WIDE_TICKS = 30, 50, 100
-_PAUSE_DB = 20.0  # How far a pause lies below the loud parts around it.
-_BELOW_PEAK_DB = 25.0
+from asrkit.inference._detector import VoiceDetector
+from asrkit.inference._pauses import Loudness
+from asrkit.inference._speech import Speech, SpeechTracker
+
 _OVERLAP_SECONDS = 1.5
-_FLOOR_DB, _QUIET_DB, _STEADY_DB = -80.0, -35.0, 6.0
+_MARGIN_SECONDS = 0.5  # What a piece keeps of the pause on either side.
+_GAP_SECONDS = 2.0  # A longer pause is left out, with whatever else sounds in it.
+_BREAK_SECONDS = 0.4  # A pause that may part two utterances.
+_PHRASE_SECONDS = 1.0  # Less is not worth a piece of its own, and tells little of a level.
+_LEVEL_CHANGE_DB = 15.0
+_FAINT_DB, _AMPLIFIED_DB = -45.0, -30.0
+_NO_SIGNAL = 2**-12  # From peak to peak: digital silence, with any dither.
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Piece:
     """Samples from `offset` on. It answers for `start` to `end`; the rest is shared with its neighbours.
 
-    All three count samples from the recording's beginning.
+    All three count samples from the recording's beginning. Where nothing is said, it has no `audio`.
+
+    Attributes:
+        speech: What the voice detector has found in it, or `None` if there is no detector.
     """
 
     audio: np.ndarray
@@ -25,88 +36,147 @@ class Piece:
     start: int
     end: int
     last: bool
+    speech: tuple[Speech, ...] | None = None
+
+    @property
+    def own_audio(self) -> np.ndarray:
+        return self.audio[self.start - self.offset : self.end - self.offset]
+
+    def speech_seconds(self, rate: int) -> float:
+        return len(self.audio) / rate if self.speech is None else sum(each.seconds for each in self.speech)
 
 
-def _power(audio: np.ndarray, size: int) -> np.ndarray:
-    """Of each `size` samples, without any constant offset."""
-    return audio[: len(audio) // size * size].reshape(-1, size).var(1, dtype=np.float64)
-
-
-def _decibels(power: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(power + 1e-10)
-
-
-def is_silent(audio: np.ndarray, rate: int) -> bool:
-    """Whether the audio is empty, inaudible, or a steady low hiss or hum. Faint speech is not steady."""
-    if not len(audio):
-        return True
-    size = min(rate // 10, len(audio))
-    levels = _decibels(np.append(_power(audio, size), _power(audio[-size:], size)))
-    return bool(levels.max() < (_QUIET_DB if np.ptp(levels) < _STEADY_DB else _FLOOR_DB))
-
-
-class _Loudness:
-    """Where a stretch of audio is quiet. Places are in samples."""
-
-    def __init__(self, audio: np.ndarray, rate: int) -> None:
-        self._tick = round(_TICK_SECONDS * rate)
-        self._power = _power(audio, self._tick)
-        self._pause_level = np.percentile(self.around(_PAUSE_TICKS), 90) - _PAUSE_DB
-
-    def around(self, ticks: int) -> np.ndarray:
-        padded = np.pad(self._power, (ticks // 2, ticks // 2 - 1), "reflect")
-        return _decibels(np.convolve(padded, np.full(ticks, 1 / ticks), "valid"))
-
-    def quietest(self, earliest: int, latest: int) -> tuple[int, bool]:
-        """The quietest place, and whether that is a pause."""
-        near, first, last = self.around(_PAUSE_TICKS), earliest // self._tick, latest // self._tick
-        # Of equally quiet places, as in digital silence, the last makes the fewest pieces.
-        best = last - int((near + self.around(_WIDE_TICKS))[last:first:-1].argmin())
-        return best * self._tick, bool(near[best] < self._pause_level)
-
-    def first_break(self, earliest: int) -> int | None:
-        """The middle of the first pause that is long enough to part two utterances."""
-        quiet = self.around(_BREAK_TICKS) < self._pause_level
-        starts = np.flatnonzero(quiet[1:] & ~quiet[:-1]) + 1
-        start = next((int(tick) for tick in starts if tick >= earliest // self._tick + _BREAK_TICKS), None)
-        if start is None:
-            return None
-        return (start + int(np.append(quiet[start:], False).argmin()) // 2) * self._tick
-
-
-def middle_pause(audio: np.ndarray, rate: int) -> int:
-    """The quietest place in the middle half."""
-    return _Loudness(audio, rate).quietest(len(audio) // 4, 3 * len(audio) // 4)[0]
-
-
-def quiet_stretches(audio: np.ndarray, rate: int) -> list[tuple[int, int]]:
-    """Where each stretch that is far below the loudest part begins and ends."""
-    tick = round(_TICK_SECONDS * rate)
-    if len(audio) < _PAUSE_TICKS * tick:
-        return []
-    levels = _Loudness(audio, rate).around(_PAUSE_TICKS)
-    edges = np.flatnonzero(np.diff(levels < levels.max() - _BELOW_PEAK_DB, prepend=False, append=False))
-    return [(start * tick, end * tick) for start, end in edges.reshape(-1, 2).tolist()]
-
-
-def cut(
-    blocks: Iterable[np.ndarray], rate: int, *, whole: int, longest: int, grid: int, at_breaks: bool = False
-) -> Iterator[Piece]:
-    """A recording of up to `whole` samples as one piece, or else as pieces of up to `longest`.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Segmenter:
+    """Keeps up to `whole` samples as one piece, and cuts more into pieces of up to `longest`.
 
     Pieces begin on multiples of `grid`. Where a cut finds no pause, the pieces on both sides reach across it.
-    With `at_breaks`, a piece ends at its first long pause, however early that comes.
+
+    Attributes:
+        at_breaks: In a longer recording, a piece ends at its first long pause, however early that comes.
+        overlaps: False to cut hard where there is no pause.
     """
-    overlap = min(round(_OVERLAP_SECONDS * rate), longest // 6) // grid * grid
-    audio, offset, start = np.empty(0, np.float32), 0, 0
-    for block in blocks:
-        audio = np.concatenate([audio, block]) if len(audio) else block
-        while len(audio) > (longest if start else whole):
-            loudness = _Loudness(audio[:longest], rate)
-            place, pause = loudness.first_break(start - offset + grid) if at_breaks else None, True
-            if place is None:
-                place, pause = loudness.quietest(longest // 3 + grid, longest - overlap - 1)
-            place, reach = place // grid * grid, 0 if pause else overlap
-            yield Piece(audio[: place + reach].copy(), offset, start, offset + place, last=False)
-            audio, offset, start = audio[place - reach :], offset + place - reach, offset + place
-    yield Piece(audio, offset, start, offset + len(audio), last=True)
+
+    rate: int
+    whole: int
+    longest: int
+    grid: int
+    at_breaks: bool = False
+    overlaps: bool = True
+
+    def cut(self, blocks: Iterable[np.ndarray], detector: VoiceDetector | None = None) -> Iterator[Piece]:
+        """Pieces that tile the recording, and do not depend on the sizes of its blocks."""
+        tracker = detector and SpeechTracker(detector, self.rate)
+        audio, offset, start = np.empty(0, np.float32), 0, 0
+        ahead = self.whole + 2 * _GAP_SECONDS * self.rate  # What a cut depends on.
+        for block in itertools.chain(self._in_steps(blocks), [None]):
+            is_over = block is None
+            if block is not None:
+                audio = np.concatenate([audio, block])
+            if tracker:
+                tracker.feed(audio[:0] if block is None else block, last=is_over)
+            total = offset + len(audio)
+            while is_over or (tracker.known * self.rate if tracker else total) - offset > ahead:
+                if tracker:
+                    tracker.speech[:] = [each for each in tracker.speech if each.end * self.rate > start]
+                    place, reach, is_speech = self._next(audio, offset, start, tracker, is_over)
+                else:
+                    (place, reach), is_speech = self._next_by_loudness(audio, offset, start), True
+                last = is_over and place == total
+                own = audio[: place + reach - offset] if is_speech else audio[:0]
+                yield self._piece(Piece(own, offset, start, place, last), tracker)
+                if last:
+                    return
+                audio, offset, start = audio[place - reach - offset :], place - reach, place
+
+    def _in_steps(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Equal steps, so that the detector is never far ahead of the pieces that are asked for."""
+        rest, size = np.empty(0, np.float32), 10 * self.rate
+        for block in blocks:
+            rest = np.concatenate([rest, block]) if len(rest) else block
+            while len(rest) >= size:
+                yield rest[:size]
+                rest = rest[size:]
+        yield rest
+
+    def _piece(self, piece: Piece, tracker: SpeechTracker | None) -> Piece:
+        audio, speech = piece.audio.copy(), None
+        if tracker:
+            start, end = piece.offset / self.rate, (piece.offset + len(audio)) / self.rate
+            speech = tuple(
+                dataclasses.replace(
+                    each,
+                    start=max(each.start, start),
+                    end=min(each.end, end),
+                    starts_turn=each.starts_turn and piece.start <= each.start * self.rate < piece.end,
+                )
+                for each in tracker.speech
+                if min(each.end, end) > max(each.start, start)
+            )
+            audio = amplified(audio, speech) if speech else audio[:0]
+        elif len(audio) and np.ptp(audio) < _NO_SIGNAL:
+            audio = audio[:0]
+        offset = piece.offset if len(audio) else piece.start
+        return dataclasses.replace(piece, audio=audio, offset=offset, speech=speech)
+
+    def _next(
+        self, audio: np.ndarray, offset: int, start: int, tracker: SpeechTracker, is_over: bool
+    ) -> tuple[int, int, bool]:
+        """Where the next piece ends, how far it reaches beyond that, and whether it holds speech."""
+        speech, total = tracker.speech, offset + len(audio)
+        if not speech:
+            return total if is_over else self._on_grid(tracker.known - _MARGIN_SECONDS), 0, False
+        if (begins := self._on_grid(speech[0].start - _MARGIN_SECONDS)) > start:
+            return begins, 0, False
+
+        is_short = is_over and total <= self.whole
+        limit, pauses = offset + (self.whole if is_short else self.longest), []
+        for count, (before, after) in enumerate(zip(speech, [*speech[1:], None], strict=True), 1):
+            pause = after.start - before.end if after else math.inf
+            margin = min(pause / 2, _MARGIN_SECONDS)
+            place = min(self._on_grid(before.end + margin) + self.grid * (margin == _MARGIN_SECONDS), total)
+            if place > limit:
+                break
+            if place <= start:
+                continue
+            at_break = self.at_breaks and not is_short and pause >= _BREAK_SECONDS
+            if after is None or pause >= _GAP_SECONDS or at_break or _must_part(speech[:count], after):
+                return place, 0, True
+            if pause and place - offset > self.longest // 3:
+                pauses.append((pause * (place - offset), place))  # Late ones make the fewest pieces.
+        if pauses:
+            return max(pauses)[1], 0, True
+        return *self._quietest(Loudness(audio[: self.longest], self.rate), offset), True
+
+    def _next_by_loudness(self, audio: np.ndarray, offset: int, start: int) -> tuple[int, int]:
+        if len(audio) <= (self.longest if start else self.whole):
+            return offset + len(audio), 0
+        loudness = Loudness(audio[: self.longest], self.rate)
+        if self.at_breaks and (place := loudness.first_break(start - offset + self.grid)) is not None:
+            return offset + place // self.grid * self.grid, 0
+        return self._quietest(loudness, offset)
+
+    def _quietest(self, loudness: Loudness, offset: int) -> tuple[int, int]:
+        overlap = min(round(_OVERLAP_SECONDS * self.rate), self.longest // 6) // self.grid * self.grid
+        place, is_pause = loudness.quietest(self.longest // 3 + self.grid, self.longest - overlap - 1)
+        return offset + place // self.grid * self.grid, overlap if self.overlaps and not is_pause else 0
+
+    def _on_grid(self, seconds: float) -> int:
+        return round(seconds * self.rate) // self.grid * self.grid
+
+
+def _must_part(before: Sequence[Speech], after: Speech) -> bool:
+    """Beside a much louder voice a quiet one is lost, and a new speaker may bring another language."""
+    if after.seconds < _PHRASE_SECONDS:
+        return False
+    if after.starts_turn and after.start > before[-1].end:
+        return sum(each.seconds for each in before) >= _PHRASE_SECONDS
+    return any(abs(x.level - after.level) > _LEVEL_CHANGE_DB for x in before if x.seconds >= _PHRASE_SECONDS)
+
+
+def amplified(audio: np.ndarray, speech: Sequence[Speech]) -> np.ndarray:
+    """Faint speech at a level that models know."""
+    level = max(each.level for each in speech)
+    if level >= _FAINT_DB:
+        return audio
+    return ((audio - np.median(audio)) * np.float32(10 ** ((_AMPLIFIED_DB - level) / 20))).clip(-1, 1)

@@ -1,4 +1,4 @@
-"""Aligning with a model that times one piece at a time, as Whisper does.
+"""Aligning with a model that times one piece at a time, by its attention.
 
 A long transcript is first shared out: each piece is transcribed, and takes the text that matches its own.
 """
@@ -11,7 +11,8 @@ import numpy as np
 
 from asrkit.decoding import Decoded
 from asrkit.inference._backend import AUTO, Backend, Request
-from asrkit.inference._pieces import Piece, is_silent
+from asrkit.inference._languages import LanguageVote
+from asrkit.inference._pieces import Piece
 from asrkit.inference._search import Search
 from asrkit.inference._words import word_spans
 from asrkit.text import Tokenizer, fold
@@ -19,36 +20,30 @@ from asrkit.text import Tokenizer, fold
 
 def align_piece_by_piece(
     backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], ids: Sequence[int], language: str | None
-) -> tuple[Decoded | None, int, str | None]:
-    """The labels, if they fit; the recording's samples; and its language, if that is known."""
-    piece_bytes, language = tokenizer.piece_bytes(), language or backend.language
-    starts, waveforms, heard, samples = [], [], [], 0
-    for piece in pieces:
-        audio, samples = piece.audio[piece.start - piece.offset : piece.end - piece.offset], piece.end
-        if is_silent(audio, backend.sample_rate):
-            continue
-        if piece.start or not piece.last or language == AUTO:
-            (found,) = backend.read([Request(audio, language)], Search(timestamps="none"), None)
-            if language == AUTO and found.language:
-                language = found.language
-            heard.append(
-                [_key(span.text) for span in word_spans([piece_bytes[i] for i in found.best[0].ids])]
-            )
-        starts.append(piece.start // backend.frame_samples)
-        waveforms.append(audio)
-    if not waveforms:
-        return None, samples, None
+) -> tuple[Decoded | None, str | None]:
+    """The labels, if they fit, and the recording's language, if that is known."""
+    piece_bytes, language, vote = tokenizer.piece_bytes(), language or backend.language, LanguageVote()
+    pieces, heard, ballots = list(pieces), [], []
+    if not pieces:
+        return None, None
+    for piece in pieces if len(pieces) > 1 or language == AUTO else ():
+        (found,) = backend.read([Request(piece.own_audio, language)], Search(timestamps="none"), None)
+        heard.append([_key(span.text) for span in word_spans([piece_bytes[i] for i in found.best[0].ids])])
+        ballots.append((found, piece.speech_seconds(backend.sample_rate)))
+    languages = vote.settle(ballots) or [language]
 
     spans = list(word_spans([piece_bytes[label] for label in ids]))
     places = [0, *(span.first for span in spans[1:]), len(ids)]
     edges = [0, *(places[word] for word in share_out([_key(span.text) for span in spans], heard)), len(ids)]
     labels = Decoded()
-    for start, audio, (first, last) in zip(starts, waveforms, itertools.pairwise(edges), strict=True):
-        placed = backend.place(Request(audio, language), ids[first:last]) if last > first else Decoded()
+    for piece, spoken, (first, last) in zip(pieces, languages, itertools.pairwise(edges), strict=True):
+        placed = (
+            backend.place(Request(piece.own_audio, spoken), ids[first:last]) if last > first else Decoded()
+        )
         if placed is None:
-            return None, samples, None
-        labels = labels.followed_by(placed, start)
-    return labels, samples, None if language == AUTO else language
+            return None, None
+        labels = labels.followed_by(placed, piece.start // backend.frame_samples)
+    return labels, vote.main or (None if language == AUTO else language)
 
 
 def _key(word: str) -> str:

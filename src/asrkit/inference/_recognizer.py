@@ -8,32 +8,34 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from asrkit._console import log, progress
+from asrkit._classes import import_class
+from asrkit._console import progress
 from asrkit._ledger import digest
-from asrkit.audio import conform_audio
-from asrkit.errors import AudioError, ConfigError
+from asrkit.errors import AudioError, ConfigError, ModelError
 from asrkit.inference._backend import Backend
-from asrkit.inference._batching import Advance, BatchDecoder
+from asrkit.inference._batching import Step, decode
+from asrkit.inference._detector import Vad, choose_detector
 from asrkit.inference._forced import force_align
-from asrkit.inference._pieces import Piece, cut
+from asrkit.inference._pieces import Piece, Segmenter
+from asrkit.inference._prompting import Prompting
 from asrkit.inference._provenance import search_facts
-from asrkit.inference._recording import Recording, known_seconds
+from asrkit.inference._reader import Advance, PieceReader
+from asrkit.inference._recording import AudioSource, Recording, open_recording
 from asrkit.inference._search import Search, search_from
 from asrkit.inference._stream import Stream
 from asrkit.inference._transcript import Transcript
+from asrkit.inference._transcription import Transcription
 from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
     from asrkit.models import SpeechModel
 
-AudioSource = str | os.PathLike[str] | ArrayLike
-
 _SHORTEST_PIECE, _LONGEST_PIECE = 4.0, 30.0
 _UNCUT_SHARE = 1.5  # A little more than a piece is better heard whole than cut.
 _SEVERAL_UTTERANCES = 15.0  # A model trained on less than this has seldom heard one utterance follow another.
+_POOL_BATCHES = 6  # Batches' worth of audio that is read ahead, so that it can be sorted by length.
 _SECONDS_WITHOUT_BAR = 120
 _NOT_FOR_SCORERS: dict[str, Any] = {"timestamps": "none", "language": None, "task": None, "prompt": None}
 
@@ -45,11 +47,12 @@ def _ignore(seconds: float) -> None:
 def _backend_of(model: "SpeechModel", tokenizer: Tokenizer, head: str | None, device: str | None) -> Backend:
     # These import TensorFlow, which an export does without.
     from asrkit.inference._model_backend import ModelBackend, choose_head
-    from asrkit.inference._whisper_backend import WhisperBackend, is_prompted_whisper
+    from asrkit.pretrained import backend_path
 
     head = choose_head(model, head)
-    if is_prompted_whisper(model.heads[head]):
-        return WhisperBackend(model, tokenizer, head, device)
+    if path := backend_path(model.heads[head]):
+        own: Any = import_class(path, ModelBackend, "back end", ModelError)
+        return own(model, tokenizer, head, device)
     return ModelBackend(model, head, device)
 
 
@@ -65,8 +68,10 @@ class Recognizer:
         batch_seconds: The audio in one batch, padding included. Memory grows with it.
         device: "auto", "cpu", "gpu" or "gpu:N". By default, ops go wherever TensorFlow puts them.
         language: For Whisper: the language of every recording, whatever a corpus says of it.
+        vad: "on" for a voice detector before the model, the folder of one, or "off".
 
     Attributes:
+        detector: The voice detector, or `None`.
         model: The model, or `None` for an export.
     """
 
@@ -80,6 +85,7 @@ class Recognizer:
         batch_seconds: float = 60.0,
         device: str | None = None,
         language: str | None = None,
+        vad: Vad = "off",
     ) -> None:
         for name, value in ("piece_seconds", piece_seconds), ("batch_seconds", batch_seconds):
             if value is not None and not 1 <= value < math.inf:
@@ -89,8 +95,7 @@ class Recognizer:
         trained = self._backend.longest_seconds or _LONGEST_PIECE
         self._piece_seconds = piece_seconds or min(max(trained, _SHORTEST_PIECE), _LONGEST_PIECE)
         self._batch_seconds, self._piece_bytes = batch_seconds, tokenizer.piece_bytes()
-        self._language = self._told_language(language) if language and self._backend.languages else None
-        self._unknown_languages: set[str] = set()
+        self._prompting, self.detector = Prompting(self._backend, tokenizer, language), choose_detector(vad)
         # Reading a language model is slow, and a caller tends to repeat its options.
         self._scorer = functools.lru_cache(1)(lambda search: search.build_scorer(tokenizer))
 
@@ -101,7 +106,7 @@ class Recognizer:
 
     @property
     def has_word_times(self) -> bool:
-        """False for an attention decoder that is not Whisper's and has no CTC head beside it."""
+        """False for an attention decoder that cannot time its words and has no CTC head beside it."""
         return self._backend.has_word_times
 
     @property
@@ -125,9 +130,20 @@ class Recognizer:
             track: Which of a file's audio tracks to hear, from 0. By default, the one that a player plays.
         """
         options = search_from(search)
-        recording, seconds = self._open(audio, sample_rate, channel, track)
+        recording, seconds = open_recording(audio, sample_rate, self.sample_rate, channel, track)
         with _bar("Transcribing", seconds) as advance:
             return next(_raising(self._run([recording], options, advance)))
+
+    def transcription(
+        self, audio: AudioSource, sample_rate: int | None = None, **search: Any
+    ) -> Transcription:
+        """Begin to transcribe a file or an array, whose segments then come as they are asked for.
+
+        Other calls may come in between. Warnings about the decoding are returned, and not logged.
+        """
+        recording, _ = open_recording(audio, sample_rate, self.sample_rate, None, None)
+        recording.name = None
+        return Transcription(self._steps([recording], search_from(search), _ignore, pool_batches=1))
 
     def transcribe_batch(
         self,
@@ -135,6 +151,7 @@ class Recognizer:
         sample_rate: int,
         *,
         languages: Sequence[str | None] | None = None,
+        detect: bool = False,
         **search: Any,
     ) -> list[Transcript]:
         """Transcribe arrays. They are sorted and batched by length, which changes no result.
@@ -144,13 +161,14 @@ class Recognizer:
         Args:
             languages: Each one's, as a corpus writes it: "de", "de-AT" or "German". A model that has no
                 choice of language, or lacks that one, keeps its own setting.
+            detect: Whether the voice detector hears them first. By default they are taken for utterances.
         """
         if languages is not None and len(languages) != len(waveforms):
             raise ConfigError(
                 f"There are {len(languages)} languages for {len(waveforms)} waveforms. Give one each."
             )
         recordings = (
-            Recording(self._read_array(waveform, sample_rate), language=language)
+            Recording.of_array(waveform, sample_rate, self.sample_rate, language=language, detect=detect)
             for waveform, language in zip(waveforms, languages or [None] * len(waveforms), strict=True)
         )
         return list(_raising(self._run(recordings, search_from(search))))
@@ -184,12 +202,12 @@ class Recognizer:
         track: int | None = None,
         language: str | None = None,
     ) -> Transcript:
-        """Find when each word of `text` is said. It needs a CTC or transducer head, or Whisper's decoder."""
-        language = self._language if language is None else self._told_language(language)
-        recording, seconds = self._open(audio, sample_rate, channel, track)
+        """Find when each word of `text` is said. The model must be able to time words."""
+        language = self._prompting.told(language)
+        recording, seconds = open_recording(audio, sample_rate, self.sample_rate, channel, track)
 
         def reported(advance: Advance) -> Iterator[Piece]:
-            for piece in self._cut(recording.blocks()):
+            for piece in self._cut(recording):
                 yield piece
                 advance((piece.end - piece.start) / self.sample_rate)
 
@@ -197,9 +215,22 @@ class Recognizer:
             transcript = force_align(self._backend, self.tokenizer, reported(advance), text, language)
         return recording.finished(transcript, "word", transcript.language)
 
+    def speech_pieces(
+        self, path: str | os.PathLike[str], max_seconds: float, *, channel: int | None = None
+    ) -> Iterator[tuple[float, float]]:
+        """The start and end of each utterance in a file, none longer than `max_seconds`."""
+        samples, grid = round(max_seconds * self.sample_rate), self._backend.frame_samples
+        segmenter = Segmenter(
+            rate=self.sample_rate, whole=samples, longest=samples, grid=grid, at_breaks=True, overlaps=False
+        )
+        blocks = Recording.of_file(path, self.sample_rate, channel, None).blocks()
+        for piece in segmenter.cut(blocks, self.detector):
+            if len(piece.audio):
+                yield piece.start / self.sample_rate, piece.end / self.sample_rate
+
     def check(self, **search: Any) -> None:
         """Raise the ConfigError that transcribing with these options would, without decoding anything."""
-        self._check(search_from(search))
+        self._prompting.check(search_from(search))
 
     def provenance(self, **search: Any) -> dict[str, Any]:
         """What a transcript depends on besides its audio, as plain data: the `model` and the `options`.
@@ -207,7 +238,9 @@ class Recognizer:
         A model is known by its current weights, and a language model by its content, not by their paths.
         """
         facts = search_facts(search_from(search))
-        options = {"language": self._language, "piece_seconds": self._piece_seconds} | facts
+        options = {"language": self._prompting.language, "piece_seconds": self._piece_seconds} | facts
+        if self.detector:
+            options["vad"] = self.detector.identity()
         return {"model": digest([self._backend.identity(), self.tokenizer.pieces]), "options": options}
 
     def stream(self, sample_rate: int | None = None, *, chunk_ms: float | None = None) -> Stream:
@@ -223,107 +256,56 @@ class Recognizer:
         self, recordings: Iterable[Recording], search: Search, advance: Advance = _ignore
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe recordings, whose languages are as a corpus writes them."""
-        self._check(search)
+        steps = self._steps(recordings, search, advance, _POOL_BATCHES)
+        return (result for _, result in steps if result is not None)
+
+    def _steps(
+        self, recordings: Iterable[Recording], search: Search, advance: Advance, pool_batches: int
+    ) -> Iterator[Step]:
+        self._prompting.check(search)
         if search.streams:
             return (self._streamed(recording, search, advance) for recording in recordings)
-        told = self._language_for(search)
 
         def in_its_language(recording: Recording) -> Recording:
-            if self._backend.languages:
-                own = self._known_language(recording.language) if recording.language and not told else None
-                recording.language = told or own or self._backend.language
-            else:
-                recording.language = None
+            recording.language = self._prompting.language_of(recording.language, search)
             return recording
 
         # A scorer is kept for as long as its own options stay.
-        scorer = self._scorer(dataclasses.replace(search, **_NOT_FOR_SCORERS))
-        decoder = BatchDecoder(
-            self._backend,
-            self._piece_bytes,
-            search,
-            scorer,
-            self._prompt(search),
-            self._batch_seconds,
-            advance,
+        scorer, prompt = (
+            self._scorer(dataclasses.replace(search, **_NOT_FOR_SCORERS)),
+            self._prompting.tokens(search),
         )
-        return decoder.run(map(in_its_language, recordings), self._cut)
-
-    def _check(self, search: Search) -> None:
-        self._language_for(search)
-        if search.task is not None:
-            _require_choice("task", search.task, self._backend.tasks)
-        if (search.prompt or search.previous_text) and not self._backend.context_limit:
-            raise ConfigError(
-                "This model cannot go on from earlier text; only Whisper, and no export of it, can. "
-                "Leave out the prompt and the previous text. To favour some words, give them as hotwords."
-            )
+        reader = PieceReader(
+            self._backend, self._piece_bytes, search, scorer, prompt, self._batch_seconds, advance
+        )
+        pool_samples = round(pool_batches * self._batch_seconds * self.sample_rate)
+        return decode(reader, map(in_its_language, recordings), self._cut, pool_samples)
 
     def _language_for(self, search: Search) -> str | None:
-        """The language that the caller has named, for this search or for all."""
-        return self._language if search.language is None else self._told_language(search.language)
+        return self._prompting.told(search.language)
 
-    def _told_language(self, name: str) -> str:
-        code = self._backend.language_code(name) or name
-        _require_choice("language", code, self._backend.languages)
-        return code
-
-    def _known_language(self, name: str) -> str | None:
-        if (code := self._backend.language_code(name)) is None and name not in self._unknown_languages:
-            self._unknown_languages.add(name)
-            log.warning("The model has no language %r, and takes it as %s.", name, self._backend.language)
-        return code
-
-    def _prompt(self, search: Search) -> tuple[int, ...]:
-        ids, limit = (
-            self.tokenizer.encode(search.prompt) if search.prompt else [],
-            self._backend.context_limit,
-        )
-        if len(ids) > limit:
-            log.warning("The prompt has %d tokens, and the model reads only the last %d.", len(ids), limit)
-        return tuple(ids[-limit:])
-
-    def _streamed(self, recording: Recording, search: Search, advance: Advance) -> Transcript | AudioError:
+    def _streamed(self, recording: Recording, search: Search, advance: Advance) -> Step:
         stream = self.stream(chunk_ms=search.chunk_ms)
         try:
             for block in recording.blocks():
                 stream.feed(block)
                 advance(len(block) / self.sample_rate)
         except AudioError as error:
-            return error
-        return recording.finished(stream.finish(), search.timestamps)
+            return [], error
+        transcript = recording.finished(stream.finish(), search.timestamps)
+        return list(transcript.segments), transcript
 
-    def _cut(self, blocks: Iterable[np.ndarray]) -> Iterator[Piece]:
+    def _cut(self, recording: Recording) -> Iterator[Piece]:
         samples, most = self._piece_seconds * self.sample_rate, self._backend.max_samples or math.inf
-        whole, longest = round(min(_UNCUT_SHARE * samples, most)), round(min(samples, most))
-        grid, at_breaks = self._backend.frame_samples, self._piece_seconds < _SEVERAL_UTTERANCES
-        return cut(blocks, self.sample_rate, whole=whole, longest=longest, grid=grid, at_breaks=at_breaks)
-
-    def _read_array(self, array: ArrayLike, sample_rate: int) -> Iterator[np.ndarray]:
-        yield conform_audio(array, sample_rate, sample_rate=self.sample_rate)
-
-    def _open(
-        self, audio: AudioSource, sample_rate: int | None, channel: int | None, track: int | None
-    ) -> tuple[Recording, float]:
-        """A recording, and its seconds."""
-        if isinstance(audio, str | os.PathLike):
-            return Recording.of_file(audio, self.sample_rate, channel, track), known_seconds(audio, track)
-        if sample_rate is None:
-            raise AudioError("An array of audio needs its rate, as in transcribe(array, sample_rate=16000).")
-        for name, value in ("channel", channel), ("track", track):
-            if value is not None:
-                raise ConfigError(f"{name} is for a file. Of an array, pass that {name} alone.")
-        seconds = max(np.shape(audio), default=0) / max(sample_rate, 1)
-        return Recording(self._read_array(audio, sample_rate), "The audio array"), seconds
-
-
-def _require_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    if not choices:
-        raise ConfigError(
-            f"{name} is part of Whisper's prompt, and this model has none, or is an export. Leave it out."
+        segmenter = Segmenter(
+            rate=self.sample_rate,
+            whole=round(min(_UNCUT_SHARE * samples, most)),
+            longest=round(min(samples, most)),
+            grid=self._backend.frame_samples,
+            at_breaks=self._piece_seconds < _SEVERAL_UTTERANCES,
         )
-    if value not in choices:
-        raise ConfigError(f"The model has no {name} {value!r}. Use one of: {', '.join(choices)}.")
+        blocks, detect = recording.opened(self.sample_rate)
+        return segmenter.cut(blocks, self.detector if detect else None)
 
 
 def _bar(description: str, seconds: float) -> contextlib.AbstractContextManager[Advance]:

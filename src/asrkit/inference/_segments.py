@@ -12,6 +12,7 @@ class Word:
         start, end: Seconds into the recording; `None` from a model that cannot time words.
         confidence: The lowest probability among its tokens.
         attached: Whether it follows the word before it with no space.
+        starts_turn: Whether the speaker changes here.
         tokens, log_probs: The model's ids for it, and the natural logs of their probabilities.
     """
 
@@ -20,6 +21,7 @@ class Word:
     end: float | None
     confidence: float
     attached: bool = False
+    starts_turn: bool = False
     tokens: tuple[int, ...] = field(default=(), repr=False, compare=False)
     log_probs: tuple[float, ...] = field(default=(), repr=False, compare=False)
 

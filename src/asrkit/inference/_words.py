@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from asrkit.decoding import Decoded
 from asrkit.inference._segments import Word
+from asrkit.inference._times import with_lengths
 from asrkit.text import is_unspaced
 
 # A head marks where a token begins. Speech runs at about this rate, which gives the last token its length.
@@ -50,21 +51,20 @@ def _begins_unspaced_word(before: str, letter: str) -> bool:
 def to_words(
     labels: Decoded, piece_bytes: Sequence[bytes], frame_seconds: float, start: float, end: float
 ) -> list[Word]:
-    """The words of `labels`, which were heard from `start` to `end`. They never overlap."""
+    """The words of `labels`, which were heard from `start` to `end`. Each has a length, and none overlap."""
     surfaces = [piece_bytes[label] for label in labels.ids]
     words, limit = [], end
-    for span in reversed(list(word_spans(surfaces))):
-        confidence = _confidence(labels, span)
+    for span, word in reversed(list(_untimed(labels, surfaces))):
         if labels.frames is None:
-            words.append(Word(span.text, None, None, confidence, span.attached))
+            words.append(word)
             continue
         begins, last = (start + labels.frames[place] * frame_seconds for place in (span.first, span.last))
         ends = min(limit, last + max(frame_seconds, _SECONDS_PER_BYTE * len(surfaces[span.last].strip())))
         if labels.ends is not None:
             ends = min(limit, start + labels.ends[span.last] * frame_seconds)
         limit = min(limit, begins)
-        words.append(Word(span.text, round(limit, 3), round(ends, 3), confidence, span.attached))
-    return words[::-1]
+        words.append(dataclasses.replace(word, start=round(limit, 3), end=round(ends, 3)))
+    return with_lengths(words[::-1], start, end)
 
 
 def to_segment_words(
@@ -72,12 +72,17 @@ def to_segment_words(
 ) -> list[Word]:
     """The words of `labels`, whose frames are those of their segments. So are the words' times."""
     words = []
-    for span in word_spans([piece_bytes[label] for label in labels.ids]):
+    for span, word in _untimed(labels, [piece_bytes[label] for label in labels.ids]):
         assert labels.frames is not None and labels.ends is not None
         begins, ends = (start + frames[span.first] * frame_seconds for frames in (labels.frames, labels.ends))
-        words.append(Word(span.text, begins, ends, _confidence(labels, span), span.attached))
+        words.append(dataclasses.replace(word, start=begins, end=ends))
     return words
 
 
-def _confidence(labels: Decoded, span: _Span) -> float:
-    return math.exp(min(labels.log_probs[span.first : span.last + 1]))
+def _untimed(labels: Decoded, surfaces: Sequence[bytes]) -> Iterator[tuple[_Span, Word]]:
+    taken = 0  # Each token goes to one word: a space to the next, and one that two share to the first.
+    for span in word_spans(surfaces):
+        confidence = math.exp(min(labels.log_probs[span.first : span.last + 1]))
+        own, taken = slice(taken, span.last + 1), span.last + 1
+        tokens, log_probs = labels.ids[own], labels.log_probs[own]
+        yield span, Word(span.text, None, None, confidence, span.attached, False, tokens, log_probs)

@@ -4,7 +4,7 @@ from asrkit.pretrained import parakeet, wav2vec2, whisper
 from asrkit.pretrained._adapter import ADAPTER_CONFIG
 from asrkit.pretrained._arrays import LazyArrays
 from asrkit.pretrained._checkpoint import CONFIG, PublishedCheckpoint
-from asrkit.pretrained._family import FAMILIES, StoredModel, permit_transcripts, publish
+from asrkit.pretrained._family import FAMILIES, StoredModel, backend_path, permit_transcripts, publish
 from asrkit.pretrained._publication import Publication
 from asrkit.pretrained._tuning import Advice, Languages, Situation
 

@@ -61,6 +61,10 @@ class Family(ABC):
     def permit(self, model: SpeechModel, tokenizer: Tokenizer, texts: Collection[str]) -> None:  # noqa: B027
         """Lift whatever keeps this family's parts of `model`, if it has any, from writing these texts."""
 
+    def backend(self, head: Module) -> str | None:
+        """The import path of the back end that decodes with `head`, if that needs this family's own."""
+        return None
+
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
         """Settings for `asrkit finetune`, in place of its general ones."""
         return ()
@@ -84,6 +88,11 @@ def permit_transcripts(model: SpeechModel, tokenizer: Tokenizer, texts: Iterable
     distinct = set(texts)
     for family in FAMILIES.values():
         family.permit(model, tokenizer, distinct)
+
+
+def backend_path(head: Module) -> str | None:
+    """Of the back end that some family has for `head`. It builds on `asrkit.inference`, which lies above."""
+    return next(filter(None, (family.backend(head) for family in FAMILIES.values())), None)
 
 
 def publish(stored: StoredModel) -> Publication:

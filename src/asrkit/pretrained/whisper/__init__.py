@@ -5,8 +5,5 @@ from asrkit.pretrained.whisper._encoder import WhisperEncoder
 from asrkit.pretrained.whisper._family import Whisper
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
 from asrkit.pretrained.whisper._languages import language_code
-from asrkit.pretrained.whisper._search import BeamPlan, Result, WhisperSearch, Window
-from asrkit.pretrained.whisper._steps import Memory
-from asrkit.pretrained.whisper._word_times import without_pauses
 
 __all__: list[str] = []

@@ -41,6 +41,7 @@ class Attempt(NamedTuple):
     mean_log_prob: float
     looped: bool = False
     overflowed: bool = False
+    temperature: float = 0.0
 
 
 class Chooser(Protocol):
@@ -77,7 +78,7 @@ class Sampler:
 
     @property
     def attempts(self) -> list[Attempt]:
-        return [self._attempts[place] for place in range(self.width)]
+        return [self._attempts[place]._replace(temperature=t) for place, t in enumerate(self._temperatures)]
 
     def choose(self, logits: np.ndarray) -> tuple[list[int], list[int]]:
         labels = [

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
+from asrkit.layers import Module
 from asrkit.models import Spec, SpeechModel
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
 from asrkit.pretrained._family import Family, StoredModel, register_family
@@ -75,6 +76,11 @@ class Whisper(Family):
         for head in model.heads.values():
             if isinstance(head, WhisperDecoder):
                 head.permit(map(tokenizer.encode, texts))
+
+    def backend(self, head: Module) -> str | None:
+        # A subclass may decode otherwise, and a new vocabulary has no prompt.
+        is_prompted = type(head) is WhisperDecoder and head.prompt is not None and not head.monotonic_prior
+        return "asrkit.pretrained.whisper._backend:WhisperBackend" if is_prompted else None
 
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
         return advise(spec, situation)

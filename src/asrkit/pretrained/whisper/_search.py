@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import softmax
 
 from asrkit.decoding import AttentionBeam, Decoded
 from asrkit.errors import ModelError
@@ -48,12 +49,17 @@ class Result(NamedTuple):
     Attributes:
         fault: "retried" and "cut" follow a loop; "overflow" is text that outran the decoder's positions.
         left_off_at: The frame from which on the audio should be heard again, in a new window.
+        languages: The probability of each, if the language was detected.
+        no_speech: That of the no-speech token, if the model can be trusted on it.
     """
 
     best: list[Decoded]
     language: str
     fault: Fault | None = None
     left_off_at: int | None = None
+    languages: dict[str, float] | None = None
+    no_speech: float | None = None
+    temperature: float = 0.0
 
 
 class BeamPlan(NamedTuple):
@@ -108,7 +114,8 @@ class WhisperSearch:
     ) -> list[Result]:
         """With `segments`, it writes timestamps, and each token gets its segment's frames."""
         timestamps = self.timestamps if segments else None
-        languages, silent = self._listen(memory, windows)
+        results = self._listen(memory, windows)
+        languages = [result.language for result in results]
         openings = [self._opening(*pair, timestamps) for pair in zip(windows, languages, strict=True)]
         rules = [self._rules(*pair, timestamps) for pair in zip(windows, openings, strict=True)]
         firsts: dict[int, Sampler | Beam] = {
@@ -119,8 +126,9 @@ class WhisperSearch:
         attempts = [chooser.attempts[0] for chooser in firsts.values()]
         # A loop is sure of itself, so it counts as low probability.
         silent = [
-            quiet and (attempt.looped or attempt.mean_log_prob < _LOW_LOG_PROB)
-            for quiet, attempt in zip(silent, attempts, strict=True)
+            (result.no_speech or 0) > _NO_SPEECH_PROBABILITY
+            and (attempt.looped or attempt.mean_log_prob < _LOW_LOG_PROB)
+            for result, attempt in zip(results, attempts, strict=True)
         ]
         retries = {
             row: Sampler(rules[row], _RETRY_TEMPERATURES)
@@ -129,7 +137,6 @@ class WhisperSearch:
         }
         self._run(memory, openings, dict(retries))
 
-        results = []
         for row, attempt in enumerate(attempts):
             fault: Fault | None = "overflow" if attempt.overflowed else None
             if silent[row]:
@@ -140,7 +147,9 @@ class WhisperSearch:
             if timestamps:
                 left_off_at = timestamps.left_off_at(best[0].ids)
                 best = [timestamps.segments(labels, windows[row].frames) for labels in best]
-            results.append(Result(best, languages[row], fault, left_off_at))
+            results[row] = results[row]._replace(
+                best=best, fault=fault, left_off_at=left_off_at, temperature=attempt.temperature
+            )
         return results
 
     def time(self, memory: Memory, window: Window, ids: Sequence[int], *, score: bool = False) -> Decoded:
@@ -149,33 +158,35 @@ class WhisperSearch:
             return Decoded(ends=())
         language = window.language or self._prompt.language
         if language == AUTO:
-            (language,), _ = self._listen(memory, [window])
+            language = self._listen(memory, [window])[0].language
         opening = self._opening(dataclasses.replace(window, context=()), language, None)
         advance = self._steps.advance(np.array([[*opening, *ids]]), memory)
         # The position that reads a token listens for the next, so it begins where that token ends.
-        attention = np.asarray(advance.alignment[0, len(opening) :, :, : window.frames], np.float32)
-        ends = token_starts(attention).tolist()
+        attention = np.asarray(advance.alignment[0, len(opening) - 1 :, :, : window.frames], np.float32)
+        edges = token_starts(attention).tolist()
         log_probs = [0.0] * len(ids)
         if score:
             everything = tf.nn.log_softmax(self._steps.logits(advance.hidden[0, len(opening) - 1 : -1]))
             log_probs = everything.numpy()[np.arange(len(ids)), list(ids)].tolist()
-        return Decoded(tuple(ids), tuple(log_probs), (0, *ends[:-1]), ends=tuple(ends))
+        return Decoded(tuple(ids), tuple(log_probs), tuple(edges[:-1]), ends=tuple(edges[1:]))
 
-    def _listen(self, memory: Memory, windows: Sequence[Window]) -> tuple[list[str], list[bool]]:
-        """Each window's language, and whether the token after `start` says that it holds no speech."""
+    def _listen(self, memory: Memory, windows: Sequence[Window]) -> list[Result]:
+        """What the token after `start` says of each window: its language, and whether it holds speech."""
         prompt = self._prompt
         languages = [(window.language or prompt.language) if prompt.languages else "en" for window in windows]
         if self._no_speech is None and AUTO not in languages:
-            return languages, [False] * len(windows)
+            return [Result([], language) for language in languages]
         hidden = self._steps.advance(np.full([len(windows), 1], self._head.start), memory).hidden
-        logits = self._steps.logits(hidden[:, 0])
-        for row, language in enumerate(languages):
+        results = []
+        for language, logits in zip(languages, self._steps.logits(hidden[:, 0]), strict=True):
+            odds = None
             if language == AUTO:
-                languages[row] = list(prompt.languages)[logits[row, list(prompt.languages.values())].argmax()]
-        if self._no_speech is None:
-            return languages, [False] * len(windows)
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return languages, (odds[:, self._no_speech] / odds.sum(1) > _NO_SPEECH_PROBABILITY).tolist()
+                shares = softmax(logits[list(prompt.languages.values())])
+                odds = dict(zip(prompt.languages, shares.tolist(), strict=True))
+                language = max(odds, key=odds.__getitem__)
+            no_speech = None if self._no_speech is None else softmax(logits).item(self._no_speech)
+            results.append(Result([], language, languages=odds, no_speech=no_speech))
+        return results
 
     def _opening(self, window: Window, language: str, timestamps: Timestamps | None) -> list[int]:
         prompt, tokens = self._prompt, [self._head.start]

@@ -1,15 +1,8 @@
 """When each token is said, by dynamic time warping over cross-attention, as in Whisper's own code."""
 
-import dataclasses
-import itertools
-from collections.abc import Sequence
-
 import numpy as np
 
-from asrkit.decoding import Decoded
-
 _MEDIAN_WIDTH = 7
-_LONG_PAUSE_FRAMES = 50
 
 
 def token_starts(attention: np.ndarray) -> np.ndarray:
@@ -47,23 +40,3 @@ def warp(costs: np.ndarray) -> np.ndarray:
         if totals[row, column] < totals[row, column + 1]:
             column -= 1
     return starts
-
-
-def without_pauses(
-    labels: Decoded, pauses: Sequence[tuple[int, int]], piece_bytes: Sequence[bytes]
-) -> Decoded:
-    """The warping gives every frame to some token. Take long pauses, given in frames, back from them."""
-    assert labels.frames is not None and labels.ends is not None
-    starts, ends = list(labels.frames), list(labels.ends)
-    for (place, label), (quiet, loud) in itertools.product(enumerate(labels.ids), pauses):
-        start, end = starts[place], ends[place]
-        if min(end, loud) - max(start, quiet) < _LONG_PAUSE_FRAMES:
-            continue
-        is_sign = not any(map(str.isalnum, piece_bytes[label].decode(errors="replace")))
-        if start and (is_sign or quiet - start >= end - loud):
-            ends[place] = max(start, quiet)
-            continue
-        starts[place] = min(end, loud)
-        if not start:  # The first token has no length, and goes with the one after it.
-            starts[:place] = ends[:place] = [starts[place]] * place
-    return dataclasses.replace(labels, frames=tuple(starts), ends=tuple(ends))

@@ -9,21 +9,24 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.decoding import AttentionBeam, CTCPrefixScorer, Decoded
-from asrkit.inference._backend import AUTO, Heard, Note, Request, padded
-from asrkit.inference._model_backend import ModelBackend, on_device, with_frames
-from asrkit.inference._pieces import is_silent, middle_pause, quiet_stretches
-from asrkit.inference._search import Search
-from asrkit.models import SpeechModel
-from asrkit.pretrained.whisper import (
-    BeamPlan,
-    Memory,
-    Result,
-    WhisperDecoder,
-    WhisperSearch,
-    Window,
-    language_code,
-    without_pauses,
+from asrkit.inference import (
+    AUTO,
+    Heard,
+    ModelBackend,
+    Note,
+    Request,
+    Search,
+    audible,
+    middle_pause,
+    on_device,
+    padded,
+    with_frames,
 )
+from asrkit.models import SpeechModel
+from asrkit.pretrained.whisper._decoder import WhisperDecoder
+from asrkit.pretrained.whisper._languages import language_code
+from asrkit.pretrained.whisper._search import BeamPlan, Result, WhisperSearch, Window
+from asrkit.pretrained.whisper._steps import Memory
 from asrkit.runtime import current_options, without_grappler
 from asrkit.text import Scorer, Tokenizer
 
@@ -36,11 +39,6 @@ _FAULTS = {
     "cut": "the model fell into a loop, which was cut; words may be missing",
     "overflow": "the text is longer than the decoder has positions for; words may be missing",
 }
-
-
-def is_prompted_whisper(head: object) -> bool:
-    """A subclass may decode otherwise, and a new vocabulary has no prompt."""
-    return type(head) is WhisperDecoder and head.prompt is not None and not head.monotonic_prior
 
 
 def _as_traced() -> contextlib.AbstractContextManager[None]:
@@ -61,7 +59,6 @@ class WhisperBackend(ModelBackend):
         assert isinstance(decoder, WhisperDecoder) and decoder.prompt is not None
         self._search = WhisperSearch(decoder, tokenizer, self.frame_seconds, as_published=self._full)
         self._end, self._label_limit = decoder.end, decoder.label_limit
-        self._piece_bytes = tokenizer.piece_bytes()
         self.language = decoder.prompt_options()["language"]
         self.languages = (AUTO, *sorted(decoder.prompt.languages or ["en"]))
         self.tasks = tuple(decoder.prompt.tasks or ["transcribe"])
@@ -70,7 +67,7 @@ class WhisperBackend(ModelBackend):
         self.writes_timestamps = self._search.timestamps is not None and self.times_by_attention
 
     def language_code(self, name: str) -> str | None:
-        code = language_code(name)
+        code = language_code(name, self.languages)
         return code if code in self.languages else None
 
     @on_device
@@ -94,19 +91,22 @@ class WhisperBackend(ModelBackend):
         for row, (request, result) in enumerate(zip(requests, results, strict=True)):
             request = dataclasses.replace(request, language=result.language)
             if parts := self._halves(request, result):
-                found.append(self._joined(request, self._read(parts, search, scorer), len(parts[0].audio)))
+                heard = self._joined(self._read(parts, search, scorer), len(parts[0].audio))
+                found.append(heard._replace(languages=result.languages))
                 continue
             best = result.best
             if self._ctc is not None:
                 best = [with_frames(labels, rows[row], self._ctc.head.blank) for labels in best]
-            elif search.timestamps != "none" and not segments:
+            elif (request.timed or search.timestamps != "none") and not segments:
                 timed = self._timed(memory.rows([row]), request, best[0].ids, search.task)
                 best = [dataclasses.replace(best[0], frames=timed.frames, ends=timed.ends), *best[1:]]
             notes = (Note(0, len(request.audio), _FAULTS[result.fault]),) if result.fault else ()
-            heard = Heard(best, None if result.fault == "no_speech" else result.language, notes)
+            heard = Heard(
+                best, result.language, notes, result.languages, result.no_speech, result.temperature
+            )
             if rest := self._rest(request, result):
                 first = len(request.audio) - len(rest.audio)
-                heard = self._joined(request, [heard, *self._read([rest], search, scorer)], first)
+                heard = self._joined([heard, *self._read([rest], search, scorer)], first)
             found.append(heard)
         return found
 
@@ -142,14 +142,7 @@ class WhisperBackend(ModelBackend):
     def _timed(
         self, memory: Memory, request: Request, ids: Sequence[int], task: str | None, *, score: bool = False
     ) -> Decoded:
-        labels, size = (
-            self._search.time(memory, self._window(request, task), ids, score=score),
-            self.frame_samples,
-        )
-        pauses = [
-            (start // size, end // size) for start, end in quiet_stretches(request.audio, self.sample_rate)
-        ]
-        return without_pauses(labels, pauses, self._piece_bytes)
+        return self._search.time(memory, self._window(request, task), ids, score=score)
 
     def _halves(self, request: Request, result: Result) -> list[Request]:
         """Half a minute of Malayalam takes twice the tokens that the decoder has positions for."""
@@ -164,13 +157,15 @@ class WhisperBackend(ModelBackend):
         if not result.left_off_at:
             return None
         rest = request.audio[result.left_off_at * self.frame_samples :]
-        if len(rest) < _SHORTEST_REST_SECONDS * self.sample_rate or is_silent(rest, self.sample_rate):
+        sounds = audible(request.audio, self.sample_rate, 0)
+        if not sounds or sounds[-1].end - result.left_off_at * self.frame_seconds < _SHORTEST_REST_SECONDS:
             return None
         return dataclasses.replace(request, audio=rest)
 
-    def _joined(self, request: Request, parts: Sequence[Heard], cut: int) -> Heard:
+    def _joined(self, parts: Sequence[Heard], cut: int) -> Heard:
         """Two stretches as one. The second begins at the sample `cut`."""
         left, right = parts
         best = [left.best[0].followed_by(labels, cut // self.frame_samples) for labels in right.best]
         later = (Note(note.start + cut, note.end + cut, note.text) for note in right.notes)
-        return Heard(best, request.language, (*left.notes, *later))
+        temperature = max(left.temperature, right.temperature)
+        return left._replace(best=best, notes=(*left.notes, *later), temperature=temperature)

@@ -1,0 +1,149 @@
+"""Where a recording of any length holds speech, how loud that is, and where the speaker changes."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import soxr
+
+from asrkit.inference._detector import RATE, TICK, WINDOW, VoiceDetector
+
+# A tick is 10 ms.
+SHORTEST_TICKS = 12  # Of speech, and of a pause.
+_TURN_TICKS = 50  # Another voice that lasts less does not take the turn.
+_CONTEXT_TICKS, _LOOKAHEAD_TICKS = 150, 30
+_MASKED_TICKS, _MASKED_DB = 100, 25.0
+_FLOOR_DB, _STEADY_DB = -80.0, 10.0
+_LEVEL_TICKS = 10
+_NOBODY = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Speech:
+    """One speaker's speech between two pauses, in seconds.
+
+    Attributes:
+        level: Of its loud parts, in dBFS.
+        probability: The detector's, on average.
+    """
+
+    start: float
+    end: float
+    level: float = 0.0
+    probability: float = 1.0
+    starts_turn: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+def runs(mask: np.ndarray) -> list[tuple[int, int]]:
+    """Where each run of true values begins and ends."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return [(first, last) for first, last in edges.reshape(-1, 2).tolist()]
+
+
+def levels(audio: np.ndarray, size: int) -> np.ndarray:
+    """The dBFS of each `size` samples, without any constant offset."""
+    frames = audio[: len(audio) // size * size].reshape(-1, size)
+    return 10 * np.log10(frames.var(1, dtype=np.float64) + 1e-12)
+
+
+def _loud_level(audio: np.ndarray) -> float:
+    return float(np.percentile(levels(audio, min(_LEVEL_TICKS * TICK, len(audio))), 90))
+
+
+class SpeechTracker:
+    """Runs the detector over a recording, a window at a time.
+
+    The network numbers the speakers anew in each window. So a window opens with the last speech that was
+    heard, however long ago, which shows whether the same speaker goes on.
+
+    Attributes:
+        speech: What has been found. The last may still grow. The caller removes what it is done with.
+        known: The seconds that have been judged.
+    """
+
+    def __init__(self, detector: VoiceDetector, sample_rate: int) -> None:
+        self._detector, self._resampler = detector, soxr.ResampleStream(sample_rate, RATE, 1)
+        self._pending = self._context = np.empty(0, np.float32)
+        self._ticks = 0
+        self.speech: list[Speech] = []
+
+    @property
+    def known(self) -> float:
+        return self._ticks * TICK / RATE
+
+    def feed(self, audio: np.ndarray, *, last: bool = False) -> None:
+        self._pending = np.concatenate([self._pending, self._resampler.resample_chunk(audio, last=last)])
+        while len(self._pending) > (room := WINDOW - len(self._context)):
+            self._judge(self._pending[:room], room // TICK - _LOOKAHEAD_TICKS)
+        if last and len(self._pending) >= TICK:
+            self._judge(self._pending, len(self._pending) // TICK)
+
+    def _judge(self, audio: np.ndarray, ticks: int) -> None:
+        """Settle the first `ticks` of `audio`."""
+        window, known = np.concatenate([self._context, audio]), len(self._context) // TICK
+        probabilities = self._unmasked(window, known)
+        before, probabilities = probabilities[:known], probabilities[known:]
+        speaker = int(before[:, 1:].sum(0).argmax()) if known else _NOBODY
+        for first, last, who in _voices(probabilities):
+            is_turn = who != speaker and last - first >= _TURN_TICKS
+            starts_turn, speaker = is_turn and speaker != _NOBODY, who if is_turn else speaker
+            if (last := min(last, ticks)) <= first:
+                break
+            heard = audio[first * TICK : last * TICK]
+            if who == speaker:
+                earlier = self._context[:0] if is_turn else self._context
+                self._context = np.concatenate([earlier, heard])[-_CONTEXT_TICKS * TICK :]
+            start, end = ((self._ticks + tick) * TICK / RATE for tick in (first, last))
+            probability = float(probabilities[first:last, 0].mean())
+            self._add(Speech(start, end, _loud_level(heard), probability, starts_turn))
+        self._pending, self._ticks = self._pending[ticks * TICK :], self._ticks + ticks
+
+    def _unmasked(self, window: np.ndarray, known: int) -> np.ndarray:
+        """The network scales a window by its loudest sound, so what is far quieter is heard again alone."""
+        probabilities, size = self._detector.speakers(window), _LEVEL_TICKS * TICK
+        decibels = levels(window, size)
+        if len(decibels) < _MASKED_TICKS // _LEVEL_TICKS:
+            return probabilities
+        voiced = probabilities[: len(decibels) * _LEVEL_TICKS, 0].reshape(-1, _LEVEL_TICKS).max(1) > 0.5
+        masked = ~voiced & (decibels < decibels.max() - _MASKED_DB)
+        masked[: known // _LEVEL_TICKS] = False
+        for first, last in runs(masked):
+            if (last - first) * _LEVEL_TICKS < _MASKED_TICKS:
+                continue
+            low, high = np.percentile(decibels[first:last], [10, 80])
+            if high > _FLOOR_DB and high - low > _STEADY_DB:
+                alone = self._detector.speakers(window[first * size : last * size])[:, 0]
+                # It is another voice than the loud ones.
+                probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS] = 0
+                unused = 1 + probabilities[:, 1:].sum(0).argmin()
+                probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS, [0, unused]] = alone[:, None]
+        return probabilities
+
+    def _add(self, new: Speech) -> None:
+        old = self.speech[-1] if self.speech else None
+        if old is None or new.starts_turn or new.start - old.end >= SHORTEST_TICKS * TICK / RATE:
+            self.speech.append(new)
+            return
+        share = new.seconds / (old.seconds + new.seconds)
+        self.speech[-1] = dataclasses.replace(
+            old,
+            end=new.end,
+            level=old.level + share * (new.level - old.level),
+            probability=old.probability + share * (new.probability - old.probability),
+        )
+
+
+def _voices(probabilities: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """The first and last tick of each run of one speaker, and who that is. Blips are left out."""
+    for start, end in runs(probabilities[:, 0] > 0.5):
+        if end - start < SHORTEST_TICKS and start > 0:  # At 0 it may end the last window's speech.
+            continue
+        who = probabilities[start:end, 1:].argmax(1)
+        edges = [0, *(np.flatnonzero(np.diff(who)) + 1).tolist(), len(who)]
+        for first, last in itertools.pairwise(edges):
+            yield start + first, start + last, int(who[first])
