@@ -22,6 +22,8 @@ def align(
     form: Annotated[
         Format, typer.Option("--format", help="text has a line per word: start, end, confidence, word.")
     ] = Format.TEXT,
+    max_line_width: shared.MaxLineWidth = None,
+    max_lines: shared.MaxLines = None,
     head: shared.Head = None,
     language: shared.Language = None,
     channel: shared.Channel = None,
@@ -38,6 +40,7 @@ def align(
 
     if (transcript is None) == (text is None):
         raise typer.BadParameter('give either a text file or --text "the words".', param_hint="TRANSCRIPT")
+    layout = shared.subtitle_layout(form, max_line_width=max_line_width, max_lines=max_lines)
     said = " ".join(line for _, line in read_lines(transcript)) if transcript else text or ""
     shared.check_audio(audio)
     recognizer = shared.load_recognizer(
@@ -53,7 +56,7 @@ def align(
     )
     result = recognizer.align(audio, said, channel=channel, track=track)
     if form != Format.TEXT:
-        print(shared.formatted(result, form, audio), end="")
+        print(shared.formatted(result, audio, form, **layout), end="")
         return
     for word in result.words:
         print(f"{word.start:.3f}\t{word.end:.3f}\t{word.confidence:.3f}\t{escape_controls(word.text)}")

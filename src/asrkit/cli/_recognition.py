@@ -92,6 +92,12 @@ Vad = Annotated[
         help="The voice detector, which keeps music and noise from the model. By default $ASRKIT_VAD, or on.",
     ),
 ]
+MaxLineWidth = Annotated[
+    int | None, typer.Option(min=1, help="For srt and vtt: the most characters in a line; by default 42.")
+]
+MaxLines = Annotated[
+    int | None, typer.Option(min=1, help="For srt and vtt: the most lines in a cue; by default 2.")
+]
 ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this many milliseconds.")]
 
 
@@ -135,6 +141,15 @@ def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, A
     return given
 
 
+def subtitle_layout(form: Format, **options: int | None) -> dict[str, int]:
+    """The options that were given, as `Transcript.as_srt` takes them."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and form not in (Format.SRT, Format.VTT):
+        name = next(iter(given))
+        raise typer.BadParameter("it needs --format srt or vtt.", param_hint=f"--{name.replace('_', '-')}")
+    return given
+
+
 def _phrases(entry: str) -> list[str]:
     from asrkit._textfiles import read_lines
 
@@ -160,14 +175,14 @@ def json_line(content: dict[str, Any]) -> str:
     return escape_controls_in_json(json.dumps(content, ensure_ascii=False)) + "\n"
 
 
-def formatted(transcript: "Transcript", form: Format, path: str) -> str:
+def formatted(transcript: "Transcript", path: str, form: Format, **layout: int) -> str:
     """Control characters, which a vocabulary may hold and a terminal would obey, are spelled out."""
     match form:
         case Format.JSON:
             return json_line({"file": path, **transcript.as_dict()})
         case Format.SRT:
-            return escape_controls(transcript.as_srt())
+            return escape_controls(transcript.as_srt(**layout))
         case Format.VTT:
-            return escape_controls(transcript.as_vtt())
+            return escape_controls(transcript.as_vtt(**layout))
         case Format.TEXT:
             return escape_controls(transcript.text) + "\n"

@@ -28,6 +28,8 @@ def transcribe(
         list[str] | None, typer.Argument(metavar="AUDIO...", help="Audio files of any length.")
     ] = None,
     form: shared.FormatOption = Format.TEXT,
+    max_line_width: shared.MaxLineWidth = None,
+    max_lines: shared.MaxLines = None,
     out_dir: Annotated[Path | None, typer.Option(help="Write a file for each recording here.")] = None,
     overwrite: OverwriteOption = False,
     beam: shared.Beam = None,
@@ -78,6 +80,7 @@ def transcribe(
         raise typer.BadParameter("it is for standard input; a file states its own.", param_hint="--rate")
     if (nbest or 1) > 1 and form != Format.JSON:
         raise typer.BadParameter("it needs --format json.", param_hint="--nbest")
+    layout = shared.subtitle_layout(form, max_line_width=max_line_width, max_lines=max_lines)
     source = {"channel": channel, "track": track}
     for name, value in source.items():
         if not paths and value is not None:
@@ -85,7 +88,7 @@ def transcribe(
     suffix = "txt" if form == Format.TEXT else form
     folder = TranscriptFolder(out_dir, paths, suffix, overwrite) if out_dir else None
     if folder:
-        folder.check(source)
+        folder.check(source | layout)
     timestamps = timestamps or (Timestamps.NONE if form == Format.TEXT else Timestamps.WORD)
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
@@ -123,15 +126,16 @@ def transcribe(
     if folder:
         folder.check(recognizer.provenance(**search) | {"attention context": attention_context})
     if paths:
-        _transcribe_files(recognizer, paths, form, folder, search | source)
+        _transcribe_files(recognizer, paths, form, layout, folder, search | source)
     else:
-        _listen(recognizer.stream(rate, chunk_ms=chunk_ms), form)
+        _listen(recognizer.stream(rate, chunk_ms=chunk_ms), form, layout)
 
 
 def _transcribe_files(
     recognizer: "Recognizer",
     paths: list[str],
     form: Format,
+    layout: dict[str, int],
     folder: TranscriptFolder | None,
     search: dict[str, Any],
 ) -> None:
@@ -146,7 +150,7 @@ def _transcribe_files(
                 paths, recognizer.transcribe_files(paths, advance=advance, **search), strict=True
             ):
                 if not isinstance(result, AudioError):
-                    text = formatted(result, form, path)
+                    text = formatted(result, path, form, **layout)
                     folder.write(path, text) if folder else emit(text)
                     continue
                 if len(paths) == 1:
@@ -169,7 +173,7 @@ def _print_now(text: str) -> None:
     print(text, end="", flush=True)
 
 
-def _listen(stream: "Stream", form: Format) -> None:
+def _listen(stream: "Stream", form: Format, layout: dict[str, int]) -> None:
     """As text, the transcript's one line is printed as it grows. Ctrl-C, too, ends it properly."""
     import numpy as np
 
@@ -183,6 +187,6 @@ def _listen(stream: "Stream", form: Format) -> None:
                 _print_now(text[len(shown) :])
                 shown = text
     finally:
-        _print_now(formatted(stream.finish(), form, "-")[len(shown) :])
+        _print_now(formatted(stream.finish(), "-", form, **layout)[len(shown) :])
     if data:
         log.warning("Standard input ended in the middle of a sample. It should be 16-bit little-endian PCM.")

@@ -129,8 +129,8 @@ def _as_written(heard: Sequence[Word], written: Sequence[str], spelled: Sequence
                 text=word,
                 end=parts[-1].end,
                 confidence=confidence,
-                tokens=sum((part.tokens for part in parts), ()),
-                log_probs=sum((part.log_probs for part in parts), ()),
+                tokens=tuple(token for part in parts for token in part.tokens),
+                log_probs=tuple(each for part in parts for each in part.log_probs),
             )
         time = parts[-1].end
 

@@ -66,7 +66,7 @@ class Segmenter:
 
     def cut(self, blocks: Iterable[np.ndarray], detector: VoiceDetector | None = None) -> Iterator[Piece]:
         """Pieces that tile the recording, and do not depend on the sizes of its blocks."""
-        tracker = detector and SpeechTracker(detector, self.rate)
+        tracker = SpeechTracker(detector, self.rate) if detector else None
         audio, offset, start = np.empty(0, np.float32), 0, 0
         ahead = self.whole + 2 * _GAP_SECONDS * self.rate  # What a cut depends on.
         for block in itertools.chain(self._in_steps(blocks), [None]):

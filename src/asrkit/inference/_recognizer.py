@@ -217,16 +217,14 @@ class Recognizer:
 
     def speech_pieces(
         self, path: str | os.PathLike[str], max_seconds: float, *, channel: int | None = None
-    ) -> Iterator[tuple[float, float]]:
-        """The start and end of each utterance in a file, none longer than `max_seconds`."""
+    ) -> Iterator[Piece]:
+        """A file's utterances, none longer than `max_seconds`, with their audio at the model's rate."""
         samples, grid = round(max_seconds * self.sample_rate), self._backend.frame_samples
         segmenter = Segmenter(
             rate=self.sample_rate, whole=samples, longest=samples, grid=grid, at_breaks=True, overlaps=False
         )
         blocks = Recording.of_file(path, self.sample_rate, channel, None).blocks()
-        for piece in segmenter.cut(blocks, self.detector):
-            if len(piece.audio):
-                yield piece.start / self.sample_rate, piece.end / self.sample_rate
+        return (piece for piece in segmenter.cut(blocks, self.detector) if len(piece.audio))
 
     def check(self, **search: Any) -> None:
         """Raise the ConfigError that transcribing with these options would, without decoding anything."""

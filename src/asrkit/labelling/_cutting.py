@@ -33,6 +33,7 @@ class Piece:
     text: str
     confidence: float
     agreement: float | None = None
+    language: str | None = None
 
 
 class Cut(NamedTuple):
@@ -138,7 +139,7 @@ def _split(
 
 def _merit(place: _Place, words: Sequence[Written], start: float, end: float) -> float:
     boundary = place.boundary
-    if boundary.start - boundary.end >= _LONG_GAP_SECONDS:
+    if boundary.is_change or boundary.start - boundary.end >= _LONG_GAP_SECONDS:
         return math.inf
     ends_sentence = place.written > 0 and words[place.written - 1].text.rstrip(_CLOSERS).endswith(
         _SENTENCE_ENDS
@@ -159,7 +160,7 @@ def _piece(
         _joined(words[first.written : last.written]),
         statistics.fmean(w.confidence for w in said),
     )
-    return Piece(first.boundary.start, last.boundary.end, text, confidence, agreement)
+    return Piece(first.boundary.start, last.boundary.end, text, confidence, agreement, said[0].language)
 
 
 def _joined(words: Sequence[Written]) -> str:

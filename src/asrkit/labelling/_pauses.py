@@ -21,12 +21,14 @@ _DB_PER_SECOND = 30.0  # What a cut pays for lying inside a word, by the teacher
 class Boundary(NamedTuple):
     """The place between two words. A piece that ends there does so at `end`, and the next begins at `start`.
 
-    `pause` is 0 in running speech, and 1 or more at a clear pause.
+    `pause` is 0 in running speech, and 1 or more at a clear pause. A piece must end where another speaker
+    or language begins, which `is_change` tells.
     """
 
     end: float
     start: float
     pause: float
+    is_change: bool = False
 
 
 class Loudness:
@@ -46,20 +48,6 @@ class Loudness:
     def of_file(cls, path: str | os.PathLike[str], channel: int | None) -> "Loudness":
         with collect_warnings():  # The teacher has read it, and has given them.
             return cls(stream_audio(path, sample_rate=_RATE, channel=channel))
-
-    def spans(self, max_seconds: float) -> list[tuple[float, float]]:
-        """The whole recording, cut at every clear pause and then wherever a span is still too long."""
-        from scipy.signal import find_peaks
-
-        pauses, _ = find_peaks(-self._decibels, prominence=_CLEAR_DB, distance=_TICKS_PER_SECOND)
-        cuts = [0.0]
-        for end in [*(pauses / _TICKS_PER_SECOND).tolist(), self.seconds]:
-            while end - cuts[-1] > max_seconds:
-                latest = min(cuts[-1] + max_seconds, end - max_seconds / 3)
-                times, levels = self._span(cuts[-1] + max_seconds / 3, latest)
-                cuts.append(float(times[levels.argmin()]))
-            cuts.append(end)
-        return list(itertools.pairwise(cuts))
 
     def boundaries(self, words: Sequence[Heard]) -> list[Boundary | None]:
         """One before each word, and one after the last. None where the teacher gave no time to cut at."""

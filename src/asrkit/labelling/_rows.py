@@ -56,7 +56,7 @@ def rows_of(recording: WholeRecording, hearing: Hearing, settings: Settings) -> 
             "duration": round(piece.end - piece.start, 3),
             "channel": settings.row_channel,
             "text": piece.text,
-            "language": hearing.language,
+            "language": piece.language,
             "confidence": round(piece.confidence, 3),
             "agreement": None if piece.agreement is None else round(piece.agreement, 3),
             "reason": _reason_to_skip(piece, settings, has_transcript=text is not None),

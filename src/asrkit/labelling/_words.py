@@ -32,6 +32,8 @@ class Heard(Written):
     end: float
     confidence: float
     joined: bool  # Whether it shares them with the word before it.
+    starts_turn: bool = False
+    language: str | None = None
 
 
 def agreement(written: str, heard: str, language: str | None = None) -> float:
@@ -40,7 +42,7 @@ def agreement(written: str, heard: str, language: str | None = None) -> float:
     Case, punctuation and spaces do not count, nor does it whether English numbers are in words or digits.
     """
     folded = list(map(scoring_normalizer("default", language=language), (written, heard)))
-    # Whisper's rule leaves a lone 1 in letters, though not in 15.
+    # That leaves a lone 1 in letters, though not in 15.
     in_digits = [re.sub(r"\bone\b", "1", write_numbers(text)) for text in folded]
     return max(
         Levenshtein.normalized_similarity(first.replace(" ", ""), second.replace(" ", ""))
@@ -80,11 +82,13 @@ def _parts(text: str) -> Iterator[str]:
 def heard_words(words: Sequence["Word"]) -> list[Heard]:
     spaces = ["" if word.attached else " " for word in words[1:]] + [" "]
     heard: list[Heard] = []
+    starts_turn = False
     for word, space in zip(words, spaces, strict=False):
-        parts = split_words(word.text + space)
+        parts, starts_turn = split_words(word.text + space), starts_turn or word.starts_turn
         if not parts and heard and not MARKER.fullmatch(word.text):  # A sign, such as French "?".
             heard[-1] = dataclasses.replace(heard[-1], text=heard[-1].text + word.text + space)
         for index, part in enumerate(parts):
             start, end = word.start or 0.0, word.end or 0.0
-            heard.append(Heard(part.text, part.key, start, end, word.confidence, joined=index > 0))
+            heard.append(Heard(part.text, part.key, start, end, word.confidence, index > 0, starts_turn))
+            starts_turn = False
     return heard
