@@ -6,8 +6,6 @@ utterance of LibriSpeech dev-clean. Every tenth request holds bad audio, and mus
 
 import argparse
 import json
-import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,12 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
-import psutil
+from harness.server import ASRKIT, serving
 from harness.speech import WHISPER
 
 from asrkit.corpora import read_corpus
 
-ASRKIT = sys.executable, "-m", "asrkit"
 FORMATS = "json", "verbose_json", "text", "srt", "vtt"
 CLIENTS, BAD_EVERY, UTTERANCES, READINGS = 8, 10, 24, 10
 
@@ -78,15 +75,7 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=200)
     arguments = parser.parse_args()
     requests = requests_for(arguments.model, arguments.requests)
-    server = psutil.Popen(
-        [*ASRKIT, "serve", arguments.model, "--port", "0"], stderr=subprocess.PIPE, text=True
-    )
-    try:
-        url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\S+/v1", line)))
-        direct = openai.DefaultHttpxClient(
-            trust_env=False
-        )  # A proxy would not reach this machine's loopback.
-        client = openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=direct)
+    with serving(arguments.model) as (server, client):
         right, started = 0, time.perf_counter()
         print(f"Ready: {server.memory_info().rss / 1e6:,.0f} MB")
         with ThreadPoolExecutor(CLIENTS) as threads:
@@ -98,9 +87,6 @@ def main() -> None:
                 if number % max(1, len(requests) // READINGS) == 0:
                     print(f"After {number}: {server.memory_info().rss / 1e6:,.0f} MB", flush=True)
         print(f"{right} of {len(requests)} answers are right, in {time.perf_counter() - started:.0f} s")
-    finally:
-        server.send_signal(signal.SIGINT)
-        server.communicate()
     sys.exit(right != len(requests))
 
 

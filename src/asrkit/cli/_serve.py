@@ -2,7 +2,9 @@
 
 import importlib.util
 import ipaddress
+import os
 import socket
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +15,7 @@ from asrkit.cli import _recognition as shared
 from asrkit.errors import ConfigError
 from asrkit.serving import Limits
 
-_NEEDED = "starlette", "uvicorn", "python_multipart"
+_NEEDED = "starlette", "uvicorn", "python_multipart", "websockets"
 
 
 def serve(
@@ -28,7 +30,9 @@ def serve(
     ] = False,
     max_megabytes: Annotated[float, typer.Option(help="The largest request.")] = Limits.megabytes,
     max_seconds: Annotated[float, typer.Option(help="The longest audio.")] = Limits.seconds,
-    max_queue: Annotated[int, typer.Option(help="The most requests at a time.")] = Limits.queue,
+    max_queue: Annotated[
+        int, typer.Option(help="The most requests and live streams at a time.")
+    ] = Limits.queue,
     beam: shared.Beam = None,
     lm: shared.Lm = None,
     lm_weight: shared.LmWeight = None,
@@ -36,6 +40,7 @@ def serve(
     hotwords: shared.Hotwords = None,
     hotword_weight: shared.HotwordWeight = None,
     track: shared.Track = None,
+    vad: shared.Vad = None,
     head: shared.Head = None,
     language: Annotated[
         str | None, typer.Option(help="For Whisper: that of requests that name none.")
@@ -46,7 +51,7 @@ def serve(
     device: shared.Device = "auto",
     precision: shared.Precision = "float32",
 ) -> None:
-    """Transcribe over HTTP, for OpenAI's clients."""
+    """Transcribe files over HTTP, and live audio over a WebSocket, for OpenAI's clients."""
     _check_access(host, api_key, is_open)
     if not all(map(importlib.util.find_spec, _NEEDED)):
         raise ConfigError(
@@ -66,13 +71,22 @@ def serve(
         recognizer = shared.load_recognizer(
             model,
             trust_code=trust_code,
+            vad=vad,
             head=head,
             task=task,
             piece_seconds=piece_seconds,
             device=device,
             precision=precision,
         )
-        app = create_app(recognizer, limits=limits, api_key=api_key, language=language, track=track, **search)
+        app = create_app(
+            recognizer,
+            limits=limits,
+            api_key=api_key,
+            name=_name(model),
+            track=track,
+            language=language,
+            **search,
+        )
         # Graphs are traced, and a language model is read, before the first request has to wait for that.
         noise = np.random.default_rng(0).normal(0, 0.1, recognizer.sample_rate)
         recognizer.transcribe_batch([noise], recognizer.sample_rate, **search)
@@ -81,7 +95,20 @@ def serve(
         log.info(
             "Limits: %g MB and %g s a request, %d requests at a time", max_megabytes, max_seconds, max_queue
         )
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            ws_max_size=round(max_megabytes * 1e6),
+            ws_per_message_deflate=False,  # Audio hardly shrinks.
+            ws_ping_timeout=None,  # A pong may wait behind much audio. A silent client is dropped anyway.
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _name(model: str) -> str:
+    """Clients are not told where on this machine a folder lies."""
+    path = Path(model).expanduser()
+    return Path(os.path.abspath(path)).name if path.exists() else model
 
 
 def _check_access(host: str, api_key: str | None, is_open: bool) -> None:

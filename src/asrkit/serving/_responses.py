@@ -1,49 +1,89 @@
 """Transcripts and errors in the forms of OpenAI's API."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import zlib
+from collections.abc import Sequence
+from typing import Any
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from asrkit.inference import Transcript
+from asrkit.inference import Segment, Transcript
 from asrkit.serving._limits import Refusal
+from asrkit.serving._uploads import Order
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_SEEK_STEPS_PER_SECOND = 100
 
 
-class ResponseFormat(NamedTuple):
-    has_times: bool
-    respond: Callable[[Transcript], Response]
+def response(transcript: Transcript, order: Order, piece_bytes: Sequence[bytes]) -> Response:
+    match order.format:
+        case "text":
+            return PlainTextResponse(transcript.text + "\n")
+        case "srt":
+            return PlainTextResponse(transcript.as_srt())
+        case "vtt":
+            return PlainTextResponse(transcript.as_vtt())
+        case "verbose_json":
+            return JSONResponse(_verbose(transcript, order))
+        case _:
+            return JSONResponse(summary(transcript, order, piece_bytes))
 
 
-def _json(transcript: Transcript) -> Response:
-    return JSONResponse({"text": transcript.text, "warnings": transcript.warnings})
+def summary(transcript: Transcript, order: Order, piece_bytes: Sequence[bytes]) -> dict[str, Any]:
+    """The `json` format, and the last event of a stream."""
+    content: dict[str, Any] = {"text": transcript.text, "warnings": transcript.warnings}
+    return content | {"logprobs": logprobs(transcript, piece_bytes)} if order.logprobs else content
 
 
-def _verbose_json(transcript: Transcript) -> Response:
-    own = transcript.as_dict()
-    return JSONResponse(
+def logprobs(transcript: Transcript, piece_bytes: Sequence[bytes]) -> list[dict[str, Any]]:
+    return [
         {
-            "text": own["text"],
-            "language": own["language"],
-            "duration": own["seconds"],
-            "segments": [{"id": number, **segment} for number, segment in enumerate(own["segments"])],
-            "words": own["words"] if transcript.has_word_times else None,
-            "warnings": own["warnings"],
+            "token": piece_bytes[token].decode(errors="replace"),
+            "bytes": list(piece_bytes[token]),
+            "logprob": log_prob,
         }
-    )
+        for word in transcript.words
+        for token, log_prob in zip(word.tokens, word.log_probs, strict=True)
+    ]
 
 
-FORMATS = {
-    "json": ResponseFormat(False, _json),
-    "text": ResponseFormat(False, lambda transcript: PlainTextResponse(transcript.text + "\n")),
-    "verbose_json": ResponseFormat(True, _verbose_json),
-    "srt": ResponseFormat(True, lambda transcript: PlainTextResponse(transcript.as_srt())),
-    "vtt": ResponseFormat(True, lambda transcript: PlainTextResponse(transcript.as_vtt())),
-}
+def usage(transcript: Transcript) -> dict[str, Any]:
+    return {"type": "duration", "seconds": round(transcript.seconds, 3)}
+
+
+def _verbose(transcript: Transcript, order: Order) -> dict[str, Any]:
+    own = transcript.as_dict()
+    if "word" in order.granularities and not transcript.has_word_times:
+        own["warnings"].append("This model cannot time words, so there are only segments.")
+    has_words = transcript.has_word_times and "word" in (order.granularities or ["word"])
+    return {
+        "text": own["text"],
+        "language": own["language"] or order.language or "unknown",
+        "duration": own["seconds"],
+        "segments": [_segment(number, segment) for number, segment in enumerate(transcript.segments)],
+        "words": own["words"] if has_words else None,
+        "usage": usage(transcript),
+        "warnings": own["warnings"],
+    }
+
+
+def _segment(number: int, segment: Segment) -> dict[str, Any]:
+    text = segment.text.encode()
+    return {
+        "id": number,
+        "seek": round(segment.start * _SEEK_STEPS_PER_SECOND),
+        "start": segment.start,
+        "end": segment.end,
+        "text": segment.text,
+        "tokens": segment.tokens,
+        "temperature": segment.temperature,
+        "avg_logprob": segment.avg_logprob,
+        "compression_ratio": len(text) / len(zlib.compress(text)),
+        # With no detector, and a model that has no say on it, all audio is taken for speech.
+        "no_speech_prob": segment.no_speech_prob or 0.0,
+        "language": segment.language,
+        "starts_turn": segment.starts_turn,
+    }
 
 
 def error_response(refusal: Refusal) -> Response:
-    kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
-    error = {"message": str(refusal), "type": kind, "param": refusal.field, "code": None}
-    return JSONResponse({"error": error}, refusal.status, _HEADERS.get(refusal.status))
+    return JSONResponse({"error": refusal.as_dict()}, refusal.status, _HEADERS.get(refusal.status))
