@@ -6,7 +6,7 @@ import unicodedata
 from asrkit.text import is_unspaced
 
 SENTENCE, CLAUSE = 0.0, 2.0
-_BEFORE_PHRASE, _PLAIN, _CLOSE_PAIR, _INSIDE_PHRASE = 5.0, 7.0, 9.0, 12.0
+_BEFORE_CLAUSE, _BEFORE_PHRASE, _PLAIN, _CLOSE_PAIR, _INSIDE_PHRASE = 3.5, 5.0, 7.0, 9.0, 12.0
 #: From this cost on, the two belong together, whatever pause lies between them.
 BOUND = 50.0
 _INSIDE_WORD = 80.0
@@ -24,18 +24,23 @@ _TITLES = frozenset(
     """mr mrs ms messrs mister missus dr prof st mt rev hon gen col capt lt sgt gov pres vs cf e.g i.e
     mme mlle sr sra srta dra dott hr fr nr bzw z.b dhr mevr ул проф डॉ ഡോ""".split()  # noqa: SIM905
 )
-# Articles, prepositions, conjunctions and the like, which open a phrase. Few models say which language they
-# write, so there is one list: English, German, Dutch, French, Spanish, Portuguese, Italian and Russian.
-_OPENERS = frozenset(
-    """a an the my your his its our their i he she we they and but or nor because although if unless when
-    while where which who whose whom that than as at by for from in into of on to upon with without
-    der die das dem den des ein eine einem einen einer und oder aber dass weil wenn als im mit von zu für
-    het een en maar dat van voor met naar
-    le la les un une du de et ou mais que qui dans pour avec sur au aux à
-    el los las una y pero porque cuando con por para del al o os um uma e mas com em da
-    il lo gli di che per ma nel della
-    и а но или что чтобы если когда в на с к у о по из от для не""".split()  # noqa: SIM905
+# Words that lean on what follows them. Few models say which language they write, so each list is for all of
+# English, German, Dutch, French, Spanish, Portuguese, Italian and Russian.
+_OPEN_CLAUSES = frozenset(
+    """and but or nor because although though if unless until when while where which who whose whom that
+    und oder aber dass weil wenn maar omdat et ou mais que qui quand y pero porque cuando e mas che ma
+    и а но или что чтобы если когда""".split()  # noqa: SIM905
 )
+_OPEN_PHRASES = frozenset(
+    """a an the my your his its our their i he she we they than as about after against among at before beside
+    between by during for from in into on through to towards under upon with without
+    der die das dem den ein eine einem einen einer als im mit zu für het een en dat voor met naar
+    le la les un une dans pour avec sur au aux à el los las una con por para al o os um uma com em
+    il lo gli per nel в на с к у о по из от для не""".split()  # noqa: SIM905
+)
+# These lean on what comes before them too.
+_LINKS = frozenset("of von des van de du del da di della".split())  # noqa: SIM905
+_LEANING = _OPEN_CLAUSES | _OPEN_PHRASES | _LINKS
 
 
 def cannot_part(before: str, after: str, attached: bool) -> bool:
@@ -95,9 +100,11 @@ def _is_hiragana(character: str) -> bool:
 def _between_words(left: str, right: str) -> float:
     if left and right and is_unspaced(left[-1]) and is_unspaced(right[0]):  # Thai spaces its clauses.
         return CLAUSE
-    if left.lower() in _OPENERS:
+    if left.lower() in _LEANING:
         return _INSIDE_PHRASE
-    if right.lower() in _OPENERS:
+    if right.lower() in _OPEN_CLAUSES:
+        return _BEFORE_CLAUSE
+    if right.lower() in _OPEN_PHRASES:
         return _BEFORE_PHRASE
     is_name = left.istitle() and right.istitle()
     return _CLOSE_PAIR if is_name or left[-1:].isdigit() else _PLAIN
