@@ -8,6 +8,7 @@ import typer
 
 from asrkit._left_out import MAX_SKIPPED_SHARE
 from asrkit.cli._app import printable
+from asrkit.cli._evaluate import Vad, vad_for
 from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
 from asrkit.cli._recognition import Device, Language, Precision, TrustCode, load_recognizer
 from asrkit.cli._skipped import MaxSkippedShare, check_problems
@@ -26,6 +27,7 @@ def compare(
     trust_code: TrustCode = False,
     encoding: EncodingOption = None,
     language: Language = None,
+    vad: Vad = None,
     device: Device = "auto",
     precision: Precision = "float32",
     max_skipped_share: MaxSkippedShare = MAX_SKIPPED_SHARE,
@@ -44,11 +46,16 @@ def compare(
         if source is None or (path.is_file() and path.suffix not in (".tflite", ".onnx")):
             return scoring.read_hypotheses(path)
         recognizer = load_recognizer(
-            str(path), trust_code=trust_code, language=language, device=device, precision=precision
+            str(path),
+            trust_code=trust_code,
+            language=language,
+            device=device,
+            precision=precision,
+            vad=vad_for(source, vad),
         )
         from asrkit.inference import evaluate
 
-        evaluation = evaluate(recognizer, source, normalizer=normalizer)
+        evaluation = evaluate(recognizer, source, normalizer=normalizer, detect=True if vad else None)
         check_problems(corpus, evaluation.problems, len(evaluation.hypotheses), max_skipped_share)
         return evaluation.hypotheses
 

@@ -21,6 +21,14 @@ if TYPE_CHECKING:
 
 _LISTED_PROBLEMS = 10
 
+Vad = Annotated[
+    str | None,
+    typer.Option(
+        metavar="on|off|FOLDER",
+        help="The voice detector. By default it hears only long recordings; if given, utterances too.",
+    ),
+]
+
 
 def evaluate(
     model: shared.ModelArgument,
@@ -55,6 +63,7 @@ def evaluate(
     prompt: shared.Prompt = None,
     previous_text: shared.PreviousText = False,
     piece_seconds: shared.PieceSeconds = None,
+    vad: Vad = None,
     column: ColumnOption = None,
     encoding: EncodingOption = None,
     attention_context: shared.AttentionContext = None,
@@ -82,6 +91,10 @@ def evaluate(
         previous_text=previous_text,
         **weights,
     )
+    if stream or chunk_ms is not None:
+        if vad not in (None, "off"):
+            raise typer.BadParameter("--stream gives the model every chunk as it comes.", param_hint="--vad")
+        vad = "off"
     if tune_lm:
         _check_tuning(search)
     if outputs:
@@ -96,20 +109,21 @@ def evaluate(
         attention_context=attention_context,
         device=device,
         precision=precision,
+        vad=vad_for(source, vad),
     )
+    detect = True if vad and recognizer.detector else None
     for option, output in outputs.items():
         output.inputs |= recognizer.provenance(**search) | {"attention context": attention_context}
+        if detect:
+            output.inputs["vad on utterances"] = True
         if tune_lm:
             output.inputs["tuning"] = normalizer
         if option == "--report":
             output.inputs["normalizer"] = normalizer
         output.check()
-    tuning = inference.tune_lm(recognizer, source, normalizer=normalizer, **search) if tune_lm else None
-    result = (
-        tuning.evaluation
-        if tuning
-        else inference.evaluate(recognizer, source, normalizer=normalizer, **search)
-    )
+    options: dict[str, Any] = search | {"normalizer": normalizer, "detect": detect}
+    tuning = inference.tune_lm(recognizer, source, **options) if tune_lm else None
+    result = tuning.evaluation if tuning else inference.evaluate(recognizer, source, **options)
     try:
         for option, output in outputs.items():
             output.left_out = [problem.id for problem in result.problems]
@@ -129,6 +143,13 @@ def evaluate(
             f"{corpus}: {len(problems):,} of its entries could not be read, and the figures "
             "leave them out. `asrkit inspect` lists them."
         )
+
+
+def vad_for(corpus: "Corpus", vad: str | None) -> str | None:
+    """Cut utterances need no voice detector, and so no download, unless the user asks for one."""
+    from asrkit.inference import has_long_recordings
+
+    return vad if vad is not None or has_long_recordings(corpus) else "off"
 
 
 def _check_tuning(search: dict[str, Any]) -> None:

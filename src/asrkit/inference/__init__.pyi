@@ -1,6 +1,11 @@
 from ._backend import AUTO as AUTO, Heard as Heard, Note as Note, Request as Request, padded as padded
 from ._detector import VoiceDetector as VoiceDetector, choose_detector as choose_detector
-from ._evaluation import Evaluation as Evaluation, evaluate as evaluate, readable_parts as readable_parts
+from ._evaluation import (
+    Evaluation as Evaluation,
+    evaluate as evaluate,
+    has_long_recordings as has_long_recordings,
+    readable_parts as readable_parts,
+)
 from ._export_backend import (
     ExportBackend as ExportBackend,
     import_runtime as import_runtime,

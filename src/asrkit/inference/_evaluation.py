@@ -15,7 +15,7 @@ from asrkit.corpora import AudioFile, Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, CorpusError
 from asrkit.inference._backend import AUTO
 from asrkit.inference._recognizer import Recognizer
-from asrkit.inference._recording import Recording
+from asrkit.inference._recording import _LONGEST_UTTERANCE, Recording
 from asrkit.inference._search import search_from
 from asrkit.text import scoring_normalizer
 
@@ -56,6 +56,13 @@ def _known_seconds(utterance: Utterance) -> float:
         return 0.0
 
 
+def has_long_recordings(corpus: Corpus) -> bool:
+    """Whether any entry is too long for an utterance, so that `evaluate` would use a voice detector."""
+    utterances = (entry for entry in corpus.entries() if isinstance(entry, Utterance))
+    with collect_warnings():  # `evaluate` gives them.
+        return any(_known_seconds(each) > _LONGEST_UTTERANCE for each in utterances)
+
+
 def readable_parts(corpus: Corpus) -> tuple[list[tuple[str, object]], list[Problem]]:
     """Each readable utterance's id, with all that its score depends on; and the other entries."""
     parts: list[tuple[str, object]] = []
@@ -79,11 +86,16 @@ def evaluate(
     corpus: Corpus | str | os.PathLike[str],
     *,
     normalizer: str = "default",
+    detect: bool | None = None,
     **search: Any,
 ) -> Evaluation:
     """Transcribe and score every utterance, whatever its length. `search` holds the options of `Search`.
 
     Each is scored in its row's language and, unless the caller has named one, decoded in it.
+
+    Args:
+        detect: Whether the recogniser's voice detector hears the audio first. By default it hears only long
+            recordings, so that cut utterances score the model alone.
     """
     options = search_from({"timestamps": "none", **search})
     scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.
@@ -94,7 +106,8 @@ def evaluate(
     if utterances:
         scoring.require_references((each.text for each in utterances), str(corpus.source), normalizer)
     recordings = (
-        Recording(_blocks(each, recognizer.sample_rate), each.id, each.language) for each in utterances
+        Recording(_blocks(each, recognizer.sample_rate), each.id, each.language, detect=detect)
+        for each in utterances
     )
     told = recognizer._language_for(options)
     told, hypotheses = None if told == AUTO else told, []
