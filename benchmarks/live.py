@@ -2,7 +2,7 @@
 
 The streams share out a corpus's utterances, with a pause after each. Each final text must be what
 `asrkit transcribe --stream` gives for the audio of its turn, and must come within a second of its pause,
-counted from where the voice detector hears the speech end.
+counted from where the voice detector, given the audio that follows too, hears the speech end.
 """
 
 import argparse
@@ -27,10 +27,10 @@ from harness.speech import RATE
 
 from asrkit.audio import load_audio
 from asrkit.corpora import read_corpus
-from asrkit.inference import VoiceDetector, VoiceStream
+from asrkit.inference import VoiceDetector
 
 WIRE_RATE, PACKET_SECONDS, PAUSE_SECONDS, MOST_DELAY = 24000, 0.1, 1.5, 1.0
-ROOM_LEVEL = 3e-4
+ROOM_LEVEL, TICK_SECONDS, SILENCE_SECONDS = 3e-4, 0.01, 0.5
 
 
 @dataclasses.dataclass
@@ -92,11 +92,15 @@ def streamed(model: str, waveforms: list[np.ndarray]) -> list[str]:
 
 
 def delays_of(turns: list[Turn], audio: np.ndarray) -> list[float]:
-    pauses = [each.seconds for each in VoiceStream(VoiceDetector(), RATE).feed(audio) if each.kind == "stop"]
-    return [
-        turn.final - max((pause for pause in pauses if turn.start < pause <= turn.end), default=turn.end)
-        for turn in turns
-    ]
+    """A pause that the detector does not hear, such as one within an utterance, counts from its shortest."""
+    detector, delays = VoiceDetector(), []
+    for turn in filter(lambda turn: turn.text, turns):
+        start = max(0, turn.end - 5)
+        voiced = detector.speakers(audio[round(start * RATE) : round((turn.end + 2) * RATE)])[:, 0] > 0.5
+        ends = start + (1 + np.flatnonzero(voiced[:-1] & ~voiced[1:])) * TICK_SECONDS
+        heard = max((end for end in ends if turn.start < end <= turn.end), default=turn.end)
+        delays.append(turn.final - min(heard, turn.end - SILENCE_SECONDS))
+    return delays
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from asrkit.inference import Recognizer
-from asrkit.serving import Limits, _realtime
+from asrkit.serving import Limits, _realtime, _voice
 from asrkit.serving._engine import Engine
 from asrkit.serving._session import TurnDetection
 from asrkit.serving._turns import Started, Stopped, TurnFinder
@@ -112,8 +112,9 @@ def test_each_pause_brings_the_final_text_of_its_turn(network, vad):
 
 
 @pytest.mark.parametrize("settings", [{}, {"turn_detection": None}])
-def test_a_streaming_model_gives_text_while_the_speech_goes_on(settings):
-    audio = speech(TURNS[2])
+def test_a_streaming_model_gives_text_while_the_speech_goes_on(monkeypatch, settings):
+    monkeypatch.setattr(_voice, "spoiled", lambda *_, **__: "speech_without_text")  # Tones have no pitch.
+    audio = np.concatenate([silence(0.16), speech(TURNS[2])])
     with serving(Streaming(), ToneDetector()) as (client, _), Live(client, **settings) as live:
         live.append(pcm(audio)[:72_000])
         assert " ".join(TURNS[2]).startswith(live.until("delta").delta) and not live.all("committed")
@@ -128,6 +129,20 @@ def test_noise_gets_no_words_and_a_word_too_brief_for_the_live_detector_does(net
     with serving(network(), ToneDetector()) as (client, _), Live(client, **settings) as live:
         assert live.commit(pcm(hiss(4))).transcript == "" and not live.all(("started", "delta"))
         assert live.commit(pcm(speech(["abc"]))).transcript == "abc"
+
+
+class Credulous(ToneDetector):
+    """In live audio's short windows it takes anything for speech, as the real one does a gap after words."""
+
+    def speakers(self, audio):
+        found = super().speakers(audio)
+        return np.full_like(found, 0.9) if len(audio) <= 3 * 16000 else found
+
+
+def test_a_streaming_model_writes_nothing_for_a_noise_that_starts_a_turn():
+    with serving(Streaming(), Credulous()) as (client, _), Live(client) as live:
+        live.append(pcm(np.concatenate([silence(1), hiss(3), silence(1)])))
+        assert live.until("completed").transcript == "" and live.all("started") and not live.all("delta")
 
 
 def test_a_client_commits_and_clears_for_itself():
@@ -269,9 +284,9 @@ def test_a_client_that_sends_and_never_reads_takes_bounded_memory_and_is_dropped
     assert 50_000 < socket.received <= 100_000
 
 
-def turns_in(audio, places, max_seconds=1800):
+def turns_in(audio, places, max_seconds=1800, detector=ToneDetector):
     """Each turn's start and end, and the most samples that the finder ever held."""
-    finder = TurnFinder(ToneDetector(), TurnDetection(), rate=RATE, origin=0, grid=1, max_seconds=max_seconds)
+    finder = TurnFinder(detector(), TurnDetection(), rate=RATE, origin=0, grid=1, max_seconds=max_seconds)
     spans, held = [], 0
     for part in np.split(audio, places):
         for mark in finder.feed(part):
@@ -292,12 +307,21 @@ def test_turns_hold_all_speech_once_in_bounded_memory_however_the_audio_is_split
     pauses = dict(enumerate(random.choice([0, 0, 0, 4, 4, 14, 18, 22, 100], 80).tolist()))
     audio = np.concatenate([say(random_words(80, seed), pauses)[0], silence(2)])
     spans, held = turns_in(audio, np.sort(random.integers(0, len(audio), 300)), max_seconds=3)
-    assert spans == turns_in(audio, [], max_seconds=3)[0] and held < 2.5 * RATE
+    assert spans == turns_in(audio, [], max_seconds=3)[0] and held < 3.05 * RATE
     counts = np.zeros(len(audio))
     for start, end in spans:
         counts[start:end] += 1
         assert end - start <= 3 * RATE and np.abs(audio[start:end]).max() > 0.1
     assert set(counts[np.abs(audio) > 0.1]) == {1}
+
+
+@pytest.mark.parametrize("room", [0, 0.1])
+def test_a_turn_ends_as_soon_as_its_pause_is_long_enough_and_steady_noise_starts_none(room):
+    for lead in 4, 4.07, 4.16:
+        spoken = np.concatenate([silence(lead), say(TURNS[0], {1: 10})[0]])
+        audio = np.concatenate([spoken, silence(5)])
+        ((_, end),), _ = turns_in(audio + room * hiss(len(audio) / RATE), [], detector=Credulous)
+        assert 0.5 <= (end - len(spoken)) / RATE < 0.6
 
 
 def test_one_who_never_pauses_is_cut_between_words():

@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from asrkit.inference import VoiceDetector, VoiceStream
+from asrkit.inference import VoiceDetector
 from asrkit.serving._session import TurnDetection
+from asrkit.serving._voice import TICK_SECONDS, WINDOW_SECONDS, speech_ticks
 
-_STEP_SECONDS = 0.05
-_HELD_SECONDS = 0.15  # The detector has not judged the latest audio, and the next turn may begin in it.
-_DETECTOR_RATE, _RESAMPLING_SECONDS = 16000, 0.12  # At any other rate it is this much further behind.
-_START_LAG, _STOP_LAG = 1.5, 0.5  # The seconds within which it reports a start, and a full pause.
+_STEP_SECONDS, _HOP_SECONDS = 0.05, 0.25  # The detector runs at each hop, and at the step that ends a pause.
+_OPEN_SECONDS = 1.0  # Only the latest audio is open to question, and less is too little to judge by.
+_UNSURE_SECONDS = 0.1  # At a window's end, the detector has not heard what follows.
+_SHORTEST_TICKS = 12  # Of a sound that starts a turn.
 _LONGEST_SECONDS = 30.0
 _PATIENT_SHARE, _DIP_POWER = 2 / 3, 0.03  # Past that share of the longest, any dip between words ends a turn.
 
@@ -26,22 +28,13 @@ class Stopped(NamedTuple):
 Mark = Started | np.ndarray | Stopped
 
 
-class _ByLoudness(VoiceDetector):
-    """Finds pauses for a server that has no voice detector. Any sound is speech to it."""
-
-    _TICK, _RANGE_DB, _SILENCE_DB = _DETECTOR_RATE // 100, 25.0, -55.0
-
-    def speakers(self, audio: np.ndarray) -> np.ndarray:
-        ticks = audio[: len(audio) // self._TICK * self._TICK].reshape(-1, self._TICK)
-        levels = 10 * np.log10(ticks.var(axis=1, keepdims=True) + 1e-10)
-        return (levels > max(levels.max() - self._RANGE_DB, self._SILENCE_DB)).astype(np.float32)
-
-
 class TurnFinder:
     """Gives each turn as its start, its audio bit by bit, and its stop. It keeps a few seconds of audio.
 
+    Places are counted in samples from the session's start.
+
     Args:
-        origin: The session's samples before the first that this is fed.
+        origin: The place of the first sample that this is fed.
         grid: Turns start at multiples of this, so that a streaming model's chunks fall as in one stream.
         max_seconds: The server's limit on a turn.
     """
@@ -56,77 +49,80 @@ class TurnFinder:
         grid: int,
         max_seconds: float,
     ) -> None:
-        pause = settings.silence_duration_ms / 1000
-        self._voice = VoiceStream(
-            detector or _ByLoudness(), rate, pause_seconds=pause, threshold=settings.threshold
-        )
-        self._rate, self._origin, self._grid = rate, origin, grid
-        held = _HELD_SECONDS + (0 if rate == _DETECTOR_RATE else _RESAMPLING_SECONDS)
-        self._step, self._held = round(_STEP_SECONDS * rate), round(held * rate)
-        self._prefix, self._pause = settings.prefix_padding_ms * rate // 1000, round(pause * rate)
-        self._kept = round(_START_LAG * rate) + max(self._prefix + grid, self._pause)
-        self._longest = round(min(_LONGEST_SECONDS, max_seconds) * rate)
-        self._audio = np.empty(0, np.float32)
-        # Places in the session: of `_audio[0]`; up to which audio is judged, and given; of the next start.
-        self._first = self._judged = self._given = self._earliest = origin
+        self._detector, self._threshold, self._rate, self._grid = detector, settings.threshold, rate, grid
+        self._prefix = self._samples(settings.prefix_padding_ms / 1000)
+        self._pause = self._samples(max(settings.silence_duration_ms / 1000, _STEP_SECONDS))
+        self._step, self._unsure = self._samples(_STEP_SECONDS), self._samples(_UNSURE_SECONDS)
+        self._window, self._open = self._samples(WINDOW_SECONDS), self._samples(_OPEN_SECONDS)
+        self._longest = self._samples(min(_LONGEST_SECONDS, max_seconds))
+        self._audio, self._first = np.empty(0, np.float32), origin
+        self._now = self._judged = self._given = self._speech_end = self._earliest = origin
         self._start: int | None = None
-        self._energy, self._was_cut = 0.0, False
+        self._energy = 0.0
 
     def feed(self, samples: np.ndarray) -> list[Mark]:
         self._audio, marks = np.concatenate([self._audio, samples]), []
-        while self._judged + self._step <= self._first + len(self._audio):
-            marks += self._judge_step()
-        surplus = max(0, self._judged - self._kept - self._first)
-        self._audio, self._first = self._audio[surplus:], self._first + surplus
+        while self._now + self._step <= self._first + len(self._audio):
+            self._now += self._step
+            marks += self._advance()
+        kept = max(self._window, self._open + self._prefix + self._grid)
+        first = max(self._first, self._now - kept)
+        self._audio, self._first = self._audio[first - self._first :], first
         return marks
 
     def rest(self) -> np.ndarray:
         """The latest audio, which no turn has been given."""
         return self._audio[max(0, self._given - self._first) :]
 
-    def _judge_step(self) -> list[Mark]:
-        events = self._voice.feed(self._between(self._judged, self._judged + self._step))
-        self._judged += self._step
+    def _advance(self) -> list[Mark]:
         marks: list[Mark] = []
-        for event in events:
-            place = self._origin + round(event.seconds * self._rate)
-            if event.kind == "start":
-                padded = (place - self._prefix) // self._grid * self._grid
-                marks.append(self._open(max(padded, min(self._earliest, place))))
-                continue
-            if self._was_cut and place > self._given + self._step:
-                marks.append(self._open(self._given))
-            if self._start is not None:
-                marks += [self._give(), Stopped(self._given)]
-            self._start, self._was_cut, self._earliest = None, False, place + self._pause // 2
-        # The dip at which a turn was cut may prove to be a pause, and then no turn follows.
-        if self._was_cut and self._judged - self._given > self._pause + _STOP_LAG * self._rate:
-            marks.append(self._open(self._given))
-        if self._start is not None:
-            marks.append(self._give())
-            if self._is_overdue(self._given - self._start):
-                marks.append(Stopped(self._given))
-                self._start, self._was_cut = None, True
-        return marks
-
-    def _open(self, place: int) -> Started:
-        self._start = self._given = place
-        self._energy, self._was_cut = 0.0, False
-        return Started(place)
-
-    def _give(self) -> np.ndarray:
-        audio = self._between(self._given, max(self._given, self._judged - self._held))
+        is_due = self._now - self._judged >= self._samples(_HOP_SECONDS) or self._has_paused()
+        if is_due and self._now - self._first >= self._open:
+            marks += self._judge()
+        if self._start is None:
+            return marks
+        audio = self._between(self._given, self._now - self._unsure)
         self._given += len(audio)
         self._energy += float(np.square(audio).sum())
-        return audio
+        marks.append(audio)
+        if self._has_paused():
+            self._start, self._earliest = None, self._speech_end + self._pause // 2
+        elif self._is_overdue(self._given - self._start):
+            self._start, self._earliest = None, self._given
+        return marks if self._start is not None else [*marks, Stopped(self._given)]
+
+    def _judge(self) -> list[Mark]:
+        """Move the speech's end on, and start a turn if none is under way."""
+        self._judged, in_turn = self._now, self._start is not None
+        first = max(self._first, self._now - self._window)
+        window = self._between(first, self._now)
+        voiced = speech_ticks(self._detector, window, self._rate, self._threshold, in_turn=in_turn)
+        places = first + np.round(np.arange(len(voiced)) * TICK_SECONDS * self._rate).astype(int)
+        voiced &= places >= max(self._now - self._open, self._earliest)
+        voiced &= places < self._now - self._unsure
+        if not sliding_window_view(voiced, 1 if in_turn else _SHORTEST_TICKS).all(axis=1).any():
+            return []
+        start, end = int(places[voiced][0]), int(places[voiced][-1]) + self._samples(TICK_SECONDS)
+        self._speech_end = max(self._speech_end, end)
+        if in_turn:
+            return []
+        self._start = self._given = max((start - self._prefix) // self._grid * self._grid, self._earliest)
+        self._energy = 0.0
+        return [Started(self._start)]
+
+    def _has_paused(self) -> bool:
+        return self._start is not None and self._now - self._unsure - self._speech_end >= self._pause
 
     def _is_overdue(self, samples: int) -> bool:
         """For one who never pauses."""
         if samples < _PATIENT_SHARE * self._longest:
             return False
-        around = self._between(max(self._first, self._given - self._step), self._given + self._step)
+        around = self._between(self._given - self._step, self._given + self._step)
         is_dip = np.square(around).mean() * samples < _DIP_POWER * self._energy
         return is_dip or samples + self._step > self._longest
 
     def _between(self, start: int, end: int) -> np.ndarray:
         return self._audio[start - self._first : end - self._first]
+
+    def _samples(self, seconds: float) -> int:
+        return round(seconds * self._rate)
