@@ -16,6 +16,7 @@ from asrkit.training._style import as_taught
 from asrkit.training._task import Task
 
 _MOST_UPDATES = 16  # Of a large dev corpus, a fixed sample shows the trend.
+_FEW_UPDATES = 2  # Tracing takes longer than running so few op by op.
 
 
 class DevLoss:
@@ -24,7 +25,7 @@ class DevLoss:
     def __init__(self, task: Task, runtime: Runtime) -> None:
         self._model, self._runtime = task.model, runtime
         self._data = _dev_batches(task)
-        self._sums = tf.function(self._loss_and_targets, input_signature=[batch_spec()], autograph=False)
+        self._traced = tf.function(self._loss_and_targets, input_signature=[batch_spec()], autograph=False)
 
     def _loss_and_targets(self, batch: Batch) -> tf.Tensor:
         # Compiling each of its shapes would take longer than it saves.
@@ -38,11 +39,12 @@ class DevLoss:
             return None
         count = min(self._data.updates_in_epoch(0), _MOST_UPDATES)
         sums = tf.zeros([2])
+        compute = self._traced if count > _FEW_UPDATES else self._loss_and_targets
         reading = self._data.updates(Split(1, split.replicas * split.accumulation_steps))
         with contextlib.closing(reading) as updates, tf.device(self._runtime.devices[0]):
             for update in itertools.islice(updates, count):
                 for (batch,) in update.micro_batches:
-                    sums += self._sums(batch)
+                    sums += compute(batch)
                 note_progress()
         loss, targets = sums.numpy().tolist()
         return loss / targets if math.isfinite(loss) else None
