@@ -117,12 +117,12 @@ def test_a_sound_config_learns_one_batch_and_leaves_no_run(diagnose, tmp_path):
 def test_the_forecast_comes_last_and_a_warning_is_not_called_ok(diagnose, monkeypatch):
     full_disk = SimpleNamespace(disk_usage=lambda _: SimpleNamespace(free=1000))
     monkeypatch.setattr("asrkit.doctor._forecast.shutil", full_disk)
-    code, output, _ = diagnose("train.max_steps=null", "train.max_epochs=3", "data.dev=[]")
+    code, output, _ = diagnose("train.max_steps=null", "train.max_epochs=3", "optimizer.warmup_steps=999")
     epochs, time, memory, disk = output.splitlines()[-4:]
     assert re.fullmatch(r"ok +forecast +\d+ updates are [23]\.\d epochs of \d+", epochs)
     assert re.search(r"about 0:\d\d:\d\d at \d+\.\d\d s an update", time) and "GiB on the host" in memory
     assert code == 2 and re.match("failed +forecast +disk: .* lower train.keep_checkpoints", disk)
-    assert "warning  config    data.dev is not set" in output
+    assert "warning  config    optimizer.warmup_steps is 999" in output
 
 
 def test_a_rate_too_low_to_learn_one_batch(diagnose):

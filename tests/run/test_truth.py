@@ -119,6 +119,16 @@ def test_a_damaged_newest_checkpoint_does_not_cost_a_sound_model(finished, unbro
     assert "Dev WER: 0.00% (step 6)" in "\n".join(messages)
 
 
+def test_a_step_that_is_taken_again_with_another_rate_replaces_its_model(tmp_path):
+    config = write_config(tmp_path)
+    run(config, "data.dev=[]")
+    shutil.rmtree(tmp_path / "run" / "checkpoints" / "step-00000004")
+    run(config, "data.dev=[]", "optimizer.lr=0.1")
+    np.testing.assert_equal(
+        *map(stored_weights, (tmp_path / "run/model", tmp_path / "run/checkpoints/step-00000004"))
+    )
+
+
 def test_a_model_that_is_a_link_is_written_where_it_points(stopped, unbroken, tmp_path):
     shutil.rmtree(stopped.run_dir / "model")
     (tmp_path / "large disk").mkdir()

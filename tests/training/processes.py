@@ -19,6 +19,7 @@ def write_config(folder):
         },
         "tokenizer": {"kind": "characters"},
         "model": {"frontend": {"mels": 16}, "encoder": encoder | {"subsampling_kind": "conv1d"}, "ctc": {}},
+        "optimizer": {"name": "adamw"},
         "train": {"max_steps": 120, "batch_seconds": 1.5, "xla": False}
         | {"log_every": 1, "checkpoint_every": 7, "eval_every": 40},
     }

@@ -71,11 +71,14 @@ def test_two_workers_learn_what_one_does_though_one_pauses_and_is_killed(config,
     weights = [safetensors.numpy.load_file(next(run.glob("model/*.safetensors"))) for run in (one, two)]
     for name, expected in weights[0].items():
         np.testing.assert_allclose(weights[1][name], expected, atol=1e-4, err_msg=name)
-    assert {path.name for path in two.iterdir()} == {path.name for path in one.iterdir()} | {"status.1.json"}
+    assert {path.name for path in two.iterdir()} == {path.name for path in one.iterdir()} | {
+        "status.1.json",
+        "asrkit.1.log",
+    }
 
 
 def test_workers_with_different_settings_are_told_the_key(workers):
     with workers("seed=1") as both:
         for worker in both:
             worker.wait(2)
-            assert "The workers differ:\n  seed: 0 on worker 0, 1 on worker 1" in worker.output
+            assert "The workers differ:\n  seed: not set on worker 0, 1 on worker 1" in worker.output

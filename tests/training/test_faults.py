@@ -46,10 +46,10 @@ def test_a_bad_label_ends_the_run_at_once_and_names_the_utterance(stopped, monke
 def run_out_of_memory(monkeypatch, when):
     accumulate = TrainStep.accumulate
 
-    def limited(updater, micro_batches, step):
-        if when(len(micro_batches[0][0].weights), step):
+    def limited(updater, micro_batches, clock):
+        if when(len(micro_batches[0][0].weights), clock.step):
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
-        return accumulate(updater, micro_batches, step)
+        return accumulate(updater, micro_batches, clock)
 
     monkeypatch.setattr(TrainStep, "accumulate", limited)
 
@@ -106,12 +106,16 @@ def test_warnings_come_before_the_first_update_and_callbacks_can_stop_the_run(tm
 
     config, callback = write_config(tmp_path), Impatient()
     with logged() as messages:
-        overrides = "optimizer.warmup_steps=3", f"data.dev={tmp_path / 'train.jsonl'}", "train.profile=[2, 2]"
+        overrides = "optimizer.warmup_steps=3", "train.profile=[2, 2]"
         run(config, *overrides, callbacks=[callback])
     assert callback.events == ["start", 1, 2, True, "end"]
     assert "the warm-up takes most of the run's 4 updates" in callback.said
-    assert "12 dev utterances are also in train" in callback.said
     assert any((tmp_path / "run" / "tensorboard").glob("plugins/profile/*/*.xplane.pb"))
+
+
+def test_a_dev_corpus_that_is_the_training_corpus_stops_the_run(tmp_path):
+    with pytest.raises(DataError, match=r"(?s)12 of 12.*also in dev"):
+        run(write_config(tmp_path), f"data.dev={tmp_path / 'train.jsonl'}")
 
 
 def test_a_run_that_does_not_improve_stops_early_and_stays_stopped(tmp_path):

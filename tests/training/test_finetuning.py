@@ -22,7 +22,9 @@ def finetune(unbroken, folder, *overrides, texts=TEXTS, callbacks=(), **sections
 
 def test_the_saved_model_is_never_worse_than_the_start(unbroken, tmp_path):
     texts = [text.upper() for text in TEXTS[:-1]] + ["BÉE"]
-    result, said = finetune(unbroken, tmp_path, "optimizer.lr=1", "train.eval_every=2", texts=texts)
+    result, said = finetune(
+        unbroken, tmp_path, "optimizer.lr=1", "train.eval_every=2", "tokenizer.add_missing=false", texts=texts
+    )
     scores = read_lines(tmp_path / "run" / "metrics.jsonl", "dev_wer")
     assert [row["step"] for row in scores] == [0, 2, 4]
     assert result.best_score <= scores[0]["dev_wer"] == unbroken.run.best_score
@@ -41,10 +43,7 @@ def test_a_run_that_only_gets_worse_ships_the_weights_of_its_start(unbroken, tmp
     start = stored_weights(unbroken.run_dir / "model")
     np.testing.assert_equal(weight_values(load_model(tmp_path / "run")[0]), start)
     assert not np.array_equal(weight_values(result.model)["ctc/output/bias"], start["ctc/output/bias"])
-    assert (
-        "No evaluation beat the start" in said
-        and "Dropout is 0.2 (model.dropout), where init_from had 0.1" in said
-    )
+    assert "No evaluation beat the start" in said and result.model.encoder.dropout == 0.2
 
 
 def test_a_new_vocabulary_keeps_the_rows_that_stay_and_a_new_head_joins_a_frozen_encoder(unbroken, tmp_path):

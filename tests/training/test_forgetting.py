@@ -92,7 +92,7 @@ def test_a_run_with_all_that_holds_back_forgetting_resumes_exactly_and_only_from
 
     model, tokenizer = load_model(tuning.run_dir)
     save_model(model, tokenizer, tuning.start)
-    with pytest.raises(RunError, match="have changed since this run began"):
+    with pytest.raises(RunError, match="whose weights have changed"):
         run(tuning.config, *settings)
 
 

@@ -12,6 +12,7 @@ from asrkit.store import load_model
 from tests.runs import TEXTS, curve, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
 
 
+@pytest.mark.essential
 def test_a_run_folder_holds_what_the_manual_says(unbroken):
     folder = unbroken.run_dir
     assert load_config(folder / "config.yaml") == unbroken.run.config
@@ -34,6 +35,7 @@ def test_a_run_folder_holds_what_the_manual_says(unbroken):
         assert words in summary
 
 
+@pytest.mark.essential
 def test_a_damaged_checkpoint_is_reported_and_the_one_before_gives_the_same_run(unbroken, stopped):
     damaged = newest_checkpoint(stopped.run_dir) / "training.safetensors"
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"?")

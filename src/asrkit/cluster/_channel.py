@@ -62,7 +62,7 @@ class Channel:
         """Raise a ClusterError on every worker, naming the keys on which any of them differ."""
         first, *others = self.gather(dict(facts))
         lines = [
-            f"  {key}: {first.get(key)} on worker 0, {other.get(key)} on worker {index}"
+            f"  {key}: {first.get(key, 'not set')} on worker 0, {other.get(key, 'not set')} on worker {index}"
             for index, other in enumerate(others, 1)
             for key in {**first, **other}
             if first.get(key) != other.get(key)

@@ -62,11 +62,11 @@ class Saver:
     def is_gain(self, progress: Progress) -> bool:
         """Whether the run's best should replace `model/`, which may be from a step that was lost."""
         best, held, metric = self._best(progress), self.held, self._task.config.train.metric
-        if held is None or held == best:
-            return held is None
+        if held is None:
+            return True
         if best.scores is None or held.scores is None:
             return best.step >= held.step
-        return (best.scores[metric], -best.step) < (held.scores[metric], -held.step)
+        return (best.scores[metric], -best.step) <= (held.scores[metric], -held.step)
 
     def mend_model_folder(self, progress: Progress) -> bool:
         """Refill a `model/` that is lost, damaged or left behind by a kill. False if that cannot be done."""
@@ -82,7 +82,7 @@ class Saver:
             model = self._model_at(progress, best.step) if best.step == progress.step else None
             if model is None or weights_digest(model.weights) == weights_digest(found.weights):
                 self.held = best
-        if not self.is_gain(progress):
+        if self.held == best or not self.is_gain(progress):
             return True
         model = model or self._model_at(progress, best.step)
         if model is None:
