@@ -91,7 +91,7 @@ def _lines(run_dir: Path) -> list[str]:
 
 
 def metrics(run_dir: Path) -> list[dict[str, Any]]:
-    """The whole lines of metrics.jsonl, without the one figure that depends on the clock."""
+    """The whole lines of metrics.jsonl, without the figures that depend on the machine."""
     return [
         {key: x for key, x in json.loads(line).items() if key not in MEASURED} for line in _lines(run_dir)
     ]

@@ -4,14 +4,17 @@ import ast
 import importlib
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import asrkit
+from asrkit.config import defaults
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 
@@ -49,6 +52,9 @@ def render() -> str:
 
 def _section(package: ModuleType, public: list[Any]) -> list[str]:
     stubs = [_stub(name, getattr(package, name), public) for name in package.__all__]
+    stubs = [
+        re.sub(r"\bdefaults\.([\w.]+)", lambda key: repr(attrgetter(key[1])(defaults)), x) for x in stubs
+    ]
     formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(PAGE.with_suffix(".py"))]
     code = subprocess.check_output(formatter, input="\n".join(stubs), encoding="utf-8")
     return ["", f"## {package.__name__}", "", inspect.getdoc(package) or "", "", f"```python\n{code}```"]

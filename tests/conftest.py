@@ -6,6 +6,10 @@ import pytest
 
 from asrkit._tensorflow import import_quietly
 
+# Tests' programs are tiny, so that optimising their machine code takes longer than running them.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
 import_quietly()
 
 import tensorflow as tf  # noqa: E402

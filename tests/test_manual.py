@@ -16,7 +16,6 @@ import typer
 
 import asrkit.data
 import asrkit.training
-from asrkit.cli._app import app
 from asrkit.config import load_config
 from asrkit.export import export_model
 from asrkit.runtime import graph_options
@@ -49,13 +48,13 @@ def test_its_configs_load(page, tmp_path, monkeypatch):
 
 @with_blocks("sh")
 def test_its_commands_parse_and_their_settings_exist(page):
-    importlib.import_module("asrkit.cli")
-    commands = typer.main.get_command(app).commands
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         line = line.replace("python -m asrkit.train", "asrkit train")
         if match := re.search(r"(?:^|\| |=\S+ )asrkit (\w+)(.*)", line):
             words = list(itertools.takewhile(lambda x: x not in "|>&", shlex.split(match[2], comments=True)))
-            commands[match[1]].make_context(match[1], list(words))
+            app = typer.Typer()
+            app.command()(getattr(importlib.import_module(f"asrkit.cli._{match[1]}"), match[1]))
+            typer.main.get_command(app).make_context(match[1], list(words))
             if settings := [word for word in words if re.match(r"\w+\.[\w.]+=", word) and "$" not in word]:
                 load_config(None, ["data.train=corpus", "init_from=a/b", *settings])
 

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from asrkit.config._section import ImportPath, Rate, Section, Share
+from asrkit.config._section import ImportPath, Mark, Rate, Section, Share
 
 DROPOUT = 0.1
 
@@ -45,13 +45,13 @@ class ParakeetFrontendSettings(_MelBands):
 class SpecAugmentSettings(Section):
     """SpecAugment's masks."""
 
-    frequency_masks: NonNegativeInt = 2
+    frequency_masks: Annotated[NonNegativeInt, Mark.CHOSEN] = 2
     """SpecAugment masks across frequency."""
-    frequency_share: Share = 0.3
+    frequency_share: Annotated[Share, Mark.CHOSEN] = 0.3
     """Widest such mask, as a share of the bands."""
-    time_masks: NonNegativeInt = 10
+    time_masks: Annotated[NonNegativeInt, Mark.CHOSEN] = 10
     """SpecAugment masks across time."""
-    time_share: Share = 0.05
+    time_share: Annotated[Share, Mark.CHOSEN] = 0.05
     """Widest such mask, as a share of the utterance."""
 
 

@@ -45,4 +45,12 @@ def dataset(
     data = TrainingData(
         shards, tokenizer=tokenizer, batch_seconds=batch_seconds, cache_dir=cache_dir, **options
     )
-    return data._pipeline(Split()).batches(Position(), epochs)
+    batches = data._pipeline(Split()).batches(Position(), epochs)
+    if epochs is None:
+        return batches
+    import tensorflow as tf
+
+    # Keras's progress bar and the clock's share of the run need the length.
+    return batches.apply(
+        tf.data.experimental.assert_cardinality(sum(map(data.updates_in_epoch, range(epochs))))
+    )
