@@ -21,6 +21,10 @@ def choose(
 
     Its constructor gets `options`, and whichever of `settings` it has a parameter for.
     """
-    cls = table[name] if name in table else import_class(name, base, role, ConfigError)
+    cls = (
+        table[name]
+        if name in table
+        else import_class(name, base, role, ConfigError, package="asrkit.training")
+    )
     taken = {key: value for key, value in (settings or {}).items() if key in constructor_parameters(cls)}
     return construct(cls, {**taken, **options}, role, ConfigError)

@@ -12,8 +12,14 @@ from asrkit.errors import AsrkitError
 T = TypeVar("T")
 
 
-def import_class(path: str, base: type[T], role: str, error: type[AsrkitError]) -> type[T]:
-    """The subclass of `base` that `package.module:Class` names. This runs the module, so trust it first."""
+def import_class(
+    path: str, base: type[T], role: str, error: type[AsrkitError], *, package: str | None = None
+) -> type[T]:
+    """The subclass of `base` that `package.module:Class` names. This runs the module, so trust it first.
+
+    Args:
+        package: Where users find `base`, if not in the package that defines it.
+    """
     module, _, name = path.replace(":", ".").rpartition(".")
     if os.getcwd() not in sys.path:  # As under `python -m`, so that the `asrkit` command finds the same code.
         sys.path.append(os.getcwd())
@@ -24,7 +30,7 @@ def import_class(path: str, base: type[T], role: str, error: type[AsrkitError]) 
             f"The {role} {path} cannot be imported: {cause}. Install it, or add its folder to PYTHONPATH."
         ) from cause
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise error(f"The {role} {path} is not a subclass of {_public_name(base)}.")
+        raise error(f"The {role} {path} is not a subclass of {package or _package(base)}.{base.__name__}.")
     return found
 
 
@@ -57,6 +63,5 @@ def constructor_parameters(cls: type) -> dict[str, inspect.Parameter]:
     return found
 
 
-def _public_name(cls: type) -> str:
-    parts = [part for part in cls.__module__.split(".") if part != "src"]
-    return ".".join([*parts[:2], cls.__name__])
+def _package(cls: type) -> str:
+    return ".".join([part for part in cls.__module__.split(".") if part != "src"][:2])
