@@ -143,7 +143,7 @@ def main() -> None:
     print(f"From a pause to its final: median {statistics.median(delays):.2f} s, at most {max(delays):.2f} s")
     print(f"WER, live: {wer([[turn.text for turn in own] for own in streams]):.2%}")
     print(f"WER, --stream on each utterance: {wer([of_utterances[share] for share in shares]):.2%}")
-    sys.exit(bool(different) or max(delays) > MOST_DELAY)
+    sys.exit(1 if different or max(delays) > MOST_DELAY else 0)
 
 
 if __name__ == "__main__":

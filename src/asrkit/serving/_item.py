@@ -61,10 +61,10 @@ class Item:
         if not (streams and self._has_speech):
             # It is judged as a file is, which finds a whisper too.
             audio = np.concatenate([NO_AUDIO, *self._unheard])
-            transcript = await self._engine.transcribe(self._account, audio, search | {"timestamps": "none"})
-            if not (streams and transcript.text):
-                await self._send_new(transcript.text)
-                return transcript
+            whole = await self._engine.transcribe(self._account, audio, search | {"timestamps": "none"})
+            if not (streams and whole.text):
+                await self._send_new(whole.text)
+                return whole
         transcript = await self._feed(is_last=True)
         assert transcript is not None
         return transcript
