@@ -59,7 +59,7 @@ class Item:
     async def finish(self, search: dict[str, Any]) -> Transcript:
         streams = self._engine.chunk_samples is not None
         if not (streams and self._has_speech):
-            # It is judged as a file is, which finds a whisper too.
+            # It is judged as a file is, which finds speech with no pitch too.
             audio = np.concatenate([NO_AUDIO, *self._unheard])
             whole = await self._engine.transcribe(self._account, audio, search | {"timestamps": "none"})
             if not (streams and whole.text):
