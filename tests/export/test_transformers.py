@@ -19,7 +19,7 @@ from asrkit.export import export_model
 from asrkit.inference import Recognizer
 from asrkit.models import build_model, describe_model
 from asrkit.pretrained import StoredModel, _vocabularies, publish
-from asrkit.store import load_model, weight_values
+from asrkit.store import family_of, load_model, read_model, weight_values
 from asrkit.text import CharacterTokenizer, PretrainedPieceTokenizer, train_tokenizer
 from tests import tiny
 from tests.export.models import WAVEFORMS, assert_same_transcripts, whisper_with_ctc
@@ -105,6 +105,7 @@ def test_whispers_encoder_under_ctc_comes_back_with_its_context_and_length(expor
     assert again.model.frontend.short_context and again.model.longest_seconds == 1.5
     recognizers = again, Recognizer(model, tokenizer)
     assert_same_transcripts(*(each.transcribe_batch(WAVEFORMS, 16000) for each in recognizers))
+    assert family_of(again.model) is None  # It has Whisper's layers, and none of its weights.
     assert "trust_remote_code=True" in (path / "README.md").read_text()
 
 
@@ -118,6 +119,7 @@ def test_a_released_whisper_gets_all_that_other_runtimes_read(exported):
     assert yaml.safe_load((path / "README.md").read_text().split("---")[1])["language"] == ["de"]
     assert safetensors.safe_open(path / "model.safetensors", "numpy").metadata() == {"format": "pt"}
     assert load_model(path)[0].attention.prompt.no_speech is None
+    assert read_model(path).family == "whisper"
 
 
 def unguarded_text(model, tokenizer, audio):

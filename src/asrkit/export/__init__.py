@@ -3,4 +3,4 @@
 from asrkit.export._check import Agreement
 from asrkit.export._export import check_request, export_model
 
-__all__ = ["Agreement", "export_model"]
+__all__ = ["export_model"]

@@ -14,9 +14,9 @@ from asrkit.export._format import Format, Request, describe
 from asrkit.export._model_card import model_card
 from asrkit.export._signatures import graph, recognize_one
 from asrkit.inference import ExportBackend, Manifest
-from asrkit.models import SpeechModel, describe_model
-from asrkit.pretrained import CONFIG, Publication, StoredModel, publish
-from asrkit.store import load_model, weight_values, write_arrays
+from asrkit.models import SpeechModel
+from asrkit.pretrained import CONFIG, Publication, publish
+from asrkit.store import as_stored, load_model, weight_values, write_arrays
 from asrkit.text import Tokenizer
 
 
@@ -28,19 +28,19 @@ class Transformers(Format):
             raise ModelError("A model does not stream in transformers. Leave out --chunk-ms.")
         manifest = dataclasses.replace(describe(self.name, model, request), chunk_samples=None)
         waveforms = trial_audio(model, request.check)
-        parts = describe_model(model)
-        spec = {name: parts[name] for name in ("frontend", "encoder", request.head)}
-        publication = publish(StoredModel(spec, weight_values(model), tokenizer, model.longest_seconds))
+        stored = as_stored(model, weight_values(model), tokenizer)
+        spec = {name: stored.spec[name] for name in ("frontend", "encoder", request.head)}
+        publication = publish(dataclasses.replace(stored, spec=spec))
         log.info("Writing the export")
-        _write(publication, model.longest_seconds, path)
-        del publication  # Its tensors make room for the copy.
+        _write(publication, {"longest_seconds": stored.longest_seconds, "family": stored.family}, path)
+        del stored, publication  # Their tensors make room for the copy.
         log.info("Importing it again, and comparing it with the model")
         return compare(lambda: _Imported(path, manifest, tokenizer), model, waveforms)
 
 
-def _write(publication: Publication, longest_seconds: float | None, folder: Path) -> None:
+def _write(publication: Publication, facts: dict[str, object], folder: Path) -> None:
     config, tensors = publication.files[CONFIG], publication.tensors
-    own = config.get("asrkit", {}) | {"longest_seconds": longest_seconds}
+    own = config.get("asrkit", {}) | facts
     files = publication.files | {CONFIG: config | {"dtype": "float32", "asrkit": own}}
     for name, content in (files | {"README.md": model_card(publication)}).items():
         if isinstance(content, str):

@@ -18,12 +18,18 @@ from asrkit.text import Tokenizer
 
 @dataclasses.dataclass(frozen=True)
 class StoredModel:
-    """A model that has been read but not built. Its weights may be read from disk at each look-up."""
+    """A model that has been read but not built. Its weights may be read from disk at each look-up.
+
+    Attributes:
+        family: That of the published checkpoint which its encoder's weights descend from, if any. Its layers
+            do not tell: a model with a family's layers may have been trained from scratch.
+    """
 
     spec: Spec
     weights: Mapping[str, np.ndarray]
     tokenizer: Tokenizer
     longest_seconds: float | None = None
+    family: str | None = None
 
 
 class Family(ABC):
@@ -49,6 +55,10 @@ class Family(ABC):
     @abstractmethod
     def weight_names(self, spec: Spec) -> list[Link]:
         """The table between the weights of the model that `spec` describes and the published tensors."""
+
+    def was_imported(self, spec: Spec) -> bool:
+        """For folders that name no family: whether `spec` has an encoder that only `read` could give."""
+        return spec["encoder"]["type"] == self.name
 
     def publish(self, stored: StoredModel) -> Publication:
         """The inverse of `read`, for a model with one head. Raises ModelError if that cannot be done."""
@@ -96,7 +106,7 @@ def backend_path(head: Module) -> str | None:
 
 
 def publish(stored: StoredModel) -> Publication:
-    """A model with one head as transformers saves it. Its front end tells its family."""
+    """A model with one head as transformers saves it. Its layers choose the class there, not its origin."""
     family = FAMILIES.get(stored.spec["frontend"]["type"])
     if family is None:
         titles = ", ".join(sorted((each.title for each in FAMILIES.values()), key=str.lower))

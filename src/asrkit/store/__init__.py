@@ -2,7 +2,9 @@
 
 from asrkit.store._folder import (
     FROZEN,
+    as_stored,
     assign_weights,
+    family_of,
     read_folder,
     save_model,
     save_stored,

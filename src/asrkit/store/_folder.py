@@ -17,8 +17,9 @@ from asrkit import __version__
 from asrkit._files import atomic_folder, check_version, write_json
 from asrkit.errors import ModelError
 from asrkit.models import SpeechModel, describe_model, with_defaults
-from asrkit.pretrained import LazyArrays, StoredModel
+from asrkit.pretrained import FAMILIES, LazyArrays, StoredModel
 from asrkit.shards import file_checksum
+from asrkit.store._migration import migrate
 from asrkit.text import Tokenizer, load_tokenizer
 
 # Version 2 keeps some weights in FROZEN. A folder with no such file is still written as version 1.
@@ -29,7 +30,17 @@ SETTINGS, WEIGHTS, FROZEN = "model.json", "weights.safetensors", "frozen.safeten
 def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLike[str]) -> None:
     """Write a model folder, whole or not at all. It replaces an earlier model's files, and no others."""
     weights = {name: shared_value(weight) for name, weight in model.named_weights().items()}
-    save_stored(StoredModel(describe_model(model), weights, tokenizer, model.longest_seconds), folder)
+    save_stored(as_stored(model, weights, tokenizer), folder)
+
+
+def as_stored(model: SpeechModel, weights: Mapping[str, np.ndarray], tokenizer: Tokenizer) -> StoredModel:
+    """The inverse of `build_stored`, with these values for the weights."""
+    return StoredModel(describe_model(model), weights, tokenizer, model.longest_seconds, family_of(model))
+
+
+def family_of(model: SpeechModel) -> str | None:
+    """`StoredModel.family`. The encoder holds it, and so takes it along into another model."""
+    return getattr(model.encoder, "family", None)
 
 
 def save_stored(stored: StoredModel, folder: str | os.PathLike[str]) -> None:
@@ -49,10 +60,8 @@ def write_model_files(stored: StoredModel, folder: Path) -> None:
     stored.tokenizer.save(folder)
     version = 2 if (folder / FROZEN).exists() else 1
     settings = {"format": FORMAT, "version": version, "asrkit": __version__, "model": stored.spec}
-    checksums = _checksums(folder, version, stored.tokenizer)
-    write_json(
-        folder / SETTINGS, settings | {"longest_seconds": stored.longest_seconds, "checksums": checksums}
-    )
+    settings |= {"family": stored.family, "longest_seconds": stored.longest_seconds}
+    write_json(folder / SETTINGS, settings | {"checksums": _checksums(folder, version, stored.tokenizer)})
 
 
 def _weight_files(version: int) -> list[str]:
@@ -69,11 +78,16 @@ def read_folder(folder: Path) -> StoredModel:
     try:
         settings = json.loads((folder / SETTINGS).read_bytes())
         check_version(folder, settings["version"], VERSION, ModelError)
+        settings = migrate(settings)
+        if settings["family"] not in (None, *FAMILIES):
+            raise ValueError(
+                f"its family is {settings['family']!r}, not null or one of {', '.join(FAMILIES)}"
+            )
         spec = with_defaults(settings["model"])
         weights = LazyArrays({})
         for name in _weight_files(settings["version"]):
             weights |= LazyArrays.open(folder / name)
-        expected = dict(settings.get("checksums", {}))  # The first release wrote none.
+        expected = dict(settings["checksums"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ModelError(
             f"The model in {folder} cannot be read ({type(error).__name__}: {error}). Copy the folder again."
@@ -87,7 +101,7 @@ def read_folder(folder: Path) -> StoredModel:
                 f"In {folder}, {subject} is not the one that was saved: it fails its checksum. Copy the "
                 f'folder again or, if you changed it on purpose, delete "checksums" from {SETTINGS}.'
             )
-    return StoredModel(spec, weights, tokenizer, settings.get("longest_seconds"))
+    return StoredModel(spec, weights, tokenizer, settings["longest_seconds"], settings["family"])
 
 
 def checked_values(weights: Mapping[str, np.ndarray], source: object) -> LazyArrays:

@@ -53,7 +53,7 @@ def build_stored(stored: StoredModel, source: object, **options: Any) -> SpeechM
     """The model with its weights. `options` are those of `build_model`."""
     with uninitialized():
         model = build_model(stored.spec, **options)
-    model.longest_seconds = stored.longest_seconds
+    model.longest_seconds, model.encoder.family = stored.longest_seconds, stored.family
     assign_weights(model, stored.weights, source)
     return model
 
@@ -149,4 +149,5 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
             f"{checkpoint.config['vocab_size']}. Use the tokenizer that it was trained with."
         )
     exported = checkpoint.config.get("asrkit", {})  # What asrkit's own exports add.
-    return dataclasses.replace(stored, longest_seconds=exported.get("longest_seconds"))
+    family = exported.get("family", families[kind].name)
+    return dataclasses.replace(stored, longest_seconds=exported.get("longest_seconds"), family=family)

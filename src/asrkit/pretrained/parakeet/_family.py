@@ -41,6 +41,10 @@ class Parakeet(Family):
         weights = import_weights(weight_names(spec), checkpoint.tensors(), checkpoint.name, unused)
         return StoredModel(spec, weights | made, tokenizer)
 
+    def was_imported(self, spec: Spec) -> bool:
+        encoder = spec["encoder"]
+        return encoder["type"] == "fastconformer" and encoder.get("convolution_norm") == "frozen_batch"
+
     def publish(self, stored: StoredModel) -> Publication:
         return _export.publish(stored)
 
