@@ -16,11 +16,14 @@ VARIANTS = {
     "SavedModel": {"format": "savedmodel"},
     "LiteRT": {"format": "litert"},
     "LiteRT, 8-bit": {"format": "litert", "int8": True},
+    "ONNX": {"format": "onnx"},
+    "ONNX, 8-bit": {"format": "onnx", "int8": True},
 }
 
 
 def megabytes(path: Path) -> float:
-    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) / 1e6
+    files = path, path.with_name(f"{path.name}.data"), *path.rglob("*")
+    return sum(file.stat().st_size for file in files if file.is_file()) / 1e6
 
 
 def rows(model: str, corpus: Corpus, variants: list[str], scratch: Path) -> Iterator[list[str]]:
@@ -34,7 +37,7 @@ def rows(model: str, corpus: Corpus, variants: list[str], scratch: Path) -> Iter
             raise
     for name in variants:
         options, path = VARIANTS[name], scratch / name
-        if options["format"] == "litert" and next(iter(original.model.heads)) == "attention":
+        if options["format"] != "savedmodel" and next(iter(original.model.heads)) == "attention":
             continue
         agreement = asrkit.export.export_model(original.model, original.tokenizer, path, **options)
         exported = asrkit.load(path)

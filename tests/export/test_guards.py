@@ -137,7 +137,7 @@ def test_only_an_export_of_the_same_format_is_overwritten(streaming, folder, exp
     [
         ({"format": "coreml"}, ConfigError, "savedmodel, litert, onnx"),
         ({"format": "onnx", "head": "attention"}, ModelError, "for ONNX.*not an attention decoder"),
-        ({"int8": True}, ConfigError, "8-bit weights are for LiteRT"),
+        ({"int8": True}, ConfigError, "8-bit weights are for --format onnx or litert"),
         ({"head": "rnnt"}, ModelError, "no 'rnnt' head"),
         ({"format": "litert", "head": "attention"}, ModelError, "not an attention decoder.*--head ctc"),
         ({"head": "attention", "chunk_ms": 80}, ModelError, "cannot stream"),
@@ -210,7 +210,8 @@ def test_an_export_refuses_what_it_has_settled_or_lacks(exports):
         recognizer.stream(chunk_ms=80)
 
 
-def test_the_commands_export_transcribe_and_evaluate(tmp_path, capfd):
+@pytest.mark.essential
+def test_the_commands_export_transcribe_and_evaluate(tmp_path, capfd, full_trials):
     model, folder = talkative(tiny.model("deepspeech", "las", "ctc")), tmp_path / "model"
     save_model(model, tiny.TOKENIZER, folder)
     audio, out, corpus = tmp_path / "a.wav", tmp_path / "model.tflite", tmp_path / "dev.jsonl"

@@ -24,7 +24,7 @@ def export(
         ExportFormat, typer.Option("--format", help="litert and onnx are for CTC and transducer heads.")
     ],
     overwrite: OverwriteOption = False,
-    int8: Annotated[bool, typer.Option("--int8", help="For LiteRT: store weights in 8 bits.")] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="For onnx and litert: 8-bit weights.")] = False,
     chunk_ms: shared.ChunkMs = None,
     check: Annotated[
         list[Path] | None,

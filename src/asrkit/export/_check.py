@@ -2,6 +2,7 @@
 
 The encoder's output is compared as numbers, so that the check bites even where nothing is recognised. The
 model's search then runs on the export's encoder output, so that rounding there cannot tip a close decision.
+An 8-bit export may tip some, and is compared with the float model from the samples to the labels.
 """
 
 import os
@@ -29,6 +30,8 @@ _LONGEST_RECORDING_SECONDS = 30
 _RELATIVE_ERROR = {"float32": 2e-3, "int8": 0.2}
 _LOG_PROB_ERROR = 5e-3
 _INT8_EDIT_SHARE, _INT8_SPARE_EDITS = 0.25, 2
+# In 8 bits, a sound export of a deep encoder has stray frames that are off by a quarter.
+_FEW_FRAMES, _INT8_ERROR_IN_FEW_FRAMES = 16, 0.5
 
 
 @dataclass(frozen=True)
@@ -129,9 +132,10 @@ class _Comparison:
         if not np.isfinite(wanted).all():
             raise ModelError("The model's encoder gives NaN or infinity. Export another model.")
         encoded, labels, text = self._recognize(audio)
-        error = self._compare_arrays(encoded, wanted, f"{place}, the encoder's output")
+        limit = None if self._exact or len(wanted) >= _FEW_FRAMES else _INT8_ERROR_IN_FEW_FRAMES
+        error = self._compare_arrays(encoded, wanted, f"{place}, the encoder's output", limit)
         self.encoder_error = max(self.encoder_error, error)
-        self._compare_labels(labels, unpack(self._search(encoded))[0], place)
+        self._compare_labels(labels, unpack(self._search(encoded if self._exact else wanted))[0], place)
         if text != (spelled := self._export.tokenizer.decode(labels.ids)):
             raise self.mismatch(f"{place}, it writes {text!r} for {spelled!r}")
 
@@ -164,11 +168,13 @@ class _Comparison:
         labels = unpack(Labels(*map(outputs.get, Labels._fields)))[0]
         return outputs["encoded"][0, : outputs["encoded_lengths"][0]], labels, outputs["text"][0].decode()
 
-    def _compare_arrays(self, found: np.ndarray, wanted: np.ndarray, what: str) -> float:
+    def _compare_arrays(
+        self, found: np.ndarray, wanted: np.ndarray, what: str, limit: float | None = None
+    ) -> float:
         if found.shape != wanted.shape:
             raise self.mismatch(f"{what} has the shape {found.shape}, not {wanted.shape}")
         error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) + 1e-6))
-        if not error <= _RELATIVE_ERROR[self._export.manifest.weights]:
+        if not error <= (limit or _RELATIVE_ERROR[self._export.manifest.weights]):
             raise self.mismatch(f"{what} is off by {error:.1%}")
         return error
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from asrkit._ledger import RecordedOutput
+from asrkit._tensorflow import collector_paused
 from asrkit.errors import ConfigError, ModelError
 from asrkit.export._check import Agreement
 from asrkit.export._format import Format, Request
@@ -15,8 +16,8 @@ from asrkit.export._onnx import Onnx
 from asrkit.export._savedmodel import SavedModel
 from asrkit.export._transformers import Transformers
 from asrkit.inference import SAVEDMODEL, choose_head, weights_digest
-from asrkit.models import SpeechModel, build_model, describe_model
-from asrkit.store import assign_weights, weight_values
+from asrkit.models import SpeechModel
+from asrkit.store import as_stored, build_stored, weight_values
 from asrkit.text import Tokenizer
 
 FORMATS: dict[str, Format] = {each.name: each for each in (SavedModel(), LiteRT(), Onnx(), Transformers())}
@@ -41,7 +42,7 @@ def export_model(
     Args:
         format: "savedmodel" or "transformers", a folder; "litert" or "onnx", a file.
         head: "transducer", "attention" or "ctc"; by default the first of these that the model has.
-        int8: For LiteRT: store the large weights in 8 bits, but for the front end's.
+        int8: For ONNX and LiteRT: store the large weights in 8 bits, but for the front end's.
         chunk_ms: How much audio a stream takes at a time; by default, what the model was trained for.
         check: Recordings to compare on, besides synthetic speech.
         overwrite: Replace whatever is at `out`. In a folder, files of other names stay.
@@ -51,8 +52,8 @@ def export_model(
     output.inputs["model"] = weights_digest(model.named_weights()), tokenizer.pieces
     output.inputs["options"] = request.head, chunk_ms, model.heads[request.head].prompt_options()
     try:
-        with output.writing() as aside:
-            return FORMATS[format].export(_in_float32(model), tokenizer, aside, request)
+        with output.writing() as aside, collector_paused():
+            return FORMATS[format].export(_in_float32(model, tokenizer), tokenizer, aside, request)
     except tf.errors.OpError as error:  # So TensorFlow reports a full disk.
         raise ModelError(f"The export cannot be written to {out}: {error}.") from error
 
@@ -66,7 +67,9 @@ def check_request(out: str | os.PathLike[str], format: str, int8: bool, overwrit
     if format not in FORMATS:
         raise ConfigError(f"The format is {format!r}. Choose one of: {', '.join(FORMATS)}.")
     if int8 and not FORMATS[format].takes_int8:
-        raise ConfigError("8-bit weights are for LiteRT. Use --format litert, or leave out --int8.")
+        raise ConfigError(
+            "8-bit weights are for --format onnx or litert. Use one of them, or leave out --int8."
+        )
     kind, path = FORMATS[format], Path(out).expanduser().resolve()
     kind.check_installed()
     inputs = {"format": (format, int8)}
@@ -78,11 +81,8 @@ def check_request(out: str | os.PathLike[str], format: str, int8: bool, overwrit
     return output
 
 
-def _in_float32(model: SpeechModel) -> SpeechModel:
+def _in_float32(model: SpeechModel, tokenizer: Tokenizer) -> SpeechModel:
     """A model that was trained in mixed precision, as it would come back from its folder."""
     if all(part.compute_dtype == "float32" for part in (model.encoder, *model.heads.values())):
         return model
-    wide = build_model(describe_model(model))
-    assign_weights(wide, weight_values(model), "the model")
-    wide.longest_seconds = model.longest_seconds
-    return wide
+    return build_stored(as_stored(model, weight_values(model), tokenizer), "the model")

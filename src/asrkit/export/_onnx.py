@@ -1,5 +1,7 @@
 """ONNX files of standard ops: one for an utterance of any length, and one for a stream's step."""
 
+import functools
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,15 +15,19 @@ from asrkit.export._graph_format import GraphFormat, refuse_attention
 from asrkit.export._signatures import Tensors, portable, recognize_one, step_one
 from asrkit.inference import ONNX, Manifest, as_metadata, import_runtime, stream_file
 from asrkit.models import Head, SpeechModel
+from asrkit.pretrained import LazyArrays
+from asrkit.store import shared_value
 from asrkit.text import Tokenizer
 
 _PRODUCER = "asrkit"
 _LARGEST_FILE = 2**31 - 2**27  # Protobuf's limit, less room for the graph.
+_LARGEST_INT8_FILE = 2**28  # Weights that lie apart load sooner, and are not held twice.
+_MANY_NODES = 6000  # Beyond this, a runtime spends seconds of each load on its optimizers.
 _PAGE = 2**16  # A runtime maps weights that start on a page, rather than copying them.
 
 
 class Onnx(GraphFormat):
-    name = ONNX
+    name, takes_int8 = ONNX, True
 
     def check_installed(self) -> None:
         for module in "onnxruntime", "onnx", "tf2onnx":
@@ -34,7 +40,8 @@ class Onnx(GraphFormat):
         refuse_attention(model, manifest, "ONNX")
 
     def write(self, model: SpeechModel, tokenizer: Tokenizer, manifest: Manifest, path: Path) -> None:
-        from asrkit.export._onnx_graph import convert  # It needs the extra.
+        from asrkit.export._onnx_graph import convert  # These need the extra.
+        from asrkit.export._onnx_int8 import quantize
 
         head, piece_bytes, weights = (
             model.heads[manifest.head],
@@ -42,14 +49,25 @@ class Onnx(GraphFormat):
             model.named_weights(),
         )
 
+        int8 = manifest.weights == "int8"
+
         def recognize(audio: tf.Tensor) -> Tensors:
             return recognize_one(model, head, piece_bytes, audio)
 
-        graphs = {path: convert(recognize, {"audio": tf.TensorSpec([None])}, weights)}
+        graphs = {path: convert(recognize, {"audio": tf.TensorSpec([None])}, weights, optimize=int8)}
         if manifest.chunk_samples is not None:
             step, inputs = _step_from_zeros(model, head, piece_bytes, manifest.chunk_samples)
-            graphs[stream_file(path)] = convert(step, inputs, weights)
-        checksum = _add_weights(list(graphs.values()), weights, _weights_file(path))
+            graphs[stream_file(path)] = convert(step, inputs, weights, optimize=int8)
+        values = LazyArrays({name: functools.partial(shared_value, x) for name, x in weights.items()})
+        if int8:
+            # A power spectrum cannot bear rounding, and a head is too small to gain much.
+            encoder = {name: values[name] for name in values if name.startswith("encoder/")}
+            for graph in graphs.values():
+                values |= quantize(graph.graph, encoder)
+                if len(graph.graph.node) > _MANY_NODES:
+                    graph.doc_string = Manifest.OPTIMIZED
+        limit = _LARGEST_INT8_FILE if int8 else _LARGEST_FILE
+        checksum = _add_weights(list(graphs.values()), values, limit, _weights_file(path))
         for key, value in as_metadata(manifest, tokenizer).items():
             graphs[path].metadata_props.add(key=key, value=value)
         for file, graph in graphs.items():
@@ -80,20 +98,23 @@ def _step_from_zeros(
     return step, inputs | {name: tf.TensorSpec(x.shape, x.dtype) for name, x in first.items()}
 
 
-def _add_weights(graphs: Sequence[Any], weights: Mapping[str, Any], overflow: Path) -> int:
-    """Fill in the initializers that `convert` left empty, and give a checksum of their values.
+def _add_weights(graphs: Sequence[Any], weights: Mapping[str, np.ndarray], limit: int, overflow: Path) -> int:
+    """Fill in the initializers that were left empty, and give a checksum of their values.
 
-    If they are too large for an ONNX file, they go to `overflow`, once for all graphs.
+    If they take more than `limit` bytes, they go to `overflow`, once for all graphs.
     """
+    from onnx.helper import tensor_dtype_to_np_dtype
+
     empty: dict[str, list[Any]] = {}
     for graph in graphs:
         for tensor in graph.graph.initializer:
             if tensor.name in weights:
                 empty.setdefault(tensor.name, []).append(tensor)
-    is_large = sum(4 * np.prod(weights[name].shape, dtype=np.int64) for name in empty) > _LARGEST_FILE
+    sizes = (math.prod(x.dims) * tensor_dtype_to_np_dtype(x.data_type).itemsize for x, *_ in empty.values())
+    is_large = sum(sizes) > limit
     checksum = 0
     for name, tensors in empty.items():
-        content = np.asarray(weights[name].numpy()).tobytes()
+        content = weights[name].tobytes()
         checksum = zlib.crc32(content, checksum)
         if is_large and len(content) >= _PAGE:
             _store_apart(tensors, content, overflow)

@@ -1,6 +1,8 @@
 """From a TensorFlow function to an ONNX graph, by tf2onnx."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,7 +15,7 @@ from tf2onnx.convert import make_default_custom_op_handler
 
 from asrkit.errors import ModelError
 from asrkit.export._signatures import Tensors, graph, refuse_python
-from asrkit.inference import muted
+from asrkit.inference import import_runtime, muted
 
 _OPSET, _IR_VERSION = 18, 8
 _DOMAIN = "asrkit"
@@ -41,10 +43,13 @@ def convert(
     function: Callable[..., Tensors],
     inputs: Mapping[str, tf.TensorSpec],
     weights: Mapping[str, keras.Variable],
+    *,
+    optimize: bool = False,
 ) -> onnx.ModelProto:
     """The graph of `function`. Each of `weights` that it reads is an initializer of that name, with no data.
 
-    The converter never sees their values, of which it would hold several copies.
+    The converter never sees their values, of which it would hold several copies. With `optimize`, the graph
+    runs well even where the runtime's own optimizers are off.
     """
     names = {f"weight_{index}": name for index, name in enumerate(weights)}
 
@@ -56,14 +61,16 @@ def convert(
     trace = graph(stateless, **inputs, **specs).get_concrete_function()
     refuse_python(trace)
     model = _translate(trace)
-    for body in _graphs(model.graph):
+    for body in bodies(model.graph):
         _hoist_invariants(body)
+    if optimize:
+        model = _optimize(model)
     _declare_weights(model.graph, names)
     return model
 
 
 def _translate(trace: Any) -> onnx.ModelProto:
-    """`tf2onnx.convert.from_function` without its optimizers, which are slow, and which a runtime has too."""
+    """`tf2onnx.convert.from_function` without its optimizers, which are slow."""
     inputs = [x.name for x in trace.inputs if x.dtype != tf.resource]
     outputs = {x.name: name for name, x in trace.structured_outputs.items()}
     names = {name: spec.name for name, spec in zip(inputs, trace.structured_input_signature[0], strict=False)}
@@ -84,36 +91,62 @@ def _translate(trace: Any) -> onnx.ModelProto:
                 tensors_to_rename=names | outputs,
             )
         model = translated.make_model("")
-    for body in _graphs(model.graph):
+    for body in bodies(model.graph):
         del body.value_info[:]  # They are TensorFlow's types, complex ones among them.
         for node in body.node:
             if node.op_type == "Identity":  # One that was a TensorArray keeps that op's other inputs.
                 del node.input[1:]
     model.functions.extend(_FUNCTIONS)
     model = onnx.inliner.inline_local_functions(model)
-    kinds = {node.op_type for body in _graphs(model.graph) for node in body.node}
+    kinds = {node.op_type for body in bodies(model.graph) for node in body.node}
     if missing := sorted(kind for kind in kinds if not onnx.defs.has(kind)):
         raise ModelError(
             f"This model cannot be converted to ONNX, which has no op for {', '.join(missing)}. "
             "Use --format savedmodel."
         )
+    return _with_standard_ops(model)
+
+
+def _with_standard_ops(model: onnx.ModelProto) -> onnx.ModelProto:
     del model.opset_import[:]
     model.opset_import.add(domain="", version=_OPSET)
     model.ir_version = _IR_VERSION
     return model
 
 
-def _graphs(outer: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def _optimize(model: onnx.ModelProto) -> onnx.ModelProto:
+    """At ONNX Runtime's basic level, which keeps to standard ops."""
+    runtime = import_runtime("onnxruntime")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.log_severity_level = 4  # Its errors are raised too.
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = path = str(Path(folder, "graph.onnx"))
+        try:
+            runtime.InferenceSession(
+                model.SerializeToString(),
+                options,
+                ["CPUExecutionProvider"],
+                disabled_optimizers=["MatMulAddFusion"],  # Products are going to be replaced.
+            )
+        except Exception as error:  # Its classes have no other base in common.
+            raise ModelError(
+                f"ONNX Runtime cannot run this model: {str(error).strip()}. Use --format savedmodel."
+            ) from error
+        return _with_standard_ops(onnx.load(path))
+
+
+def bodies(outer: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """`outer`, and the bodies and branches in it at any depth."""
     yield outer
     for node in outer.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
+                yield from bodies(attribute.g)
 
 
 def _rename_uses(outer: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    for body in _graphs(outer):
+    for body in bodies(outer):
         for node in body.node:
             node.input[:] = [names.get(name, name) for name in node.input]
 
@@ -137,8 +170,16 @@ def _hoist_invariants(outer: onnx.GraphProto) -> None:
 
 
 def _read_names(outer: onnx.GraphProto) -> set[str]:
-    read = {name for body in _graphs(outer) for node in body.node for name in node.input}
+    read = {name for body in bodies(outer) for node in body.node for name in node.input}
     return read | {output.name for output in outer.output}
+
+
+def drop_unread(outer: onnx.GraphProto) -> None:
+    """Remove the initializers that nothing reads."""
+    read = _read_names(outer)
+    for index in reversed(range(len(outer.initializer))):
+        if outer.initializer[index].name not in read:
+            del outer.initializer[index]
 
 
 def _drop_unread_copies(body: onnx.GraphProto) -> None:

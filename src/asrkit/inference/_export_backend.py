@@ -26,6 +26,7 @@ from asrkit.inference._manifest import (
     Manifest,
     apparent_format,
     from_metadata,
+    is_optimized,
     read_manifest,
     stream_file,
     unreadable,
@@ -173,6 +174,8 @@ def _onnx_session(path: Path) -> Any:
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised too.
     try:
+        if is_optimized(path):  # Trying again would take most of a large model's time to load.
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # Its classes have no other base in common.
         raise unreadable(path, error) from error

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar
 
 from asrkit import __version__
 from asrkit._files import check_version, write_json
@@ -35,6 +36,9 @@ class Manifest:
         weights: "float32" or "int8".
         chunk_samples: What its `stream_step` takes. If it has none, `streaming_obstacle` says why.
     """
+
+    # An ONNX file's `doc_string`, which lies before the graph and so can be read without loading that.
+    OPTIMIZED: ClassVar = "This graph is optimized already. It loads sooner with a runtime's optimizers off."
 
     format: str
     weights: str
@@ -62,6 +66,11 @@ def apparent_format(path: Path) -> str | None:
         if start[0:3:2] == b"\x08\x12":  # The tags of its first two fields: the IR version and the producer.
             return ONNX
     return None
+
+
+def is_optimized(path: Path) -> bool:
+    with path.open("rb") as file:
+        return Manifest.OPTIMIZED.encode() in file.read(256)
 
 
 def stream_file(path: Path) -> Path:
