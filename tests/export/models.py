@@ -1,12 +1,28 @@
 """Untrained models whose labels vary with the audio, and what to compare them on."""
 
+import functools
+import tempfile
+from pathlib import Path
+
 import keras
 import numpy as np
 
+import asrkit
+from asrkit.export import export_model
+from asrkit.inference import Recognizer
 from asrkit.models import build_model
+from asrkit.store import load_model
 from tests import tiny
+from tests.store.checkpoints import wav2vec2, whisper, write
+from tests.store.parakeet_checkpoints import parakeet
 
 WAVEFORMS = [tiny.speech("abc de"), tiny.speech("e", 1)[:901], tiny.speech("ed cab ba", 2), tiny.speech("a")]
+PUBLISHED = {
+    "whisper": whisper(decoder_layers=1),
+    "wav2vec2": wav2vec2(),
+    "parakeet_ctc": parakeet("ctc"),
+    "parakeet_tdt": parakeet("tdt"),
+}
 
 
 def talkative(model):
@@ -32,6 +48,28 @@ def whisper_with_ctc(short_context=True):
             "ctc": {"type": "ctc", "vocab_size": tiny.TOKENIZER.vocab_size},
         }
     )
+
+
+@functools.cache
+def recognizer(name):
+    """Of a published kind of model, or of a `tiny` encoder and heads. Tests share it, and so its graphs."""
+    if name == "whisper_ctc":
+        return Recognizer(whisper_with_ctc(), tiny.TOKENIZER)
+    if name not in PUBLISHED:
+        return Recognizer(talkative(tiny.model(*name.split())), tiny.TOKENIZER)
+    with tempfile.TemporaryDirectory() as folder:
+        return Recognizer(*load_model(write(Path(folder), PUBLISHED[name])))
+
+
+def exported(name, path, **options):
+    """Export `recognizer(name)`, and give the agreement."""
+    return export_model(recognizer(name).model, recognizer(name).tokenizer, path, **options)
+
+
+def assert_hears_any_length(path, name):
+    waveforms = [*WAVEFORMS, WAVEFORMS[0][3000:3007]]
+    recognizers = asrkit.load(path), recognizer(name)
+    assert_same_transcripts(*(each.transcribe_batch(waveforms, 16000) for each in recognizers))
 
 
 def assert_same_transcripts(found, wanted):

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import soundfile
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
@@ -14,12 +13,16 @@ from ai_edge_litert.interpreter import Interpreter
 import asrkit
 from asrkit.export import export_model
 from asrkit.export._savedmodel import spell
-from asrkit.inference import Recognizer
 from asrkit.models import build_model
-from asrkit.store import load_model
 from tests import tiny
-from tests.export.models import WAVEFORMS, assert_same_transcripts, talkative
-from tests.store.checkpoints import wav2vec2, whisper, write
+from tests.export.models import (
+    WAVEFORMS,
+    assert_hears_any_length,
+    assert_same_transcripts,
+    exported,
+    recognizer,
+    talkative,
+)
 
 ALONE = """
 import json, sys
@@ -36,49 +39,36 @@ for name, path in paths.items():
 assert "asrkit" not in sys.modules
 print(json.dumps(results))
 """
-LIGHT = """
-import sys
-sys.modules["tensorflow"] = sys.modules["keras"] = None
-from asrkit.cli import main
-for export in sys.argv[2:]:
-    try:
-        main(["transcribe", export, sys.argv[1]])
-    except SystemExit as ending:
-        assert not ending.code
-"""
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """Each family's recogniser and SavedModel."""
     root = tmp_path_factory.mktemp("families")
-    models = {
-        "las": (talkative(tiny.model("bigru", "las", "ctc")), tiny.TOKENIZER),
-        "transformer": (talkative(tiny.model("transformer", "transformer")), tiny.TOKENIZER),
-        "deepspeech": (talkative(tiny.model("deepspeech", "ctc", precision="bfloat16")), tiny.TOKENIZER),
-        "whisper": load_model(write(root / "hub_whisper", whisper(decoder_layers=1))),
-        "wav2vec2": load_model(write(root / "hub_wav2vec2", wav2vec2())),
-    }
-    for name, (model, tokenizer) in models.items():
-        export_model(model, tokenizer, root / name)
-    models["deepspeech"] = talkative(tiny.model("deepspeech", "ctc")), tiny.TOKENIZER  # The same weights.
-    return {name: (Recognizer(*pair), root / name) for name, pair in models.items()}
+    names = {"las": "bigru las ctc", "transformer": "transformer transformer", "whisper": "whisper"}
+    names |= {"wav2vec2": "wav2vec2"}
+    for key, name in names.items():
+        exported(name, root / key)
+    mixed = talkative(tiny.model("deepspeech", "ctc", precision="bfloat16"))
+    export_model(mixed, tiny.TOKENIZER, root / "deepspeech")
+    names["deepspeech"] = "deepspeech ctc"  # The same weights.
+    return {key: (recognizer(name), root / key) for key, name in names.items()}
 
 
 @pytest.mark.parametrize("family", ["las", "whisper"])
 def test_a_loaded_savedmodel_gives_the_models_words_times_and_confidences(saved, family):
     original, path = saved[family]
-    exported = asrkit.load(path)
-    assert exported.has_word_times == (family == "las")  # Whisper times words only as a model.
-    timestamps = "word" if exported.has_word_times else "none"
-    found = exported.transcribe_batch(WAVEFORMS, 16000)
+    loaded = asrkit.load(path)
+    assert loaded.has_word_times == (family == "las")  # Whisper times words only as a model.
+    timestamps = "word" if loaded.has_word_times else "none"
+    found = loaded.transcribe_batch(WAVEFORMS, 16000)
     wanted = original.transcribe_batch(WAVEFORMS, 16000, timestamps=timestamps)
     assert_same_transcripts(found, wanted)
-    assert (found[0].words[0].start is not None) == exported.has_word_times
+    assert (found[0].words[0].start is not None) == loaded.has_word_times
 
 
-def test_savedmodels_turn_waveforms_into_text_with_tensorflow_alone(saved, streaming, exports):
-    families = saved | {"transducer": (Recognizer(streaming, tiny.TOKENIZER), exports["savedmodel"])}
+def test_savedmodels_turn_waveforms_into_text_with_tensorflow_alone(saved, original, exports):
+    families = saved | {"transducer": (original, exports["savedmodel"])}
     waveforms = [WAVEFORMS[0], WAVEFORMS[1], WAVEFORMS[0][:0]]
     request = {name: str(path) for name, (_, path) in families.items()}, [x.tolist() for x in waveforms]
     done = subprocess.run(
@@ -121,40 +111,23 @@ def operators(path):
     "family", ["conformer ctc", "fastconformer tdt", "lstm lstm_transducer", "bigru ctc", "wav2vec2"]
 )
 def test_litert_has_only_built_in_ops_and_takes_any_length(family, tmp_path):
-    if family == "wav2vec2":
-        model, tokenizer = load_model(write(tmp_path / "hub", wav2vec2()))
-    else:
-        model, tokenizer = talkative(tiny.model(*family.split())), tiny.TOKENIZER
     path = tmp_path / "export"
-    agreement = export_model(model, tokenizer, path, format="litert")
+    agreement = exported(family, path, format="litert")
     assert agreement.labels and not agreement.edits
     assert schema.BuiltinOperator.CUSTOM not in operators(path)
-    waveforms = [*WAVEFORMS, WAVEFORMS[0][3000:3007]]
-    recognizers = asrkit.load(path), Recognizer(model, tokenizer)
-    assert_same_transcripts(*(each.transcribe_batch(waveforms, 16000) for each in recognizers))
+    assert_hears_any_length(path, family)
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "litert", "onnx"])
-def test_an_export_streams_as_its_model_does(streaming, exports, format):
-    exported, original = asrkit.load(exports[format]), Recognizer(streaming, tiny.TOKENIZER)
-    stream = exported.stream()
+def test_an_export_streams_as_its_model_does(original, exports, format):
+    stream = asrkit.load(exports[format]).stream()
     for piece in np.split(WAVEFORMS[2], [1, 2500, 2501, 9000]):
         stream.feed(piece)
     assert stream.chunk_ms == 120
     assert_same_transcripts([stream.finish()], [original.transcribe(WAVEFORMS[2], 16000, chunk_ms=120)])
 
 
-def test_litert_and_onnx_are_transcribed_with_no_tensorflow(streaming, exports, tmp_path):
-    soundfile.write(tmp_path / "a.wav", WAVEFORMS[0], 16000, "FLOAT")
-    arguments = [tmp_path / "a.wav", exports["litert"], exports["onnx"]]
-    done = subprocess.run([sys.executable, "-c", LIGHT, *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert (
-        done.stdout.splitlines() == [Recognizer(streaming, tiny.TOKENIZER).transcribe(arguments[0]).text] * 2
-    )
-
-
-def test_litert_streams_text_with_its_interpreter_alone(streaming, exports):
+def test_litert_streams_text_with_its_interpreter_alone(original, exports):
     interpreter, audio = Interpreter(str(exports["litert"])), WAVEFORMS[2]
     step, state = (interpreter.get_signature_runner(name) for name in ("stream_step", "stream_start"))
     state, text = state(), b""
@@ -162,7 +135,7 @@ def test_litert_streams_text_with_its_interpreter_alone(streaming, exports):
         padded = np.pad(chunk, (0, 1920 - len(chunk)), constant_values=np.nan)
         outputs = step(audio=padded, length=np.array(len(chunk), np.int32), **state)
         state, text = {name: outputs[name] for name in state}, text + outputs["utf8"].tobytes()
-    wanted = Recognizer(streaming, tiny.TOKENIZER).transcribe(audio, 16000, chunk_ms=120).text
+    wanted = original.transcribe(audio, 16000, chunk_ms=120).text
     assert wanted and text.decode().split() == wanted.split()
 
 

@@ -10,14 +10,16 @@ import tensorflow as tf
 
 import asrkit
 from asrkit.errors import ModelError
-from asrkit.export import _onnx, export_model
+from asrkit.export import _onnx
 from asrkit.export._onnx_graph import convert
-from asrkit.inference import Recognizer, import_runtime
-from asrkit.store import load_model
-from tests import tiny
-from tests.export.models import WAVEFORMS, assert_same_transcripts, talkative, whisper_with_ctc
-from tests.store.checkpoints import wav2vec2, write
-from tests.store.parakeet_checkpoints import parakeet
+from asrkit.inference import import_runtime
+from tests.export.models import (
+    WAVEFORMS,
+    assert_hears_any_length,
+    assert_same_transcripts,
+    exported,
+    recognizer,
+)
 
 onnxruntime = import_runtime("onnxruntime")
 
@@ -27,25 +29,18 @@ def run(session, **inputs):
 
 
 @pytest.mark.parametrize(
-    "family", ["bigru lstm_transducer", "fastconformer tdt", "wav2vec2", "whisper", "parakeet"]
+    "family", ["bigru lstm_transducer", "fastconformer tdt", "wav2vec2", "whisper_ctc", "parakeet_tdt"]
 )
 def test_onnx_has_only_standard_ops_and_takes_any_length(family, tmp_path):
-    if files := {"wav2vec2": wav2vec2(), "parakeet": parakeet("tdt")}.get(family):
-        model, tokenizer = load_model(write(tmp_path / "hub", files))
-    else:
-        model = whisper_with_ctc() if family == "whisper" else talkative(tiny.model(*family.split()))
-        tokenizer = tiny.TOKENIZER
     path = tmp_path / "export"
-    assert export_model(model, tokenizer, path, format="onnx").labels
+    assert exported(family, path, format="onnx").labels
     onnx.checker.check_model(path, full_check=True)
     assert [x.domain for x in onnx.load(path).opset_import] == [""]
-    waveforms = [*WAVEFORMS, WAVEFORMS[0][3000:3007]]
-    recognizers = asrkit.load(path), Recognizer(model, tokenizer)
-    assert_same_transcripts(*(each.transcribe_batch(waveforms, 16000) for each in recognizers))
+    assert_hears_any_length(path, family)
 
 
-def test_onnx_runtime_alone_transcribes_and_streams_from_zeros(streaming, exports):
-    original, audio = Recognizer(streaming, tiny.TOKENIZER), WAVEFORMS[2]
+def test_onnx_runtime_alone_transcribes_and_streams_from_zeros(original, exports):
+    audio = WAVEFORMS[2]
     whole = onnxruntime.InferenceSession(exports["onnx"])
     assert (
         run(whole, audio=audio)["utf8"].tobytes().decode().split()
@@ -93,12 +88,12 @@ def test_integers_round_down_as_in_tensorflow():
 def test_weights_too_large_for_one_file_lie_beside_it_once(exports, tmp_path, monkeypatch):
     monkeypatch.setattr(_onnx, "_LARGEST_FILE", 0)
     monkeypatch.setattr(_onnx, "_PAGE", 512)
-    model, folder = talkative(tiny.model("lstm", "ctc")), tmp_path / "first"
-    export_model(model, tiny.TOKENIZER, folder / "m.onnx", format="onnx")
+    model, folder = recognizer("lstm ctc").model, tmp_path / "first"
+    exported("lstm ctc", folder / "m.onnx", format="onnx")
     assert sorted(file.name for file in folder.glob("m*")) == ["m.onnx", "m.onnx.data", "m.stream.onnx"]
     assert 0.9 < (folder / "m.onnx.data").stat().st_size / (4 * model.count_params()) < 1.1
     path = folder.rename(tmp_path / "moved") / "m.onnx"
-    recognizers = asrkit.load(path), Recognizer(model, tiny.TOKENIZER)
+    recognizers = asrkit.load(path), recognizer("lstm ctc")
     assert_same_transcripts(*([each.transcribe(WAVEFORMS[0], 16000, stream=True)] for each in recognizers))
 
     shutil.copy(exports["onnx"].with_name("a.stream.onnx"), path.with_name("m.stream.onnx"))

@@ -1,0 +1,1 @@
+from tests.cheap_graphs import cheap_graphs  # noqa: F401
