@@ -1,7 +1,8 @@
 """Time whole commands: whisper-tiny beside faster-whisper on LibriSpeech dev-clean, and on one short file.
 
-The commands take turns. The short file is also set against importing TensorFlow and Keras, and is given to an
-ONNX export: by default that of an untrained model of the AN4 CTC recipe's shape.
+Each has its own voice detector on, and the commands take turns.
+The short file is also set against importing TensorFlow and Keras, and is given to an ONNX export: by default
+that of an untrained model of the AN4 CTC recipe's shape.
 """
 
 import argparse
@@ -128,7 +129,7 @@ def main() -> None:
             "importing TensorFlow and Keras": [sys.executable, "-c", "import tensorflow, keras"],
             "asrkit": [*ours, short],
             "faster-whisper, float32": [*peer, "float32", short],
-            "asrkit, ONNX export of the AN4 CTC model": [*ASRKIT, "transcribe", onnx, short],
+            "asrkit, ONNX export of the AN4 CTC model": [*ASRKIT, "transcribe", onnx, short, "--vad", "off"],
         }
         in_turn(commands, arguments.rounds)
 

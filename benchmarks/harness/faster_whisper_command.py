@@ -1,7 +1,7 @@
 """Transcribe files with faster-whisper, greedily and in batches, and print a line for each.
 
 Its batched pipeline takes one recording. So the files, each of at most 30 s, are given to it as the clips of
-one, which is the fastest way that it offers.
+one, which is the fastest way that it offers. Its voice detector first finds the speech in each.
 """
 
 import argparse
@@ -10,8 +10,15 @@ import os
 
 import numpy as np
 from faster_whisper import BatchedInferencePipeline, WhisperModel, decode_audio
+from faster_whisper.vad import VadOptions, get_speech_timestamps
 
 RATE, BATCH = 16000, 8
+
+
+def speech_of(audio: np.ndarray) -> np.ndarray:
+    """As its batched pipeline does with `vad_filter`, which it would skip for clips."""
+    spans = get_speech_timestamps(audio, VadOptions(max_speech_duration_s=30, min_silence_duration_ms=160))
+    return np.concatenate([audio[span["start"] : span["end"]] for span in spans] or [audio])
 
 
 def main() -> None:
@@ -22,7 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     model = WhisperModel(arguments.model, "cpu", compute_type=arguments.compute_type, cpu_threads=cores)
-    waveforms = [decode_audio(file, RATE)[: 30 * RATE] for file in arguments.files]
+    waveforms = [speech_of(decode_audio(file, RATE)[: 30 * RATE]) for file in arguments.files]
     edges = (np.cumsum([0, *map(len, waveforms)]) / RATE).tolist()
     segments, _ = BatchedInferencePipeline(model).transcribe(
         np.concatenate(waveforms),

@@ -47,7 +47,7 @@ class ToneDetector(VoiceDetector):
         ticks = audio[: len(audio) // TICK * TICK].reshape(-1, TICK)
         power = np.abs(np.fft.rfft(ticks - ticks.mean(1, keepdims=True))) ** 2  # In steps of 100 Hz.
         tones, voice = power[:, 2:17].sum(1), power[:, _SECOND_VOICE // 100]
-        speech = (tones > 0.9 * power.sum(1)) & (tones > 1e-4 * power.sum(1).max())
+        speech = (tones > 0.7 * power.sum(1)) & (tones > 1e-4 * power.sum(1).max())
         second = voice > 0.015 * tones
         speakers = np.roll(
             [speech & ~second, speech & second, 0 * speech], len(audio) % 3, 0

@@ -16,7 +16,7 @@ from asrkit.data import prepare
 from asrkit.errors import ConfigError, CorpusError, RunError
 from asrkit.inference import Recognizer
 from asrkit.labelling import label, rank_transcripts
-from tests.inference.listener import RATE, Listener, random_words, say
+from tests.inference.listener import RATE, Listener, ToneDetector, random_words, say
 from tests.tiny import TOKENIZER
 
 SENTENCES = [" ".join(random_words(6, seed)) for seed in range(12)]
@@ -86,6 +86,15 @@ def test_long_silence_is_left_out_and_speech_with_no_pause_is_cut_between_words(
     assert " ".join(piece["text"] for piece in pieces) == " ".join(sentences)
     assert max(piece["duration"] for piece in pieces) <= 4
     assert sum(piece["duration"] for piece in pieces) < soundfile.info("a.wav").duration - 18
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_piece_ends_where_the_speaker_changes_and_holds_no_noise(timed):
+    turns = [say(text.split(), {5: 8}, speaker=n % 2)[0] for n, text in enumerate(SENTENCES[:3])]
+    noise = np.random.default_rng(0).normal(0, 0.1, 5 * RATE)
+    soundfile.write("a.wav", np.concatenate([*turns, np.zeros(RATE // 2), noise]), RATE)
+    result = label(Recognizer(Listener(timed=timed), TOKENIZER, vad=ToneDetector()), "a.wav", "out")
+    assert [piece["text"] for piece in rows(result.manifest)] == said_in(result.manifest) == SENTENCES[:3]
 
 
 def test_the_filter_lists_what_it_leaves_out(teacher):

@@ -1,6 +1,7 @@
 """Timing the words of a known transcript."""
 
 import dataclasses
+import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
@@ -40,26 +41,29 @@ def force_align(
         )
     ids = tokenizer.encode(" ".join(spelled))
     speech: list[Speech] = []
-    samples, has_speech = 0, False
+    samples, has_detector = 0, False
 
     def with_audio() -> Iterator[Piece]:
-        nonlocal samples, has_speech
+        nonlocal samples, has_detector
         for piece in pieces:
-            samples, has_speech = piece.end, has_speech or piece.speech is None or bool(piece.speech)
+            samples, has_detector = piece.end, piece.speech is not None
             speech.extend(_own_speech(piece, backend))
             if len(piece.audio):
                 yield piece
 
-    if backend.times_by_attention:
-        labels, language = align_piece_by_piece(backend, tokenizer, with_audio(), ids, language)
-    else:
-        labels = _align_frames(backend, with_audio(), ids)
-    seconds = samples / backend.sample_rate
-    if not has_speech:
+    remaining = with_audio()
+    if (first := next(remaining, None)) is None:
+        cause = "The voice detector hears no speech" if has_detector else "There is no sound"
         raise DataError(
-            f"The voice detector hears no speech in the {seconds:.1f} s of audio. Check that it is the right "
-            "recording, channel and track, or give --vad off."
+            f"{cause} in the {samples / backend.sample_rate:.1f} s of audio. Check that it is the right "
+            f"recording, channel and track{', or give --vad off' if has_detector else ''}."
         )
+    spoken = itertools.chain([first], remaining)
+    if backend.times_by_attention:
+        labels, language = align_piece_by_piece(backend, tokenizer, spoken, ids, language)
+    else:
+        labels = _align_frames(backend, spoken, ids)
+    seconds = samples / backend.sample_rate
     if labels is None:
         raise DataError(
             f"The transcript's {len(ids):,} tokens do not fit in the {seconds:.1f} s of audio. "

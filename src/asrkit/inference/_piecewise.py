@@ -24,8 +24,6 @@ def align_piece_by_piece(
     """The labels, if they fit, and the recording's language, if that is known."""
     piece_bytes, language, vote = tokenizer.piece_bytes(), language or backend.language, LanguageVote()
     pieces, heard, ballots = list(pieces), [], []
-    if not pieces:
-        return None, None
     for piece in pieces if len(pieces) > 1 or language == AUTO else ():
         (found,) = backend.read([Request(piece.own_audio, language)], Search(timestamps="none"), None)
         heard.append([_key(span.text) for span in word_spans([piece_bytes[i] for i in found.best[0].ids])])

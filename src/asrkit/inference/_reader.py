@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 from asrkit._console import note_progress
 from asrkit.decoding import Decoded
-from asrkit.inference._backend import AUTO, Backend, Heard, Request
+from asrkit.inference._backend import AUTO, Backend, Heard, Note, Request
+from asrkit.inference._doubt import is_invented, is_sure
 from asrkit.inference._joining import Assembly, Reading
 from asrkit.inference._missed import filled, is_written, missed
 from asrkit.inference._pauses import audible
@@ -24,8 +24,8 @@ Advance = Callable[[float], None]
 
 _MAX_ROWS = 32
 _NOTHING = Heard([Decoded()])
-_SURE_LOG_PROB, _SURE_NO_SPEECH = -1.0, 0.5  # What is heard only out of its context must be sure.
 _WARNED_SECONDS = 0.5
+_INVENTED = "no voice is made out, so the model's guess at words is left out"
 
 
 @dataclasses.dataclass(eq=False)
@@ -144,6 +144,8 @@ class PieceReader:
             Request(job.piece.audio, job.language, job.context, timed=bool(job.piece.speech)) for job in batch
         ]
         for job, heard in zip(batch, self._backend.read(requests, self._search, self._scorer), strict=True):
+            if is_invented(job.piece, heard, self._piece_bytes, self._rate):
+                heard = Heard([Decoded()], heard.language, (Note(0, len(job.piece.audio), _INVENTED),))
             job.heard = heard
         note_progress()
 
@@ -168,10 +170,8 @@ class PieceReader:
         """With what was heard again. Speech that is left with no words is warned of."""
         empty, first_words = [], words
         for part in job.again:
-            labels, speech = part.heard.best[0], part.piece.speech or ()
-            found = self._words(part.piece, labels)
-            is_sure = bool(found) and statistics.fmean(labels.log_probs) > _SURE_LOG_PROB
-            if not is_sure or part.heard.notes or (part.heard.no_speech or 0) > _SURE_NO_SPEECH:
+            found, speech = self._words(part.piece, part.heard.best[0]), part.piece.speech or ()
+            if not found or not is_sure(part.heard) or part.heard.notes:
                 empty.append(speech)
             elif not is_written(found, first_words):
                 words = filled(words, found, speech[0].start, speech[-1].end)

@@ -14,7 +14,7 @@ SHORTEST_TICKS = 12  # Of speech, and of a pause.
 _TURN_TICKS = 50  # Another voice that lasts less does not take the turn.
 _CONTEXT_TICKS, _LOOKAHEAD_TICKS = 150, 30
 _MASKED_TICKS, _MASKED_DB = 100, 25.0
-_FLOOR_DB, _STEADY_DB = -80.0, 10.0
+_FLOOR_DB, _STEADY_DB = -80.0, 5.0
 _LEVEL_TICKS = 10
 _NOBODY = -1
 
@@ -89,18 +89,29 @@ class SpeechTracker:
         probabilities = self._unmasked(window, known)
         before, probabilities = probabilities[:known], probabilities[known:]
         speaker = int(before[:, 1:].sum(0).argmax()) if known else _NOBODY
-        for first, last, who in _voices(probabilities):
-            is_turn = who != speaker and last - first >= _TURN_TICKS
-            starts_turn, speaker = is_turn and speaker != _NOBODY, who if is_turn else speaker
-            if (last := min(last, ticks)) <= first:
+        goes_on = bool(self.speech) and self.speech[-1].end == self.known
+        for who, group in itertools.groupby(_voices(probabilities, goes_on), lambda voice: voice[2]):
+            spans = [(first, last) for first, last, _ in group]
+            is_turn = who != speaker and sum(last - first for first, last in spans) >= _TURN_TICKS
+            if (
+                who != speaker
+                and not is_turn
+                and ticks - _TURN_TICKS < spans[0][0] < ticks < len(probabilities)
+            ):
+                ticks = spans[0][0]  # The next window will show whether this voice takes the turn.
+            if spans[0][0] >= ticks:
                 break
-            heard = audio[first * TICK : last * TICK]
-            if who == speaker:
-                earlier = self._context[:0] if is_turn else self._context
-                self._context = np.concatenate([earlier, heard])[-_CONTEXT_TICKS * TICK :]
-            start, end = ((self._ticks + tick) * TICK / RATE for tick in (first, last))
-            probability = float(probabilities[first:last, 0].mean())
-            self._add(Speech(start, end, _loud_level(heard), probability, starts_turn))
+            starts_turn = is_turn and speaker != _NOBODY
+            if is_turn:
+                speaker, self._context = who, self._context[:0]
+            for first, last in ((first, min(last, ticks)) for first, last in spans if first < ticks):
+                heard = audio[first * TICK : last * TICK]
+                if who == speaker:
+                    self._context = np.concatenate([self._context, heard])[-_CONTEXT_TICKS * TICK :]
+                start, end = ((self._ticks + tick) * TICK / RATE for tick in (first, last))
+                probability = float(probabilities[first:last, 0].mean())
+                self._add(Speech(start, end, _loud_level(heard), probability, starts_turn))
+                starts_turn = False
         self._pending, self._ticks = self._pending[ticks * TICK :], self._ticks + ticks
 
     def _unmasked(self, window: np.ndarray, known: int) -> np.ndarray:
@@ -111,9 +122,8 @@ class SpeechTracker:
             return probabilities
         voiced = probabilities[: len(decibels) * _LEVEL_TICKS, 0].reshape(-1, _LEVEL_TICKS).max(1) > 0.5
         masked = ~voiced & (decibels < decibels.max() - _MASKED_DB)
-        masked[: known // _LEVEL_TICKS] = False
         for first, last in runs(masked):
-            if (last - first) * _LEVEL_TICKS < _MASKED_TICKS:
+            if (last - first) * _LEVEL_TICKS < _MASKED_TICKS or last * _LEVEL_TICKS <= known:
                 continue
             low, high = np.percentile(decibels[first:last], [10, 80])
             if high > _FLOOR_DB and high - low > _STEADY_DB:
@@ -138,10 +148,13 @@ class SpeechTracker:
         )
 
 
-def _voices(probabilities: np.ndarray) -> Iterator[tuple[int, int, int]]:
-    """The first and last tick of each run of one speaker, and who that is. Blips are left out."""
+def _voices(probabilities: np.ndarray, goes_on: bool) -> Iterator[tuple[int, int, int]]:
+    """The first and last tick of each run of one speaker, and who that is.
+
+    Blips are left out, but for one with which the last window's speech `goes_on`.
+    """
     for start, end in runs(probabilities[:, 0] > 0.5):
-        if end - start < SHORTEST_TICKS and start > 0:  # At 0 it may end the last window's speech.
+        if end - start < SHORTEST_TICKS and not (goes_on and start == 0):
             continue
         who = probabilities[start:end, 1:].argmax(1)
         edges = [0, *(np.flatnonzero(np.diff(who)) + 1).tolist(), len(who)]

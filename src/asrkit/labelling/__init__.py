@@ -3,4 +3,4 @@
 from asrkit.labelling._label import Labelling, check_labelling, label
 from asrkit.labelling._suspects import Suspect, rank_transcripts
 
-__all__ = ["Labelling", "Suspect", "label", "rank_transcripts"]
+__all__ = ["label", "rank_transcripts"]
