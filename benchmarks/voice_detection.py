@@ -44,7 +44,8 @@ def count_lost(corpus: str) -> None:
     detector, lost, utterances = VoiceDetector(), 0, list(read_corpus(corpus))
     for utterance in utterances:
         tracker = SpeechTracker(detector, RATE)
-        tracker.feed(utterance.load(RATE), last=True)
+        tracker.feed(utterance.load(RATE))
+        tracker.finish()
         lost += not tracker.speech
     print(f"{corpus}: no speech in {lost} of {len(utterances)} utterances", flush=True)
 

@@ -37,12 +37,13 @@ class ToneDetector(VoiceDetector):
     """Takes tones for speech. Like the real one, it misses what is far below a window's loudest sound."""
 
     def __init__(self):
+        super().__init__()
         self.windows = []
 
     def identity(self):
         return "tones"
 
-    def speakers(self, audio):
+    def _run(self, audio):
         self.windows.append(len(audio))
         ticks = audio[: len(audio) // TICK * TICK].reshape(-1, TICK)
         power = np.abs(np.fft.rfft(ticks - ticks.mean(1, keepdims=True))) ** 2  # In steps of 100 Hz.

@@ -33,6 +33,14 @@ def run(capsys, folder):
     return run
 
 
+def test_subtitles_take_their_layout_and_a_missing_detector_is_named(run):
+    code, out, _ = run("transcribe", "one.wav", "--format", "srt", "--max-line-width", "3")
+    assert code == 0 and "ab\ncde" in out
+    assert "needs --format srt or vtt" in run("transcribe", "one.wav", "--max-lines", "1")[2]
+    code, _, err = run("align", "one.wav", "--text", "ab", "--vad", "nowhere")
+    assert code == 2 and "--vad nowhere" in err
+
+
 def write_corpus(**texts):
     with open("corpus.jsonl", "w") as lines:
         for name, text in texts.items():

@@ -61,9 +61,8 @@ def test_it_finds_a_loud_and_a_very_quiet_speaker_among_noises(corpora):
     hiss = np.random.default_rng(0).normal(0, 0.05, 80000)
     ring = 0.1 * np.sin(2 * np.pi * 440 * np.arange(80000) / 16000)
     tracker = SpeechTracker(VoiceDetector(), 16000)
-    tracker.feed(
-        np.concatenate([hiss, loud, np.zeros(8000), quiet / 300, ring]).astype(np.float32), last=True
-    )
+    tracker.feed(np.concatenate([hiss, loud, np.zeros(8000), quiet / 300, ring]).astype(np.float32))
+    tracker.finish()
     speech = tracker.speech
     assert (speech[0].start, speech[-1].end) == pytest.approx((5, 11.5), abs=0.5)
     assert sum(each.seconds for each in speech) > 5 and speech[0].level - speech[-1].level > 35

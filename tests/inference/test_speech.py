@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 
 from asrkit.decoding import Decoded
 from asrkit.errors import DataError
-from asrkit.inference import Heard, Recognizer, VoiceStream, Word, evaluate
+from asrkit.inference import Heard, Recognizer, VoiceStream, Word, evaluate, hearing_ahead
 from asrkit.inference._speech import Speech
 from asrkit.inference._times import in_speech
 from tests.inference.listener import FRAME, RATE, SPACE, Listener, ToneDetector, random_words, say
@@ -218,6 +219,26 @@ def test_a_long_recording_is_transcribed_only_as_far_as_is_asked():
     assert recognizer.transcribe(speech(B), RATE).text == " ".join(B)
     assert (first, *segments) == transcription.transcript.segments
     assert transcription.transcript.text == " ".join(A * 20)
+
+
+def test_what_was_heard_while_the_model_loaded_is_not_heard_again(tmp_path):
+    paths = [str(tmp_path / name) for name in ("a.wav", "bad.wav", "last.wav")]
+    soundfile.write(paths[0], speech(A + B + C + A), RATE)
+    soundfile.write(paths[2], speech(A), RATE)
+    (tmp_path / "bad.wav").write_text("not audio")
+    listener, done = Listener(), threading.Event()
+    listener.sample_rate = 16000  # At any other rate the windows would differ.
+    recognizer = detecting(listener)
+
+    def announced():
+        yield from paths
+        done.set()
+
+    with hearing_ahead(recognizer.detector, announced()):
+        assert done.wait(60)
+    windows = list(recognizer.detector.windows)
+    assert len(windows) == 3 and recognizer.transcribe(paths[0]) == detecting(listener).transcribe(paths[0])
+    assert recognizer.detector.windows == windows
 
 
 @pytest.mark.parametrize("size", [160, 5000])

@@ -1,9 +1,11 @@
 """Arguments and options of the commands that run a model."""
 
+import contextlib
 import enum
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -102,27 +104,28 @@ ChunkMs = Annotated[float | None, typer.Option(help="Stream in chunks of this ma
 
 
 def load_recognizer(
-    model: str, *, device: str = "auto", precision: str = "float32", **options: Any
+    model: str,
+    *,
+    device: str = "auto",
+    precision: str = "float32",
+    upcoming: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> "Recognizer":
-    from asrkit.inference import (
-        Search,
-        apparent_format,
-        check_request,
-        choose_detector,
-        claim_for_process,
-        load,
-    )
+    """`upcoming` has the `paths`, `channel` and `track` that the voice detector may begin on meanwhile."""
+    from asrkit import inference
 
     # What is wrong with these should not wait for TensorFlow.
-    Search(task=options.get("task"))
+    inference.Search(task=options.get("task"))
+    inference.check_request(model, device, precision)
+    detector = None
     if "vad" in options:  # The command is going to use it.
-        check_request(model, device, precision)
-        detector = choose_detector(options["vad"], download=not apparent_format(Path(model).expanduser()))
-        if detector:
+        is_export = inference.apparent_format(Path(model).expanduser())
+        if detector := inference.choose_detector(options["vad"], download=not is_export):
             detector.load()
         options["vad"] = detector or "off"
-    claim_for_process(model, device, precision)
-    return load(model, device=device, precision=precision, **options)
+    with inference.hearing_ahead(detector, **upcoming) if detector and upcoming else contextlib.nullcontext():
+        inference.claim_for_process(model, device, precision)
+        return inference.load(model, device=device, precision=precision, **options)
 
 
 def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, Any]:

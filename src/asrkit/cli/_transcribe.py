@@ -113,6 +113,7 @@ def transcribe(
         language=language,
         task=task,
         vad="off" if streams else vad,
+        upcoming={"paths": paths, **source},
         piece_seconds=piece_seconds,
         attention_context=attention_context,
         device=device,

@@ -1,3 +1,4 @@
+from ._ahead import hearing_ahead as hearing_ahead
 from ._backend import AUTO as AUTO, Heard as Heard, Note as Note, Request as Request, padded as padded
 from ._detector import VoiceDetector as VoiceDetector, choose_detector as choose_detector
 from ._evaluation import (

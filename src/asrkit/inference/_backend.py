@@ -32,13 +32,13 @@ class Request:
     """A piece of audio and, for a network that takes them, its language and the tokens of earlier text.
 
     Attributes:
-        timed: Whether its labels need their frames, even if the search asks for no times.
+        timed_below: A text of fewer characters needs its frames, even if the search asks for no times.
     """
 
     audio: np.ndarray
     language: str | None = None
     context: tuple[int, ...] = ()
-    timed: bool = False
+    timed_below: float = 0
 
 
 class Note(NamedTuple):

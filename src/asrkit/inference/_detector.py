@@ -1,7 +1,10 @@
 """The voice detector: pyannote's segmentation network, run by ONNX Runtime. It needs no TensorFlow."""
 
+import contextlib
 import functools
+import hashlib
 import os
+from collections.abc import Iterator, Sized
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +35,8 @@ class VoiceDetector:
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        self._folder = folder
+        self._folder, self._remembers = folder, False
+        self._remembered: dict[bytes, np.ndarray] = {}
 
     def load(self) -> None:
         """Raise now the ModelError of a network that cannot be had."""
@@ -41,11 +45,28 @@ class VoiceDetector:
     def identity(self) -> str:
         return file_digest(self._file)
 
+    @contextlib.contextmanager
+    def remembering(self) -> Iterator[Sized]:
+        """Keep the result for each window, until the same one is asked for after the block."""
+        self._remembers = True
+        try:
+            yield self._remembered
+        finally:
+            self._remembers = False
+
     def speakers(self, audio: np.ndarray) -> np.ndarray:
         """For `[S]` at 16 kHz, the probabilities `[S // TICK, 4]` that anyone speaks, and that each does.
 
         The three speakers' places hold within this window only.
         """
+        key = hashlib.sha256(audio.tobytes()).digest() if self._remembers or self._remembered else b""
+        if (found := self._remembered.pop(key, None)) is None:
+            found = self._run(audio)
+        if self._remembers:
+            self._remembered[key] = found.copy()
+        return found
+
+    def _run(self, audio: np.ndarray) -> np.ndarray:
         # Silence would change the level that the network normalises by, and it is poor on a mere blip.
         window = np.pad(audio, (0, max(0, _FEWEST_SAMPLES - len(audio))), "symmetric")
         (log_probs,) = self._session.run(None, {"input_values": window[None, None]})

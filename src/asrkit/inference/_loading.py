@@ -31,7 +31,7 @@ def load(
     attention_context: int | None = None,
     device: str = "auto",
     precision: str = "float32",
-    vad: Vad = "off",
+    vad: Vad = None,
     **options: Any,
 ) -> Recognizer:
     """A recogniser for a model folder, a run folder, a Hugging Face id or an export.

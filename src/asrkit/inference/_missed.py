@@ -15,6 +15,7 @@ _MISSED_SECONDS = 1.2  # Times are rough, and people hesitate.
 _MARGIN_SECONDS = 0.2
 _WORD_SECONDS, _LETTER_SECONDS = 1.0, 0.15
 _SHARED_LETTERS = 4
+_PAUSE_SECONDS, _SLOW_CHARACTERS_PER_SECOND = 0.4, 12
 
 
 def _is_stretched(word: Word) -> bool:
@@ -22,6 +23,17 @@ def _is_stretched(word: Word) -> bool:
     start, end = span(word)
     letters = sum(5 if letter.isdigit() else 1 for letter in word.text)
     return end - start > _WORD_SECONDS + _LETTER_SECONDS * letters
+
+
+def suspect_below(piece: Piece) -> float:
+    """The characters that a text must have to be taken for complete, where timing it would cost extra.
+
+    Models skip from one pause to another, so text for a piece with a pause or a turn is always looked into.
+    """
+    speech = piece.speech or ()
+    if any(b.starts_turn or b.start - a.end >= _PAUSE_SECONDS for a, b in itertools.pairwise(speech)):
+        return math.inf
+    return _SLOW_CHARACTERS_PER_SECOND * sum(each.seconds for each in speech)
 
 
 def missed(piece: Piece, words: Sequence[Word], rate: int, grid: int, in_segments: bool) -> Iterator[Piece]:

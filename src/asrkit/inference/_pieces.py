@@ -74,7 +74,7 @@ class Segmenter:
             if block is not None:
                 audio = np.concatenate([audio, block])
             if tracker:
-                tracker.feed(audio[:0] if block is None else block, last=is_over)
+                tracker.finish() if block is None else tracker.feed(block)
             total = offset + len(audio)
             while is_over or (tracker.known * self.rate if tracker else total) - offset > ahead:
                 if tracker:

@@ -9,12 +9,12 @@ from asrkit.decoding import Decoded
 from asrkit.inference._backend import AUTO, Backend, Heard, Note, Request
 from asrkit.inference._doubt import is_invented, is_sure
 from asrkit.inference._joining import Assembly, Reading
-from asrkit.inference._missed import filled, is_written, missed
+from asrkit.inference._missed import filled, is_written, missed, suspect_below
 from asrkit.inference._pauses import audible
 from asrkit.inference._pieces import Piece
 from asrkit.inference._recording import Recording
 from asrkit.inference._search import Search
-from asrkit.inference._segments import Segment, Word
+from asrkit.inference._segments import Segment, Word, join_words
 from asrkit.inference._times import in_speech, with_turns, within
 from asrkit.inference._transcript import Transcript
 from asrkit.inference._words import to_segment_words, to_words
@@ -92,6 +92,8 @@ class PieceReader:
             self._hear(batch)
         for job in (job for job in jobs if job.piece.speech):
             words, grid = self._words(job.piece, job.heard.best[0]), self._backend.frame_samples
+            if self._backend.times_by_attention and len(join_words(words)) >= suspect_below(job.piece):
+                continue
             parts = missed(job.piece, words, self._rate, grid, self._in_segments)
             language = job.heard.language or job.language
             job.again = [Job(job.recording, part, language=language, context=self._prompt) for part in parts]
@@ -141,7 +143,7 @@ class PieceReader:
     def _hear(self, batch: Sequence[Job]) -> None:
         # Only the times of words show what speech has none.
         requests = [
-            Request(job.piece.audio, job.language, job.context, timed=bool(job.piece.speech)) for job in batch
+            Request(job.piece.audio, job.language, job.context, suspect_below(job.piece)) for job in batch
         ]
         for job, heard in zip(batch, self._backend.read(requests, self._search, self._scorer), strict=True):
             if is_invented(job.piece, heard, self._piece_bytes, self._rate):

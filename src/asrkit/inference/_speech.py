@@ -76,12 +76,18 @@ class SpeechTracker:
     def known(self) -> float:
         return self._ticks * TICK / RATE
 
-    def feed(self, audio: np.ndarray, *, last: bool = False) -> None:
-        self._pending = np.concatenate([self._pending, self._resampler.resample_chunk(audio, last=last)])
+    def feed(self, audio: np.ndarray) -> None:
+        self._take(self._resampler.resample_chunk(audio))
+
+    def finish(self) -> None:
+        self._take(self._resampler.resample_chunk(self._pending[:0], last=True))
+        if len(self._pending) >= TICK:
+            self._judge(self._pending, len(self._pending) // TICK)
+
+    def _take(self, audio: np.ndarray) -> None:
+        self._pending = np.concatenate([self._pending, audio])
         while len(self._pending) > (room := WINDOW - len(self._context)):
             self._judge(self._pending[:room], room // TICK - _LOOKAHEAD_TICKS)
-        if last and len(self._pending) >= TICK:
-            self._judge(self._pending, len(self._pending) // TICK)
 
     def _judge(self, audio: np.ndarray, ticks: int) -> None:
         """Settle the first `ticks` of `audio`."""

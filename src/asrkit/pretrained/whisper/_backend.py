@@ -58,6 +58,7 @@ class WhisperBackend(ModelBackend):
         decoder = self._head
         assert isinstance(decoder, WhisperDecoder) and decoder.prompt is not None
         self._search = WhisperSearch(decoder, tokenizer, self.frame_seconds, as_published=self._full)
+        self._tokenizer = tokenizer
         self._end, self._label_limit = decoder.end, decoder.label_limit
         self.language = decoder.prompt_options()["language"]
         self.languages = (AUTO, *sorted(decoder.prompt.languages or ["en"]))
@@ -97,7 +98,9 @@ class WhisperBackend(ModelBackend):
             best = result.best
             if self._ctc is not None:
                 best = [with_frames(labels, rows[row], self._ctc.head.blank) for labels in best]
-            elif (request.timed or search.timestamps != "none") and not segments:
+            elif not segments and (
+                search.timestamps != "none" or self._length(best[0]) < request.timed_below
+            ):
                 timed = self._timed(memory.rows([row]), request, best[0].ids, search.task)
                 best = [dataclasses.replace(best[0], frames=timed.frames, ends=timed.ends), *best[1:]]
             notes = (Note(0, len(request.audio), _FAULTS[result.fault]),) if result.fault else ()
@@ -126,6 +129,9 @@ class WhisperBackend(ModelBackend):
             *(self._encode_batch(audio[rows], lengths[rows]) for rows in groups), strict=True
         )
         return self._search.memory(tf.concat(encoded, 0), tf.concat(frames, 0))
+
+    def _length(self, labels: Decoded) -> int:
+        return len(self._tokenizer.decode(labels.ids).strip())
 
     def _window(self, request: Request, task: str | None) -> Window:
         frames = max(1, len(request.audio) // self.frame_samples)
