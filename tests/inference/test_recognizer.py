@@ -70,7 +70,7 @@ def test_alignment_keeps_the_words_as_written(recognizer, caplog):
     assert result.text == "AB, 42 Cde!"
     first, unspelled, last = result.words
     assert last.start == pytest.approx(start_of("ab cde", 3) + 0.06, abs=0.12)
-    assert unspelled.start == unspelled.end == first.end
+    assert first.end == unspelled.start < unspelled.end <= last.start
     wrong = recognizer.align(speech("ab cde"), "ab cae", 16000).words[1]
     assert unspelled.confidence == 0 < wrong.confidence < 0.2 < last.confidence
 
@@ -85,8 +85,8 @@ def test_alignment_keeps_time_across_pieces(trained):
 
 def test_what_cannot_be_aligned_is_refused(trained):
     recognizer = Recognizer(trained, tiny.TOKENIZER, head="ctc")
-    for audio in speech("ab"), []:
-        with pytest.raises(DataError, match="do not fit"):
+    for audio, cause in (speech("ab"), "do not fit"), ([], "no sound"):
+        with pytest.raises(DataError, match=cause):
             recognizer.align(audio, "abcde " * 9, 16000)
     with pytest.raises(DataError, match="no word"):
         recognizer.align(speech("ab"), "42", 16000)
