@@ -140,7 +140,7 @@ def test_added_characters_get_rows_and_before_is_the_model_that_the_user_had(tun
     ("overrides", "message"),
     [
         (["init_from=null", "finetune.interpolation=0.2"], "finetune.interpolation needs init_from"),
-        (["data.dev=[{path: dev.jsonl, guard: 0.1}]"], "Every dev corpus is a guard"),
+        (["data.dev=[{path: dev.jsonl, guard: 0.1}]", "data.dev_share=null"], "Every dev corpus is a guard"),
         (["data.dev=[]", "finetune.interpolation=[0, 0.2]"], "no dev corpus to choose by"),
         (["tokenizer.add=[x]", "tokenizer.kind=bpe"], "extends the vocabulary that tokenizer.kind replaces"),
         (["finetune.sentence_style=true", "tokenizer.case=lower"], "both rewrite transcripts"),
