@@ -52,7 +52,6 @@ def config_for(folder, **sections):
     return config
 
 
-@pytest.mark.slow
 def test_a_streaming_encoder(tmp_path):
     options = {"dim": 16, "blocks": 2, "kernel_size": 3}
     encoder = {"type": "custom", "path": "examples.streaming_encoder:GatedEncoder", "options": options}
@@ -69,7 +68,6 @@ def test_a_streaming_encoder(tmp_path):
     assert asrkit.load(tmp_path / "model.tflite").transcribe(audio, 16000, stream=True).text == whole.text
 
 
-@pytest.mark.slow
 def test_a_head_with_its_own_loss_and_search(tmp_path):
     heads = {"cif": {"path": "examples.cif_head:CIFHead", "options": {"count_weight": 0.5}}}
     config = config_for(
@@ -93,7 +91,6 @@ def test_a_head_with_its_own_loss_and_search(tmp_path):
         recognizer.stream()
 
 
-@pytest.mark.slow
 def test_pre_training_with_no_labels_starts_a_ctc_run(tmp_path):
     objective = {"path": "examples.best_rq:BestRQ", "options": {"codes": 32, "span_frames": 2}}
     data = {"train": str(tmp_path / "recordings.jsonl"), "buckets": 1}

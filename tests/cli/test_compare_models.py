@@ -15,7 +15,6 @@ def compare(*arguments):
     return ending.value.code
 
 
-@pytest.mark.slow
 def test_two_models_are_compared_on_a_corpus(tmp_path, capsys):
     corpus, folders = write_corpus(tmp_path, "dev", TEXTS), [tmp_path / "a", tmp_path / "b"]
     for seed, folder in enumerate(folders):

@@ -216,7 +216,6 @@ def blocked_workers(addresses):
             worker.communicate()
 
 
-@pytest.mark.slow
 def test_workers_suspended_together_for_longer_than_the_timeout_go_on():
     with blocked_workers(free_addresses(2)) as (chief, second):
         for worker in chief, second:
@@ -229,7 +228,6 @@ def test_workers_suspended_together_for_longer_than_the_timeout_go_on():
         assert (chief.poll(), second.poll()) == (None, None)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "blow", "expected"),
     [

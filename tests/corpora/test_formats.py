@@ -286,7 +286,6 @@ def test_real_samples(corpora):
     assert len(list(read_corpus(corpora / "LibriSpeech/dev-clean"))) == 114
 
 
-@pytest.mark.slow
 def test_the_quickstart_by_name(tmp_path):
     train, dev = (read_corpus(f"quickstart:{name}", cache_dir=tmp_path) for name in ("train", "dev"))
     assert train.path.is_relative_to(tmp_path) and len(list(train)) > len(list(dev)) > 0

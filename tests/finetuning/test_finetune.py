@@ -19,8 +19,6 @@ from tests.store.checkpoints import wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
 from tests.updates import make_runtime
 
-pytestmark = pytest.mark.slow
-
 SMALL = ["train.xla=false", "devices=cpu", "train.checkpoint_every=2"]
 
 

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from benchmarks.harness import hlo
 from tests.updates import make_updater
@@ -33,7 +32,6 @@ def test_kernels_are_counted_once_for_each_turn_and_bytes_outside_loops():
     assert hlo.count(COMPILED) == expected
 
 
-@pytest.mark.slow
 def test_every_program_of_an_update_is_written_with_its_inputs_and_none_waits(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     lowering = importlib.import_module("harness.lowering")

@@ -46,7 +46,6 @@ def test_a_folder_must_hold_the_network(offline, tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.slow
 def test_it_needs_no_tensorflow():
     code = (
         "import sys, asrkit.inference as i; i.VoiceDetector().load(); sys.exit('tensorflow' in sys.modules)"

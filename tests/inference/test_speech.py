@@ -10,8 +10,8 @@ import soundfile
 from hypothesis import given, settings, strategies as st
 
 from asrkit.decoding import Decoded
-from asrkit.errors import DataError
-from asrkit.inference import Heard, Recognizer, VoiceStream, Word, evaluate, hearing_ahead
+from asrkit.errors import ConfigError, DataError
+from asrkit.inference import Heard, Recognizer, Word, evaluate, hearing_ahead
 from asrkit.inference._speech import Speech
 from asrkit.inference._times import in_speech
 from tests.inference.listener import FRAME, RATE, SPACE, Listener, ToneDetector, random_words, say
@@ -150,6 +150,13 @@ def test_a_piece_has_the_recordings_language_unless_it_clearly_has_another(openi
     assert {x.language for x in heard_in(*parts, backend=Polyglot(), language="nl").segments} == {"nl"}
 
 
+def test_a_language_that_the_model_lacks_is_not_taken_as_another():
+    recognizer, audio = detecting(Polyglot()), [speech(A[:3])]
+    with pytest.raises(ConfigError, match=r"'gsw', which the model lacks\. Give --language"):
+        recognizer.transcribe_batch(audio, RATE, languages=["gsw"])
+    assert recognizer.transcribe_batch(audio, RATE, languages=["gsw"], language="de")[0].language == "de"
+
+
 @pytest.mark.parametrize("gap", [0, 0.4, 12])
 def test_a_segment_ends_where_the_speaker_changes(gap):
     turns = [(A[:3], 0), (B[:3], 1), (C[:3], 0)] * 2
@@ -239,17 +246,3 @@ def test_what_was_heard_while_the_model_loaded_is_not_heard_again(tmp_path):
     windows = list(recognizer.detector.windows)
     assert len(windows) == 3 and recognizer.transcribe(paths[0]) == detecting(listener).transcribe(paths[0])
     assert recognizer.detector.windows == windows
-
-
-@pytest.mark.parametrize("size", [160, 5000])
-def test_a_live_stream_tells_of_each_start_and_stop_soon_and_at_a_fixed_cost(size):
-    one, detector = np.concatenate([pause(1), speech(A[:3]), pause(0.2), speech(B[:3])]), ToneDetector()
-    audio, stream, events = np.concatenate([np.tile(one, 3), pause(2)]), VoiceStream(detector, RATE), []
-    for start in range(0, len(audio), size):
-        for event in stream.feed(audio[start : start + size]):
-            events.append(event)
-            assert start / RATE - event.seconds < 1
-    assert [event.kind for event in events] == ["start", "stop"] * 3
-    times = [n * len(one) / RATE + time for n in range(3) for time in (1, len(one) / RATE)]
-    assert [event.seconds for event in events] == pytest.approx(times, abs=0.03)
-    assert max(detector.windows) == 3 * 16000

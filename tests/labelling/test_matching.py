@@ -52,7 +52,6 @@ def test_no_path_scores_better(written, heard, pauses):
     assert score + price(None, i, j, skipping) == best(0, 0, False)
 
 
-@pytest.mark.slow
 def test_a_long_text_with_a_preface_and_a_poor_teacher_that_goes_on_after_it():
     random = np.random.default_rng(0)
     vocabulary = ["".join(random.choice(list("abcdefghijklmnop"), 5)) for _ in range(2000)]

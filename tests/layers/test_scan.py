@@ -61,7 +61,6 @@ def pruned_tdt():
     return loss
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "target"), [(las, "gpu"), (plain_rnn, "cpu"), (ctc, "gpu"), (exact, "gpu"), (pruned_tdt, "gpu")]
 )

@@ -13,7 +13,6 @@ from asrkit.runtime import graph_options
 from tests import tiny
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("frames", "settings", "recompute", "target"),
     [
@@ -44,7 +43,6 @@ def test_compiled_conformer_has_the_gradients_of_the_plain_one(frames, settings,
         np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_transformer_block_for_a_gpu_keeps_no_attention_weights_and_has_the_plain_gradients():
     keras.utils.set_random_seed(0)
     block, x, lengths = TransformerBlock(heads=2, dropout=0.0), tf.random.normal([3, 11, 8]), [11, 5, 0]

@@ -32,7 +32,6 @@ def dynamic(loss, axes):
     )
 
 
-@pytest.mark.slow
 def test_gradients_match_finite_differences(loss, axes, target):
     scores, targets = make_batch(axes)
     value, gradients = with_gradients(loss, scores, targets, WEIGHTS)
@@ -92,7 +91,6 @@ def test_one_trace_serves_a_batch_and_a_row_alone(loss, axes, xla):
         assert_same((alone_value, alone_gradients[0]), (value[row : row + 1], gradients[0][cuts[0]]))
 
 
-@pytest.mark.slow
 def test_the_compiled_forms_for_a_gpu_give_what_those_for_a_cpu_do(loss, axes):
     scores, (labels, frames, counts) = make_batch(axes, frames=[19, 16, 3, 1, 0], T=19)
     with graph_options(xla=False, target="cpu"):

@@ -72,7 +72,6 @@ def test_pruned_term_sums_over_the_alignments_in_its_band():
 
 
 @pytest.mark.parametrize("width", [2, 5])
-@pytest.mark.slow
 def test_any_row_gets_a_bound_that_padding_cannot_change(width):
     sizes = {"J": oracles.J, "V": oracles.V}
     floats = [tf.TensorSpec([sizes.get(axis) for axis in layout]) for layout in PRUNED]

@@ -65,7 +65,6 @@ def test_a_users_class_is_stored_as_it_is():
     assert with_defaults(spec) == spec
 
 
-@pytest.mark.slow
 def test_importing_the_models_is_enough_to_load_a_published_familys_keras_file():
     files = sorted(RELEASE.glob("models/*.keras"))
     program = "import sys, keras, asrkit.models; print(len([*map(keras.saving.load_model, sys.argv[1:])]))"

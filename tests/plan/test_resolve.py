@@ -124,10 +124,18 @@ def test_dev_is_held_out_unless_there_is_one_or_none_is_wanted():
 
 @pytest.mark.parametrize(
     ("named", "expected"),
-    [({""}, "de"), ({"sv-SE", ""}, "sv"), ({"en", "Swedish"}, "auto"), ({"gsw"}, "de")],
+    [({""}, "de"), ({"sv-SE", ""}, "sv"), ({"en", "Swedish"}, "auto")],
 )
 def test_whispers_language_is_that_of_the_rows_or_else_what_it_hears(named, expected):
     assert chosen(start=whisper(), corpora=[corpus(named=named)]).finetune.language == expected
+
+
+def test_a_language_that_whisper_lacks_is_learned_only_under_one_that_the_user_names():
+    facts = {"start": whisper(), "corpora": [corpus(named={"de", "gsw"})]}
+    for overrides in [], ["finetune.language=auto"]:
+        with pytest.raises(ConfigError, match=r"'gsw', which Whisper lacks\. Set finetune.language"):
+            plan(*overrides, **facts)
+    assert chosen("finetune.language=de", **facts).finetune.language == "de"
 
 
 def test_no_corpus_decides_for_another():

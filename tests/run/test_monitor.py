@@ -204,7 +204,6 @@ def test_a_run_dir_that_cannot_be_made(tmp_path):
         monitor(tmp_path / "file/run").__enter__()
 
 
-@pytest.mark.slow
 def test_a_suspended_run_goes_on_when_it_is_continued(start):
     process = start("for _ in range(30):\n    time.sleep(0.05)\n    monitor.beat()", limit=1)
     process.send_signal(signal.SIGSTOP)

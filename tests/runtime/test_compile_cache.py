@@ -23,7 +23,6 @@ print([float(tf.function(lambda x: n * x, jit_compile=True)(tf.constant(2.0))) f
 WHOLE = b"\x1a\x62" + bytes(98)  # A protocol buffer of 100 bytes.
 
 
-@pytest.mark.slow
 def test_a_process_with_another_history_finds_the_code_and_replaces_what_is_cut_short(tmp_path):
     cache = tmp_path / "with a space"
     environment = os.environ | {"ASRKIT_CACHE": str(cache), "TF_XLA_FLAGS": ""}

@@ -177,7 +177,6 @@ with hidden_noise():
 """
 
 
-@pytest.mark.slow
 def test_a_fresh_start_is_quiet_but_for_faults(monkeypatch):
     for name in ("TF_CPP_MIN_LOG_LEVEL", "ASRKIT_VERBOSE"):
         monkeypatch.delenv(name, raising=False)

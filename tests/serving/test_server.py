@@ -303,7 +303,6 @@ def test_a_port_in_use_is_named_before_the_model_is_looked_for(capsys):
     assert stop.value.code == 2 and "Cannot listen on 127.0.0.1" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_the_command_serves_whisper_on_loopback_in_each_requests_language(tmp_path):
     folder = write(tmp_path, whisper())

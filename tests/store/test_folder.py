@@ -71,7 +71,6 @@ def test_saving_again_keeps_the_users_own_files(folder):
     assert all((folder / name).read_text() == name for name in ("README.md", "notes/model.json"))
 
 
-@pytest.mark.slow
 def test_loading_does_not_import_librosa(folder):
     program = (
         "import sys, asrkit; asrkit.load(sys.argv[1]); asrkit.pretrained.whisper.WhisperFrontend().build(); "

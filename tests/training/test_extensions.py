@@ -97,7 +97,6 @@ def regularised(vocab_size=8, added="rows"):
     )
 
 
-@pytest.mark.slow
 def test_classes_named_in_a_config_train_resume_and_load(tmp_path):
     config = write_config(
         tmp_path,
@@ -125,7 +124,6 @@ def test_classes_named_in_a_config_train_resume_and_load(tmp_path):
         run(config, "objective=null")
 
 
-@pytest.mark.slow
 def test_a_users_update_rule_matches_the_same_rule_in_keras():
     oracle, reference, batch = regularised(), keras.optimizers.Lion(0.01, 0.9, 0.98), tiny.batch()
     with make_updater(build=regularised, optimizer=SGD | {"name": f"{__name__}:Lion", "lr": 0.01}) as updater:
@@ -138,7 +136,6 @@ def test_a_users_update_rule_matches_the_same_rule_in_keras():
         np.testing.assert_allclose(weight_values(updater.model)[name], value, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_regularisers_and_added_losses_are_learned_alike_in_fit_and_on_any_split():
     texts, oracle = ["abc d", "ea", "b"], regularised()
     batch, dense = tiny.batch(texts), oracle.encoder.dense
@@ -164,7 +161,6 @@ def test_regularisers_and_added_losses_are_learned_alike_in_fit_and_on_any_split
         np.testing.assert_allclose(updater.model.encoder.dense.kernel.numpy(), expected, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_loss_over_a_whole_batch_does_not_depend_on_the_devices_either(tmp_path):
     config, models = write_config(tmp_path, optimizer=SGD), []
     for devices in "cpu", "cpu:2":
@@ -176,7 +172,6 @@ def test_a_loss_over_a_whole_batch_does_not_depend_on_the_devices_either(tmp_pat
         np.testing.assert_allclose(weight_values(models[1])[name], value, atol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_model_from_python_is_trained_where_it_is_and_resumes(tmp_path):
     config, model = write_config(tmp_path), tiny.model("transformer", "ctc", dropout=0.1)
     before, options = weight_values(model), {"overrides": ["devices=cpu:2"], "tokenizer": tiny.TOKENIZER}
@@ -260,7 +255,6 @@ def test_overrides_alone_make_a_config_and_epochs_replace_the_default_steps():
         load_config("quickstart", ["train.max_steps=null"])
 
 
-@pytest.mark.slow
 def test_a_run_of_epochs_ends_with_its_last_and_so_does_its_schedule(tmp_path):
     settings = (
         "train.max_steps=null",

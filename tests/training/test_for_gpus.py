@@ -18,8 +18,6 @@ from tests import tiny
 from tests.runs import TEXTS, write_config, write_corpus
 from tests.updates import make_runtime, make_updater
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def runtime():

@@ -14,8 +14,6 @@ from asrkit.training import Callback
 from tests.runs import TEXTS, run, write_config
 from tests.updates import make_updater
 
-pytestmark = pytest.mark.slow
-
 
 def calls(updater):
     """The compiled block programs of an update, in order."""

@@ -28,8 +28,6 @@ from tests.runs import (
     write_corpus,
 )
 
-pytestmark = pytest.mark.slow
-
 
 class At(Callback):
     def __init__(self, step, act):

@@ -21,7 +21,6 @@ def offline(monkeypatch, tmp_path):
         monkeypatch.setenv(name, value)
 
 
-@pytest.mark.slow
 def test_both_trackers_get_every_line_and_a_resume_continues_their_entries(tmp_path):
     import mlflow
     import wandb

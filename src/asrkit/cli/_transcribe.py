@@ -183,11 +183,11 @@ def _listen(stream: "Stream", form: Format, layout: dict[str, int]) -> None:
         while block := sys.stdin.buffer.read1(_READ_BYTES):  # type: ignore[union-attr]
             data += block
             whole = len(data) // 2 * 2
-            text, data = escape_controls(stream.feed(np.frombuffer(data[:whole], "<i2"))), data[whole:]
+            text, data = stream.feed(np.frombuffer(data[:whole], "<i2")), data[whole:]
             if form == Format.TEXT:
-                _print_now(text[len(shown) :])
+                _print_now(escape_controls(text[len(shown) :]))
                 shown = text
     finally:
-        _print_now(formatted(stream.finish(), "-", form, **layout)[len(shown) :])
+        _print_now(formatted(stream.finish(), "-", form, **layout)[len(escape_controls(shown)) :])
     if data:
         log.warning("Standard input ended in the middle of a sample. It should be 16-bit little-endian PCM.")

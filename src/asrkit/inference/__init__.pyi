@@ -14,7 +14,6 @@ from ._export_backend import (
     muted as muted,
     open_export as open_export,
 )
-from ._live_voice import VoiceEvent as VoiceEvent, VoiceStream as VoiceStream
 from ._lm_tuning import LmTuning as LmTuning, tune_lm as tune_lm
 from ._loading import check_request as check_request, claim_for_process as claim_for_process, load as load
 from ._manifest import (

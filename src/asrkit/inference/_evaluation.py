@@ -15,7 +15,7 @@ from asrkit.corpora import AudioFile, Corpus, Problem, Utterance, read_corpus
 from asrkit.errors import AudioError, CorpusError
 from asrkit.inference._backend import AUTO
 from asrkit.inference._recognizer import Recognizer
-from asrkit.inference._recording import _LONGEST_UTTERANCE, Recording
+from asrkit.inference._recording import LONGEST_UTTERANCE, Recording
 from asrkit.inference._search import search_from
 from asrkit.text import scoring_normalizer
 
@@ -44,7 +44,11 @@ class Evaluation:
 def _blocks(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
     path, channel = utterance.audio.path, utterance.channel
     if utterance.audio == AudioFile(path, channel=channel):  # A whole file, which may run for hours.
-        yield from stream_audio(path, sample_rate=sample_rate, channel=channel)
+        samples = 0
+        for block in stream_audio(path, sample_rate=sample_rate, channel=channel):
+            samples += len(block)
+            yield block
+        utterance.check_length(samples / sample_rate)
     else:
         yield utterance.load(sample_rate)
 
@@ -60,7 +64,7 @@ def has_long_recordings(corpus: Corpus) -> bool:
     """Whether any entry is too long for an utterance, so that `evaluate` would use a voice detector."""
     utterances = (entry for entry in corpus.entries() if isinstance(entry, Utterance))
     with collect_warnings():  # `evaluate` gives them.
-        return any(_known_seconds(each) > _LONGEST_UTTERANCE for each in utterances)
+        return any(_known_seconds(each) > LONGEST_UTTERANCE for each in utterances)
 
 
 def readable_parts(corpus: Corpus) -> tuple[list[tuple[str, object]], list[Problem]]:

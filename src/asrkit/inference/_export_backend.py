@@ -90,7 +90,7 @@ def labels_of(outputs: Arrays) -> Decoded:
 
 
 def import_runtime(module: str) -> Any:
-    """A module that the `export` extra provides."""
+    """ONNX Runtime, or a module that the `export` extra provides."""
     # ONNX Runtime would report to its maker.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:

@@ -17,7 +17,7 @@ class Prompting:
     """
 
     def __init__(self, backend: Backend, tokenizer: Tokenizer, language: str | None) -> None:
-        self._backend, self._tokenizer, self._unknown = backend, tokenizer, set[str]()
+        self._backend, self._tokenizer = backend, tokenizer
         self.language = self._code(language) if language and backend.languages else None
 
     def check(self, search: Search) -> None:
@@ -40,11 +40,14 @@ class Prompting:
             return None
         if told := self.told(search.language):
             return told
-        code = self._backend.language_code(written) if written else None
-        if written and code is None and written not in self._unknown:
-            self._unknown.add(written)
-            log.warning("The model has no language %r, and takes it as %s.", written, self._backend.language)
-        return code or self._backend.language
+        if not written:
+            return self._backend.language
+        if (code := self._backend.language_code(written)) is None:
+            raise ConfigError(
+                f"The corpus names the language {written!r}, which the model lacks. Give --language, or "
+                f"language=, with the one to hear it in: {', '.join(self._backend.languages)}."
+            )
+        return code
 
     def tokens(self, search: Search) -> tuple[int, ...]:
         ids = self._tokenizer.encode(search.prompt) if search.prompt else []

@@ -114,6 +114,10 @@ class Recognizer:
         """The codes that `language` may be. It is empty for a model that has no such choice."""
         return self._backend.languages
 
+    def language_code(self, name: str) -> str | None:
+        """The one of `languages` that "de-AT" or "German" stands for, or `None` if the model lacks it."""
+        return self._backend.language_code(name) if name else None
+
     def transcribe(
         self,
         audio: AudioSource,
@@ -160,7 +164,7 @@ class Recognizer:
 
         Args:
             languages: Each one's, as a corpus writes it: "de", "de-AT" or "German". A model that has no
-                choice of language, or lacks that one, keeps its own setting.
+                choice of language ignores them, and one that lacks a language refuses it.
             detect: Whether the voice detector hears them first. By default they are taken for utterances.
         """
         if languages is not None and len(languages) != len(waveforms):

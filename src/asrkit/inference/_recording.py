@@ -17,7 +17,7 @@ from asrkit.inference._transcript import Transcript, without_word_times
 
 AudioSource = str | os.PathLike[str] | ArrayLike
 
-_LONGEST_UTTERANCE = 45.0
+LONGEST_UTTERANCE = 45.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -66,7 +66,7 @@ class Recording:
             return blocks, self.detect
         for block in blocks:
             opening.append(block)
-            if (samples := samples + len(block)) > _LONGEST_UTTERANCE * sample_rate:
+            if (samples := samples + len(block)) > LONGEST_UTTERANCE * sample_rate:
                 return itertools.chain(opening, blocks), True
         return iter(opening), False
 

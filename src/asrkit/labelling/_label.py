@@ -85,7 +85,7 @@ def label(
         channel: The one to hear and to name in the rows, from 0. By default, their average.
         track: The audio track to hear, from 0. It is copied to `out`. By default, the one a player plays.
         transcripts: Take the words from a `.txt`, `.srt` or `.vtt` file beside a recording, if there is one.
-        encoding: Of those files, if that is not UTF-8, UTF-16 or Windows-1252.
+        encoding: Of those files, if their bytes do not show it.
         teacher: What `label.json` calls the recogniser.
         overwrite: Label anew, rather than refuse, the recordings that the corpus has from other inputs.
         search: The options of `asrkit.inference.Search`.

@@ -213,7 +213,7 @@ class SpeechModel(keras.Model):
         frames = np.asarray(self.output_lengths(samples))
         rules = [(frames < 1, "too short to give an encoder frame", "remove them, or lower the subsampling")]
         if limit := self.frontend.max_samples:
-            reason = f"longer, at the slowest speed, than the model's limit of {limit / self.sample_rate:g} s"
+            reason = f"longer than the model's limit of {limit / self.sample_rate:g} s"
             rules.append((longest_samples > limit, reason, "cut them into shorter utterances"))
         return rules + [rule for h in self.heads.values() for rule in h.exclusions(frames, labels, repeats)]
 

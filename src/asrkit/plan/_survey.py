@@ -14,13 +14,13 @@ from asrkit._console import log
 from asrkit.config import Config
 from asrkit.data import Shards
 from asrkit.inference import Recognizer
-from asrkit.models import SpeechModel, describe_model
+from asrkit.models import SpeechModel
 from asrkit.plan._facts import CorpusFacts, DeviceFacts, Facts, Fit, StartFacts
 from asrkit.plan._memory import device_memory
 from asrkit.pretrained import FAMILIES, Languages, StoredModel
 from asrkit.runtime import Runtime, graph_options, has_native_bfloat16
 from asrkit.scoring import Hypothesis, score
-from asrkit.store import build_stored
+from asrkit.store import build_stored, family_of
 from asrkit.text import MARKER, Tokenizer, error_unit, letter_cases, scoring_normalizer, vocabulary_cases
 
 _TEXTS_READ, _UTTERANCES_HEARD = 2000, 16
@@ -48,7 +48,7 @@ def survey(
         has_bfloat16=has_native_bfloat16(runtime.target),
         memory_bytes=device_memory(runtime) if start else None,
     )
-    is_published = isinstance(given_model, SpeechModel) and _family(describe_model(given_model))
+    is_published = isinstance(given_model, SpeechModel) and family_of(given_model)
     facts = Facts(
         corpora=tuple(map(_read, corpora)),
         devices=devices,
@@ -62,6 +62,7 @@ def survey(
 
 
 def _family(spec: dict) -> str | None:
+    """Whose layers the model has. The advice on prompts and windows follows those, and not the weights."""
     return spec["frontend"]["type"] if spec["frontend"]["type"] in FAMILIES else None
 
 
@@ -149,7 +150,7 @@ def _listen(recognizer: Recognizer, shards: Shards, max_seconds: float) -> _Hear
     errors, votes = [], defaultdict[str, float](float)
     for half in filter(None, (rows[::2], rows[1::2])):
         started = time.perf_counter()
-        languages = [shards.languages[row] or None for row in half]
+        languages = [recognizer.language_code(shards.languages[row]) for row in half]
         found = recognizer.transcribe_batch(
             list(map(shards.audio, half)), shards.sample_rate, languages=languages, timestamps="none"
         )

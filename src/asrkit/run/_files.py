@@ -40,7 +40,7 @@ def free_name(path: Path) -> Path:
 @contextlib.contextmanager
 def writing(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Name the file if the block fails with an OSError, or with one of `errors`."""
-    named = OSError, *errors
+    named: tuple[type[Exception], ...] = (OSError, *errors)
     try:
         yield
     except named as error:

@@ -118,6 +118,12 @@ def build_objective(objective: Objective, model: SpeechModel) -> None:
             weight.assign(value)
 
 
+def note_family(model: SpeechModel, start: StoredModel | None, loaded: list[str]) -> None:
+    """A model descends from the family that its encoder's weights came from."""
+    if start and any(name.startswith("encoder/") for name in loaded):
+        model.encoder.family = start.family
+
+
 def note_longest_utterance(
     model: SpeechModel, start: StoredModel | None, loaded: list[str], longest_seconds: float
 ) -> None:

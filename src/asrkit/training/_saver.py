@@ -21,7 +21,7 @@ from asrkit.run import (
     Variant,
     weights_digest,
 )
-from asrkit.store import FROZEN, read_folder, shared_value
+from asrkit.store import FROZEN, family_of, read_folder, shared_value
 from asrkit.training._start import read_original
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
@@ -128,7 +128,8 @@ class Saver:
                 weights[name] = finished[name]
             else:
                 weights[name] = shared_value(weight) if name in frozen else weight.numpy()
-        return StoredModel(describe_model(model), weights, self._task.tokenizer, model.longest_seconds)
+        tokenizer = self._task.tokenizer
+        return StoredModel(describe_model(model), weights, tokenizer, model.longest_seconds, family_of(model))
 
     def _snapshot(self, progress: Progress) -> Snapshot:
         task, parameters = self._task, self._task.parameters

@@ -157,6 +157,7 @@ def make_task(
         frontend = {f"frontend/{name}" for name in model.frontend.named_weights()}
         if not (checkpoint or model.frontend.is_adapted or (frontend and frontend <= set(loaded))):
             model.frontend.adapt(data.sample_audio(_UTTERANCES_FOR_STATISTICS))
+    _building.note_family(model, start, loaded)
     _building.note_longest_utterance(model, start, loaded, data.longest_seconds)
     return Task(identity, train, dev, tokenizer, parameters, data, loaded)
 

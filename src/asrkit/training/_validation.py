@@ -36,7 +36,8 @@ def transcribe_together(
 
     def transcribe(device: str, share: Sequence[ShardRow]) -> list[str]:
         recognizer, waveforms = recognizers[device], [shards.audio(row) for shards, row in share]
-        languages = [shards.languages[row] or None for shards, row in share]
+        # A language that the model lacks is heard as finetune.language, under which it is learned.
+        languages = [recognizer.language_code(shards.languages[row]) for shards, row in share]
         # Outside the strategy's scope, every device would read the first one's copy of the weights.
         scope = runtime.strategy.scope() if len(recognizers) > 1 else contextlib.nullcontext()
         with scope, tf.device(device), graph_options(target=runtime.target):

@@ -9,6 +9,7 @@ from asrkit.optim import LearningRate
 from asrkit.run import Progress
 from asrkit.runtime import Runtime
 from asrkit.scoring import Hypothesis
+from asrkit.store import family_of
 from asrkit.training._task import Task
 
 _CHECK = "`asrkit doctor --config FILE --overfit` shows whether the model can learn one batch."
@@ -68,7 +69,7 @@ def _of_the_model(task: Task) -> Iterator[str]:
             "The model guesses each utterance's language, and learns under a wrong one where it errs. "
             "Set finetune.language, such as en, or give each row a language."
         )
-    is_published = config.init_from is not None and task.model.longest_seconds is None
+    is_published = config.init_from is not None and family_of(task.model) is not None
     is_stated = "optimizer.lr" in task.identity.stated
     if is_published and is_stated and not config.finetune.lora and config.optimizer.name != "sgd":
         stacks = task.parameters.stacks

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from asrkit.errors import ConfigError
 from asrkit.models import Spec
 from asrkit.pretrained._tuning import Advice, Languages, Situation
 from asrkit.pretrained.whisper._frontend import WhisperFrontend
@@ -86,11 +87,20 @@ def _against_forgetting(situation: Situation) -> Iterator[Advice]:
 
 def _language(prompt: dict, situation: Situation) -> Iterator[Advice]:
     known, own = prompt.get("languages"), prompt.get("language", AUTO)
-    if not known or "finetune.language" in situation.settled:
+    if not known or situation.settled.get("finetune.language", AUTO) != AUTO:
         return
 
     def named(corpus: Languages) -> set[str]:
-        return set(map(language_code, corpus.named - {""})) & known.keys()
+        return {language_code(name, known) for name in corpus.named - {""}}
+
+    in_rows = set().union(*map(named, situation.languages))
+    if lacking := sorted(in_rows - known.keys()):
+        raise ConfigError(
+            f"Rows name the language {lacking[0]!r}, which Whisper lacks. Set finetune.language, or give "
+            f"--language, with the nearest one to learn them under: {', '.join(known)}."
+        )
+    if "finetune.language" in situation.settled:
+        return
 
     def of_other_rows(corpus: Languages) -> str | None:
         if len(named(corpus)) == 1:
@@ -99,7 +109,6 @@ def _language(prompt: dict, situation: Situation) -> Iterator[Advice]:
         return None if is_complete else corpus.heard if own == AUTO else own
 
     others = list(map(of_other_rows, situation.languages))
-    in_rows = set().union(*map(named, situation.languages))
     found = in_rows | set(filter(None, others))
     if len(found) > 1:
         yield Advice({"finetune.language": AUTO}, "each row is learned in its own language")
