@@ -4,7 +4,9 @@ from scripts import config_reference
 
 
 def test_a_row_gives_type_bounds_default_and_meaning():
-    assert "\n| `lr` | number > 0 | `0.001` | Peak learning rate. |\n" in config_reference.render()
+    page = config_reference.render()
+    assert "\n| `epsilon` | number > 0 | `1e-08` | Adam's epsilon. |\n" in page
+    assert "\n| `lr` | number > 0 | *chosen* | Peak learning rate. |\n" in page
 
 
 def test_the_examples_in_the_manual_load(load, monkeypatch):

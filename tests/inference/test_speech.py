@@ -151,7 +151,7 @@ def test_a_piece_has_the_recordings_language_unless_it_clearly_has_another(openi
 
 
 def test_a_language_that_the_model_lacks_is_not_taken_as_another():
-    recognizer, audio = detecting(Polyglot()), [speech(A[:3])]
+    recognizer, audio = detecting(Polyglot()), [speech(["ad", "de"])]
     with pytest.raises(ConfigError, match=r"'gsw', which the model lacks\. Give --language"):
         recognizer.transcribe_batch(audio, RATE, languages=["gsw"])
     assert recognizer.transcribe_batch(audio, RATE, languages=["gsw"], language="de")[0].language == "de"

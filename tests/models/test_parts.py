@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from asrkit.config import _fields
+from asrkit.config import DROPOUT, _fields
 from asrkit.config._model import ModelSettings
 from asrkit.models import PARTS, LASDecoder, SpeechModel, build_model, describe_model, with_defaults
 from asrkit.models._migration import stored_defaults
@@ -25,7 +25,7 @@ SECTIONS = [
 @pytest.mark.parametrize(("name", "kind", "section"), SECTIONS)
 def test_a_constructor_takes_each_setting_with_its_default(name, kind, section):
     settings = section.model_construct().model_dump(mode="json", exclude={"type"})
-    elsewhere = {"dropout": ModelSettings().dropout, "pruned_warmup_steps": 0}
+    elsewhere = {"dropout": DROPOUT, "pruned_warmup_steps": 0}
     arguments = default_arguments(PARTS[name][kind])
     assert {key: arguments[key] for key in settings} == {k: elsewhere.get(k, x) for k, x in settings.items()}
 
