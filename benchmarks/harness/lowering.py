@@ -27,7 +27,11 @@ import tensorflow as tf  # noqa: E402
 from asrkit.adapt import Parameters  # noqa: E402
 from asrkit.config import Config, load_config  # noqa: E402
 from asrkit.data import Batch  # noqa: E402
-from asrkit.layers import SpecAugment, uninitialized  # noqa: E402
+from asrkit.layers import (  # noqa: E402
+    Clock,
+    SpecAugment,
+    uninitialized,
+)
 from asrkit.models import build_model  # noqa: E402
 from asrkit.optim import make_rule  # noqa: E402
 from asrkit.runtime import Runtime, start_runtime  # noqa: E402
@@ -79,7 +83,7 @@ def make_batch(rows: int, samples: int, labels: int) -> Batch:
 
 def trace(step: TrainStep, batch: Batch) -> tuple[tf.Graph, tf.Graph]:
     """The graphs of `accumulate`, for this batch's shapes, and of one device's share of `apply`."""
-    graphs, step_copy = [], step._optimizer._step_copy
+    graphs, step_copy = [], step._applier._step_copy
 
     def recorded(*arguments: Any) -> tf.Tensor:
         graphs.append(tf.compat.v1.get_default_graph())
@@ -89,7 +93,7 @@ def trace(step: TrainStep, batch: Batch) -> tuple[tf.Graph, tf.Graph]:
     specs = Batch(*(tf.TensorSpec(x.shape, x.dtype) for x in batch))
     with (
         mock.patch("asrkit.training._gradients.batch_spec", return_value=specs),
-        mock.patch.object(step._optimizer, "_step_copy", recorded),
+        mock.patch.object(step._applier, "_step_copy", recorded),
     ):
         step.apply_graph(True)
     return step.accumulate_graph(True).graph, graphs[0]
@@ -197,7 +201,10 @@ def _lower(op: tf.Operation, library: Any) -> tuple[str, int]:
 
 def _evaluate(accumulate: tf.Graph, batch: Batch, names: list[str]) -> dict[str, np.ndarray]:
     """Tensors that follow from the batch's lengths and labels, without running the rest of the graph."""
-    fed = {x.name: value for x, value in zip(accumulate.inputs, [*batch, 0, 1.0], strict=False)}
+    seed, scale_and_clock = 0, [1.0, *Clock(0)]
+    fed = {
+        x.name: value for x, value in zip(accumulate.inputs, [*batch, seed, scale_and_clock], strict=False)
+    }
     nodes = [name.partition(":")[0] for name in [*names, *fed]]
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         tf.import_graph_def(

@@ -42,9 +42,9 @@ def saved_step(run_dir):
     return int(newest_checkpoint(run_dir).name.removeprefix("step-"))
 
 
-def assert_ends_as_if_unbroken(stopped, unbroken):
+def assert_ends_as_if_unbroken(stopped, unbroken, *overrides):
     with logged() as messages:
-        stopped.resume()
+        stopped.resume(*overrides)
     assert not any("worst batches" in message for message in messages)  # They have passed on this machine.
     for folder in "checkpoints/step-00000006", "model":
         np.testing.assert_equal(*(stored_weights(each.run_dir / folder) for each in (stopped, unbroken)))
@@ -67,7 +67,7 @@ def test_a_hang_up_and_a_signal_in_the_last_evaluation_lose_nothing(stopped, unb
         patch.setattr(_validation, "transcribe_together", interrupted)
         stopped.resume("train.eval_every=100")
     assert saved_step(stopped.run_dir) == 6
-    assert_ends_as_if_unbroken(stopped, unbroken)
+    assert_ends_as_if_unbroken(stopped, unbroken, "train.eval_every=100")
 
 
 def test_a_closed_pipe_loses_nothing(stopped, unbroken, monkeypatch):

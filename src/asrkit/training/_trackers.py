@@ -84,8 +84,8 @@ class WandbLogger(Callback):
 
 
 def _mlflow_key(name: str) -> str:
-    """MLflow refuses most punctuation, which a pattern or a corpus's name may hold."""
-    return re.sub(r"[^\w./-]", "_", name)
+    """MLflow refuses most punctuation. Its file store takes "a/b" for a path, which clashes with "a"."""
+    return re.sub(r"[^\w.-]", "_", name.replace("/", "."))
 
 
 class MlflowLogger(Callback):
