@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -37,6 +38,19 @@ def pytest_collection_modifyitems(config, items):
         rehearsed = config.getoption("--rehearse-gpu") and item.nodeid.startswith("tests/gpu/")
         if item.get_closest_marker("gpu") and not has_gpu and not rehearsed:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_collection_finish():
+    """Tracing makes millions of lasting objects, which Python would search for garbage again and again."""
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_grappler(request):
+    """Most tests run a graph a few times, in less time than Grappler would take to rewrite it."""
+    is_wanted = request.node.get_closest_marker("grappler") is not None
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_wanted})
 
 
 @pytest.fixture(scope="session", autouse=True)

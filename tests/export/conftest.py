@@ -6,7 +6,6 @@ from asrkit.export import _check, export_model
 from asrkit.inference import Recognizer
 from asrkit.store import save_model
 from tests import tiny
-from tests.cheap_graphs import cheap_graphs  # noqa: F401
 from tests.export.models import talkative
 
 TRIAL_SECONDS = _check._TRIAL_SECONDS
@@ -57,10 +56,14 @@ def folder(streaming, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exports(streaming, tmp_path_factory):
-    """The streaming transducer in each format that holds a graph."""
+    """The streaming transducer in each format that holds a graph. Each is made when it is first wanted."""
     root = tmp_path_factory.mktemp("exports")
     paths = {"savedmodel": root / "saved", "litert": root / "new" / "model.tflite", "onnx": root / "a.onnx"}
-    for format, path in paths.items():
-        with shortened():
-            export_model(streaming, tiny.TOKENIZER, path, format=format, chunk_ms=120)
-    return paths
+
+    class Exports(dict):
+        def __missing__(self, format):
+            with shortened():
+                export_model(streaming, tiny.TOKENIZER, paths[format], format=format, chunk_ms=120)
+            return self.setdefault(format, paths[format])
+
+    return Exports()

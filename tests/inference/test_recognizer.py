@@ -13,6 +13,8 @@ from asrkit.runtime import graph_options
 from asrkit.text import train_ngram_model
 from tests import tiny
 
+pytestmark = pytest.mark.grappler
+
 TEXTS = ["ab cde", "d a", "cb ea", "ec"]
 HEADS = ["transducer", "attention", "ctc"]
 

@@ -13,6 +13,8 @@ from asrkit.store import load_model
 from tests.store import parakeet_checkpoints as parakeet
 from tests.store.checkpoints import CASES, ENCODER_CASES, LABELS, case_audio, write
 
+pytestmark = pytest.mark.grappler
+
 GOLDEN = Path(__file__).with_name("golden")
 OUTPUTS = np.load(GOLDEN / "outputs.npz")
 

@@ -11,6 +11,8 @@ from asrkit.run import _checkpoints
 from asrkit.store import load_model
 from tests.runs import TEXTS, curve, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
 
+pytestmark = pytest.mark.grappler
+
 
 @pytest.mark.essential
 def test_a_run_folder_holds_what_the_manual_says(unbroken):

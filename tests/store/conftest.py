@@ -1,1 +1,0 @@
-from tests.cheap_graphs import cheap_graphs  # noqa: F401
