@@ -9,10 +9,11 @@ import numpy as np
 
 from asrkit.inference._detector import VoiceDetector
 from asrkit.inference._pauses import Loudness
-from asrkit.inference._speech import Speech, SpeechTracker
+from asrkit.inference._speech import Speech, SpeechTracker, levels
 
 _OVERLAP_SECONDS = 1.5
 _MARGIN_SECONDS = 0.5  # What a piece keeps of the pause on either side.
+_NOISY_MARGIN_SECONDS, _NOISY_DB = 0.15, 15.0  # Less, if that is nearly as loud as the speech.
 _GAP_SECONDS = 2.0  # A longer pause is left out, with whatever else sounds in it.
 _BREAK_SECONDS = 0.4  # A pause that may part two utterances.
 _PHRASE_SECONDS = 1.0  # Less is not worth a piece of its own, and tells little of a level.
@@ -126,7 +127,8 @@ class Segmenter:
         speech, total = tracker.speech, offset + len(audio)
         if not speech:
             return total if is_over else self._on_grid(tracker.known - _MARGIN_SECONDS), 0, False
-        if (begins := self._on_grid(speech[0].start - _MARGIN_SECONDS)) > start:
+        margin = self._margin(audio, offset, speech[0].start - _MARGIN_SECONDS, speech[0])
+        if (begins := self._on_grid(speech[0].start - margin)) > start:
             return begins, 0, False
 
         is_short = is_over and total <= self.whole
@@ -134,7 +136,11 @@ class Segmenter:
         for count, (before, after) in enumerate(zip(speech, [*speech[1:], None], strict=True), 1):
             pause = after.start - before.end if after else math.inf
             margin = min(pause / 2, _MARGIN_SECONDS)
-            place = min(self._on_grid(before.end + margin) + self.grid * (margin == _MARGIN_SECONDS), total)
+            if pause >= _GAP_SECONDS:
+                margin = self._margin(audio, offset, before.end + _NOISY_MARGIN_SECONDS, before)
+            place = min(
+                self._on_grid(before.end + margin) + self.grid * (pause >= 2 * _MARGIN_SECONDS), total
+            )
             if place > limit:
                 break
             if place <= start:
@@ -147,6 +153,15 @@ class Segmenter:
         if pauses:
             return max(pauses)[1], 0, True
         return *self._quietest(Loudness(audio[: self.longest], self.rate), offset), True
+
+    def _margin(self, audio: np.ndarray, offset: int, start: float, speech: Speech) -> float:
+        """The seconds to keep beside `speech`, by the outer part of the full margin, which begins at `start`."""
+        first = round(start * self.rate) - offset
+        size = round((_MARGIN_SECONDS - _NOISY_MARGIN_SECONDS) * self.rate)
+        if first < 0 or first + size > len(audio):
+            return _MARGIN_SECONDS
+        is_noisy = levels(audio[first : first + size], size)[0] > speech.level - _NOISY_DB
+        return _NOISY_MARGIN_SECONDS if is_noisy else _MARGIN_SECONDS
 
     def _next_by_loudness(self, audio: np.ndarray, offset: int, start: int) -> tuple[int, int]:
         if len(audio) <= (self.longest if start else self.whole):
