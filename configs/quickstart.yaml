@@ -10,5 +10,4 @@ model:
   encoder: {dim: 64, layers: 2, kernel_size: 15, subsampling: 8, subsampling_kind: conv1d}
   transducer: {predictor: stateless, predictor_dim: 64, joint_dim: 64, pruned_warmup_steps: 100}
   ctc: {loss_weight: 0.5}
-optimizer: {weight_decay: 0.01}
 train: {max_steps: 600, eval_every: 200, checkpoint_every: 200}

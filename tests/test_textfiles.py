@@ -55,6 +55,18 @@ def test_a_table_in_a_windows_code_page_reads_unasked(tmp_path, name):
     assert read_text(tmp_path / "a") == text
 
 
+@pytest.mark.parametrize("name", SENTENCES)
+def test_capitals_and_a_few_words_are_read_right_or_refused(tmp_path, name):
+    sentences = SENTENCES[name].split("|")
+    table = "".join(f"{row}.wav;{each}\n" for row, each in enumerate(67 * sentences)).upper()
+    for text in table, *(f"{each}\n" for each in sentences):
+        (tmp_path / "a").write_bytes(text.encode(name.split()[0]))
+        try:
+            assert read_text(tmp_path / "a") == text
+        except CorpusError as error:
+            assert "--encoding" in str(error)
+
+
 @pytest.mark.parametrize("plain_lines", [0, 3000])
 def test_the_code_page_shows_anywhere_in_the_file(tmp_path, monkeypatch, plain_lines):
     monkeypatch.setattr(_textfiles, "_BLOCK_BYTES", 1000)
@@ -91,6 +103,7 @@ def test_any_other_encoding_by_name(tmp_path, encoding, text):
     ("data", "message"),
     [
         (SENTENCES["cp1251 ru"].upper().encode("cp1251"), "unsure: perhaps koi8.*--encoding"),
+        ("très bien".encode("cp1252"), "unsure.*cp1252.*--encoding"),
         (SENTENCES["cp1252 de"].encode("mac-roman"), "unsure.*--encoding"),
         ("déjà\n".encode() * 3 + "déjà".encode("cp1252"), "line 4: holds bytes that are not utf-8"),
         ("plain text".encode("utf-16-le"), "--encoding"),
@@ -98,7 +111,7 @@ def test_any_other_encoding_by_name(tmp_path, encoding, text):
         (b"a long first line\nsecond\0 line, which goes on", "line 2: holds a NUL"),
         (gzip.compress(b"text" * 100)[:-9], "truncated or damaged"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_would_be_misread_is_refused(tmp_path, data, message):
     (tmp_path / "a").write_bytes(data)

@@ -3,7 +3,6 @@ init_from: openai/whisper-tiny
 finetune:
   language: en
   short_context: true  # Utterances last 3 s, so 30 s of context would be nine tenths padding.
-  interpolation: 0  # The starting weights know nothing of short context.
 data:
   train: $ASRKIT_CORPORA/an4/train.jsonl
   dev: $ASRKIT_CORPORA/an4/dev.jsonl

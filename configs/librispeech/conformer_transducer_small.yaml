@@ -8,4 +8,3 @@ model:
   encoder: {dim: 144, layers: 16, heads: 4}
   transducer: {predictor_dim: 320, joint_dim: 320}
 optimizer: {name: adamw, lr: 1e-3, warmup_steps: 5000}
-train: {max_epochs: 50}

@@ -19,8 +19,9 @@ MAX_TEXT_CHARACTERS = 256_000_000
 
 _BLOCK_BYTES = 1 << 20
 # What Windows and its spreadsheets save. Other code pages mostly win by mistake: capitals in Windows-1251
-# are small letters in KOI8.
-_TRUSTED = re.compile(r"cp125\d|cp874|cp932|cp949|shift_jis.*|gb18030|big5.*")
+# are small letters in KOI8, and those in Windows-1252 are Arabic in 1256.
+_TRUSTED = re.compile(r"cp125[^6]|cp874|cp932|cp949|shift_jis.*|gb18030|big5.*")
+_FEWEST_TELLING_BYTES = 30  # With fewer, only the commonest code page is believed.
 _MIN_LEAD = 0.1  # Of the best reading's score, over that of any other trusted one.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _FIX = "Save it as UTF-8 or, for a corpus, name its encoding with `--encoding` (`encoding:` in a config)"
@@ -102,6 +103,8 @@ def _detect_code_page(path: str | os.PathLike[str], sample: bytes) -> str:
         if each["confidence"] >= (1 - _MIN_LEAD) * best["confidence"]
     ]
     trusted = list(filter(_TRUSTED.fullmatch, close))
+    if sum(byte > 127 for byte in sample) < _FEWEST_TELLING_BYTES:
+        trusted.append("cp1252")
     if not trusted or any(sample.decode(name, "replace") != reading for name in trusted):
         guesses = " or ".join(dict.fromkeys([best["encoding"], *trusted]))
         raise CorpusError(f"{path}: is not UTF-8, and its code page is unsure: perhaps {guesses}. {_FIX}.")

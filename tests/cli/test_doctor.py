@@ -6,7 +6,10 @@ import pytest
 import tensorflow as tf
 
 from asrkit.cli import main
+from asrkit.config import load_config
+from asrkit.doctor import _config
 from asrkit.doctor._machine import Check
+from asrkit.errors import RunError
 from asrkit.runtime._placement import can_audit
 from tests.training.processes import write_config
 
@@ -112,6 +115,12 @@ def test_a_sound_config_learns_one_batch_and_leaves_no_run(diagnose, tmp_path):
     assert code == 0, output
     assert "ok       config    the model learns one batch: its loss went from" in output
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_under_way_is_checked_as_it_would_resume(stopped):
+    config = load_config(stopped.run_dir / "config.yaml", ["model.encoder.dim=32"])
+    with pytest.raises(RunError, match="holds a different run"):
+        next(_config.diagnose(config))
 
 
 def test_the_forecast_comes_last_and_a_warning_is_not_called_ok(diagnose, monkeypatch):

@@ -200,11 +200,21 @@ def test_unknown_times_inside_the_audio_object_can_be_named(tmp_path):
 def test_class_numbers_and_samples_that_nothing_explains(tmp_path):
     source = parquet_file(tmp_path / "a.parquet", [{"audio": CLIP, "label": 7}])
     with pytest.raises(CorpusError, match="numbers of classes"):
-        read_corpus(source)
+        list(read_corpus(source))
     assert outcomes(source, columns={"text": "label"}) == ["7"]
+    (tmp_path / "a.csv").write_text("file_name,label\na.wav,0\nb.wav,1\n")
+    with pytest.raises(CorpusError, match="numbers of classes"):
+        list(read_corpus(tmp_path / "a.csv"))
     rows = [{"audio": {"array": [0.5], "sampling_rate": rate}, "text": "x"} for rate in (8000, None)]
     with pytest.raises(AudioError, match="nothing gives the rate"):
         list(read_corpus(parquet_file(source, rows)))[1].load()
+
+
+@pytest.mark.parametrize("times", [lambda x: {"start": x, "end": x + 1}, lambda x: [x, x + 1]])
+def test_parquets_nested_times_do_not_give_each_row_the_whole_recording(tmp_path, times):
+    rows = [{"path": "a.wav", "text": "x", "span": times(start)} for start in (0.0, 4.0)]
+    with pytest.raises(CorpusError, match="shares its recording with an earlier row, and differs in 'span'"):
+        list(read_corpus(parquet_file(tmp_path / "a.parquet", rows)))
 
 
 def test_several_texts_of_one_sample_are_columns(tmp_path):

@@ -102,7 +102,7 @@ def test_commands_are_refused_by_name_and_never_run(tmp_path, command):
 @pytest.mark.parametrize(
     ("command", "level"),
     [
-        ("cat 'my call.wav'", -0.125),
+        ("cat 'my call.wav'", 0.25),  # Kaldi takes the first channel.
         ("sox 'my call.wav' -r 16000 -c 1 -b 16 -e signed-integer -t wav -", -0.125),
         ("/usr/bin/sox -t wav my\\ call.wav -t wav - remix 2 rate 16k", -0.5),
         ("ffmpeg -v 8 -i 'my call.wav' -ar 16000 -ac 1 -acodec pcm_s16le -f wav - 2>/dev/null", -0.125),

@@ -50,3 +50,11 @@ def test_speakers(choose):
         choose([{"path": "a.wav", "text": "x"}], speakers=1)
     with pytest.raises(CorpusError, match="`hours` must be above 0"):
         choose(hours=0)
+
+
+def test_a_subset_keeps_its_share_of_faulty_rows(choose, tmp_path):
+    kept = choose(
+        [*ROWS, *({"id": f"bad{n}", "path": "", "text": "x"} for n in range(len(ROWS)))], speakers=2
+    )
+    entries = list(read_corpus(tmp_path / "m", speakers=2).entries())
+    assert len(entries) == 2 * len(kept) < 2 * len(ROWS)

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from asrkit.corpora import Problem, read_corpus
+from asrkit.corpora import Problem, find_recordings, read_corpus
 from asrkit.errors import CorpusError
 from tests.corpora.writers import write
 
@@ -98,3 +98,17 @@ def test_unpaired_files_are_reported(tmp_path):
         (Problem, "b#2"),
         (Problem, "a"),
     ]
+
+
+@pytest.mark.parametrize(
+    "opening", ["WEBVTT\n\n00:01.000 --> 00:02.000\n\nhello\n", "WEBVTT\n00:01.000 - 00:02.000\nhello\n\n"]
+)
+def test_text_is_not_lost_as_a_name_or_a_header(read, opening):
+    fault, last = read(opening + "00:03.000 --> 00:04.000\nbye\n", "talk.vtt")
+    assert re.search(r"line \d", fault) and last == (3, 1, "bye")
+
+
+def test_label_gets_the_words_on_a_line_of_times(tmp_path):
+    write(tmp_path / "talk.mp4", "")
+    write(tmp_path / "talk.vtt", "WEBVTT\n\n00:01.000 --> 00:02.000 hello\nthere\n")
+    assert find_recordings([tmp_path])[0].read_transcript(None).split() == ["hello", "there"]

@@ -259,6 +259,15 @@ def test_shards_that_hold_all_of_the_old_ones_replace_them(manifest, tmp_path):
         prepare(manifest, out=out)
 
 
+def test_shards_with_languages_are_not_replaced_by_some_without(manifest, tmp_path):
+    rows = manifest.read_text()
+    manifest.write_text("".join(json.dumps(json.loads(x) | {"lang": "de"}) + "\n" for x in rows.splitlines()))
+    prepare(manifest, out=tmp_path / "out")
+    manifest.write_text(rows)
+    with pytest.raises(DataError, match="10 of 10 utterances that are changed"):
+        prepare(manifest, out=tmp_path / "out")
+
+
 def test_a_long_recording_is_never_held_in_memory(tmp_path):
     import tensorflow as tf
 

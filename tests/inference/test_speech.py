@@ -12,6 +12,7 @@ from hypothesis import given, settings, strategies as st
 from asrkit.decoding import Decoded
 from asrkit.errors import ConfigError, DataError
 from asrkit.inference import Heard, Recognizer, Word, evaluate, hearing_ahead
+from asrkit.inference._missed import is_written
 from asrkit.inference._speech import Speech
 from asrkit.inference._times import in_speech
 from tests.inference.listener import FRAME, RATE, SPACE, Listener, ToneDetector, random_words, say
@@ -48,6 +49,13 @@ def test_noise_gets_no_words_and_the_speech_keeps_its_times():
     assert (result.text, result.warnings) == (" ".join(A + B), ())
     assert [word.start - 42 for word in result.words[:6]] == pytest.approx(say(A)[1], abs=0.021)
     assert sum(listener.heard) < len(speech(A + B)) + 2 * RATE
+
+
+@pytest.mark.parametrize(("level", "kept"), [(1e-5, 1.0), (0.1, 0.3)])
+def test_a_piece_keeps_less_of_a_loud_sound_beside_its_speech_than_of_a_pause(level, kept):
+    listener = Listener()
+    heard_in(noise(3, level), speech(A), noise(3, level), backend=listener)
+    assert (sum(listener.heard) - len(speech(A))) / RATE == pytest.approx(kept, abs=0.1)
 
 
 def test_utterances_are_scored_by_the_model_alone_and_long_recordings_are_not(tmp_path):
@@ -108,7 +116,27 @@ def test_speech_that_stays_empty_is_warned_of_and_no_words_are_doubled():
     assert warning.startswith(
         f"From 4.0 to {4 + len(speech(B)) / RATE:.1f} s, the voice detector hears speech"
     )
-    assert heard_in(*spaced(A, B, C), backend=Skipper(again=speech(C))).text == " ".join(A + C)
+    repeater = Skipper(again=speech(C))
+    assert heard_in(*spaced(A, B, C), backend=repeater).text == " ".join(A + C + C)
+    repeater.times_by_attention = True  # Its words may be there after all, at wrong times.
+    assert heard_in(*spaced(A, B, C), backend=repeater).text == " ".join(A + C)
+
+
+def test_words_that_only_resemble_those_beside_them_are_not_taken_for_them():
+    def words(text):
+        return [Word(word, 0, 1, 1) for word in text.split()]
+
+    written = words("I think the meeting is on Monday, is it not?")
+    assert is_written(words("The meeting is on monday."), written)
+    assert not is_written(words("The meeting is on Friday."), written)
+
+
+def test_a_short_quiet_reply_and_a_turn_that_opens_with_one_word_get_pieces_of_their_own():
+    word = ["abcde"]
+    for reply in [0.03 * speech(word)], [speech(word, 1), pause(0.6), speech(B, 1)]:
+        listener = Listener()
+        heard_in(speech(A), pause(0.7), *reply, backend=listener)
+        assert len(listener.heard) == 2
 
 
 def test_a_word_for_many_seconds_of_no_voice_is_left_out():
@@ -118,6 +146,8 @@ def test_a_word_for_many_seconds_of_no_voice_is_left_out():
 
     result = heard_in(speech(A + B + C), backend=Thankful())  # Tones have no voice's pitch.
     assert result.text == "" and "no voice is made out" in result.warnings[0]
+    notes = [part for _ in range(4) for part in (speech(["abcde", "abcd"]), pause(0.3))]
+    assert heard_in(*notes, backend=Thankful()).text == ""  # Nor does it come back note by note.
 
 
 class Polyglot(Listener):

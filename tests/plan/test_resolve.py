@@ -14,7 +14,7 @@ from asrkit.pretrained import Languages
 GIB = 2**30
 CPU = DeviceFacts(gpus=0, has_bfloat16=False, memory_bytes=24 * GIB)
 GPUS = DeviceFacts(gpus=4, has_bfloat16=True, memory_bytes=80 * GIB)
-WRITABLE = Fit(tokens_per_character=0.3, lost_letter_share=0.0, loses_punctuation=False)
+WRITABLE = Fit(tokens_per_character=0.3, lost_letter_share=0.0)
 UNWRITABLE = dataclasses.replace(WRITABLE, tokens_per_character=3.0, cer=1.0)
 PROMPT = {"languages": {"en": 1, "de": 2, "sv": 3}, "language": "auto", "first_timestamp": 9}
 BLOCKS = [f"encoder/block_{number}/attention/input/kernel" for number in range(8)]
@@ -181,10 +181,35 @@ def test_a_headless_model_gets_ctc_over_a_vocabulary_that_fits_its_frame_rate(fr
     assert (config.tokenizer.kind, config.model.head_names, config.train.metric) == (kind, ["ctc"], "cer")
 
 
-def test_a_few_missing_letters_are_added_and_missing_punctuation_is_removed():
-    fit = dataclasses.replace(WRITABLE, lost_letter_share=0.02, loses_punctuation=True)
-    config = chosen(start=model(), corpora=[corpus(), corpus(fit=fit)])
+@pytest.mark.parametrize("stated", [[], ["tokenizer.case=upper"]])
+def test_a_few_missing_letters_are_added_and_missing_punctuation_is_removed(stated):
+    fit = dataclasses.replace(WRITABLE, lost_letter_share=0.02, lost_marks={".", ","}, writes_marks=False)
+    config = chosen(*stated, start=model(), corpora=[corpus(), corpus(fit=fit)])
     assert (config.tokenizer.add_missing, config.tokenizer.punctuation) == (True, "remove")
+
+
+def test_a_model_that_writes_sentences_loses_only_the_marks_that_it_lacks():
+    fit = dataclasses.replace(WRITABLE, lost_marks=set("’(…"))
+    config = chosen(start=model("parakeet", writes_both_cases=True), corpora=[corpus(fit=fit)])
+    assert config.tokenizer.replace == {"’": "'", "(": "", "…": " "}
+    assert config.tokenizer.punctuation != "remove" and config.finetune.sentence_style
+
+
+def test_a_trained_model_from_python_gets_a_rate_for_fine_tuning():
+    assert chosen(given_model="trained").optimizer.lr < chosen(given_model="new").optimizer.lr / 5
+
+
+def test_weights_that_know_no_short_context_are_not_mixed_in():
+    assert any(chosen(start=whisper()).finetune.interpolation)
+    assert not any(chosen("finetune.short_context=true", start=whisper()).finetune.interpolation)
+
+
+def test_more_gpus_do_not_leave_a_small_corpus_too_few_updates():
+    batches = [
+        chosen(start=whisper(), corpora=[corpus(hours)], devices=GPUS).train.batch_seconds
+        for hours in (1, 99)
+    ]
+    assert batches == [240, 960]
 
 
 def test_a_large_model_learns_only_in_its_top_blocks_on_a_cpu():

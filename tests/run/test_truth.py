@@ -119,6 +119,15 @@ def test_a_damaged_newest_checkpoint_does_not_cost_a_sound_model(finished, unbro
     assert "Dev WER: 0.00% (step 6)" in "\n".join(messages)
 
 
+def test_nor_one_of_a_release_that_did_not_say_which_step_it_is_from(finished, unbroken):
+    (finished.run_dir / "model" / "run.json").unlink()
+    set_best(finished.run_dir, 3, step=3, wer=0.0)
+    for step in 4, 6:
+        damage(finished.run_dir / "checkpoints" / f"step-{step:08d}" / "training.safetensors")
+    finished.resume("train.max_steps=3")
+    assert_same_model(finished.run_dir, unbroken.run_dir)
+
+
 def test_a_step_that_is_taken_again_with_another_rate_replaces_its_model(tmp_path):
     config = write_config(tmp_path)
     run(config, "data.dev=[]")

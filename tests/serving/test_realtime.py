@@ -189,6 +189,27 @@ def test_the_sessions_language_and_prompt_reach_the_model_and_stay_until_changed
     assert "".join(each.token for each in final.logprobs).strip() == "abc"
 
 
+def test_a_short_turn_is_heard_in_the_conversations_language():
+    class Guesser(Polyglot):
+        language, languages = "auto", ("auto", "en", "de")
+
+        def read(self, requests, search, scorer):
+            guess = "en" if len(requests[0].audio) > RATE else "de"
+            found = super().read(requests, search, scorer)
+            return [x._replace(language=guess) if x.language == "auto" else x for x in found]
+
+    with serving(Guesser()) as (client, _), Live(client, turn_detection=None) as live:
+        finals = [live.commit(pcm(speech(words))) for words in (["ab"], TURNS[2], TURNS[2], ["ab"])]
+    assert [final.languages[0].code for final in finals] == ["de", "en", "en", "en"]
+
+
+def test_a_quiet_reply_soon_after_a_loud_turn_is_a_turn():
+    audio = np.concatenate([silence(1), speech(TURNS[2]), silence(0.8), 0.003 * speech(["abcde", "ab"])])
+    finder = TurnFinder(ToneDetector(), TurnDetection(), rate=RATE, origin=0, grid=1, max_seconds=60)
+    marks = finder.feed(np.concatenate([audio, silence(2)]))
+    assert [type(mark) for mark in marks if isinstance(mark, tuple)] == 2 * [Started, Stopped]
+
+
 @pytest.mark.parametrize("network", [Gated, Streaming])
 def test_a_bad_event_or_a_failure_of_the_model_is_named_and_the_session_goes_on(network):
     limits, append = Limits(megabytes=0.2, seconds=2), "input_audio_buffer.append"

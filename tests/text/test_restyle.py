@@ -45,4 +45,5 @@ def test_turkish_capitals():
 def test_a_marker_does_not_make_a_transcript_mixed_in_case():
     assert letter_cases(["SO <unk> WENT", "[noise] ON"]) == {"upper"}
     assert as_sentence("SO <unk> WENT") == "So <unk> went."
+    assert as_sentence("<unk> SO WE WENT <unk>") == "<unk> So we went <unk>."
     assert restyle("SO <unk> WENT", "So we went.") == "So <unk> went."

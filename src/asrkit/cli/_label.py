@@ -50,7 +50,10 @@ def label(
     vad: shared.Vad = None,
     beam: shared.Beam = None,
     lm: shared.Lm = None,
+    lm_weight: shared.LmWeight = None,
+    word_bonus: shared.WordBonus = None,
     hotwords: shared.Hotwords = None,
+    hotword_weight: shared.HotwordWeight = None,
     head: shared.Head = None,
     language: shared.Language = None,
     device: shared.Device = "auto",
@@ -60,7 +63,8 @@ def label(
     """Cut recordings into a corpus, with a model's words or a loose transcript's."""
     from asrkit import labelling
 
-    search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords)
+    weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
+    search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords, **weights)
     labelling.check_labelling(sources, out, overwrite)  # Before a model is downloaded.
     recognizer = shared.load_recognizer(
         model,

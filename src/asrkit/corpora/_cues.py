@@ -95,7 +95,7 @@ def _without_comments(lines: Iterable[_Line]) -> Iterator[_Line]:
     for line in lines:
         if line.opens_block:
             in_comment = bool(_NO_CUE.match(line.text))
-        elif in_comment and (_TIMES.match(line.text) or "-->" in line.text):  # As in a browser.
+        elif in_comment and (_is_times(line) or "-->" in line.text):  # As in a browser.
             in_comment, line = False, _Line(line.number, line.text, opens_block=True)
         if not in_comment:
             yield line
@@ -111,6 +111,11 @@ def _parse(lines: list[_Line], is_vtt: bool) -> list[Cue]:
             opener = previous if previous and is_labelled else line
             if cue.fault and cues and not opener.opens_block and not is_labelled:  # It may be a line of text.
                 cues[-1].spoil(line.number, "runs into a cue whose times cannot be read. Correct them")
+            if cues and not cues[-1].lines and cue.name:
+                fault = (
+                    f"is empty, and {cue.name[:60]!r} may be its text or the next one's name. Move that line"
+                )
+                cues[-1].spoil(cues[-1].line, fault)
             cues.append(cue)
         elif following and _is_times(following) and _is_label(line, following, cues, is_vtt):
             counter = line
@@ -155,6 +160,8 @@ def _timed_cue(line: _Line, label: str) -> Cue:
     cue = Cue(line.number, label)
     if not (times := _TIMES.fullmatch(line.text)):
         cue.fault = f"{line.text[:60]!r} is not a cue's times. Write them as 00:01:02.500 --> 00:01:04.000"
+        if opening := _TIMES.match(line.text):  # `label` needs only the words.
+            cue.lines.append(line.text[opening.end() :].strip())
         return cue
     start, end = map(_seconds, times.groups())
     if start is None or end is None:

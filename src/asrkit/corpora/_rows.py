@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import itertools
 import re
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from asrkit.errors import AudioError, CorpusError
 
 # #N/A, #NAME?, #DIV/0! and their kin, in any of a spreadsheet's languages.
 _ERROR_VALUE = re.compile(r"#(?:N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÞА-Я]{3,}(?:/0)?[!?])|Err:\d{3}")
+_CLASS, _ROWS_SAMPLED = re.compile(r"-?\d*"), 100
 _CHANNELS = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1, "average": None}
 
 
@@ -39,6 +41,7 @@ class RowReader(Reader):
 
     decimal_comma = False
     rows_may_share_audio = True
+    names_its_classes = False
 
     def __init__(self, paths: Sequence[Location], options: ReadOptions) -> None:
         super().__init__(paths, options)
@@ -54,6 +57,7 @@ class RowReader(Reader):
         return manifest_locator(self.path, self.options.downloads)
 
     def entries(self) -> Iterator[Entry]:
+        self._refuse_class_numbers()
         sharing, locator = self._sharing, self.locator()
         for row in self.rows():
             yield row if isinstance(row, Problem) else self._entry(self._fields(row), locator, sharing)
@@ -64,6 +68,22 @@ class RowReader(Reader):
         if len(cells) > max(audio_at, 1) and is_audio_name(audio := cells[audio_at].strip()):
             yield RowError("lies above the header. Move the header to the top").problem(
                 name_after(audio), place
+            )
+
+    def _refuse_class_numbers(self) -> None:
+        if self.names_its_classes or "text" in self.options.columns or not self.options.transcripts:
+            return
+        rows = (self._fields(row) for row in self.rows() if isinstance(row, Row))
+        are_numbers = [
+            "text" in fields.roles
+            and fields.column("text") == "label"
+            and _CLASS.fullmatch(fields.text("text"))
+            for fields in itertools.islice(rows, _ROWS_SAMPLED)
+        ]
+        if are_numbers and all(are_numbers):
+            raise CorpusError(
+                f"{self.path}: 'label' holds numbers of classes, and nothing names them. Add a `text` column "
+                f"or, if these numbers are what is said, use {how_to_name('text', 'label')}."
             )
 
     def _assign_roles(self, names: tuple[str, ...], given: tuple[str, ...] = ()) -> dict[str, int]:

@@ -3,36 +3,41 @@
 import hashlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from asrkit._console import log, progress
 from asrkit.corpora._utterance import Audio, Entry, Problem
 from asrkit.errors import AudioError, CorpusError
 
+Rank = Callable[[str], bytes]
+Pools = dict[str, list[tuple[str, Audio]]]
+
 
 def choose_subset(
     entries: Iterable[Entry], source: str, *, hours: float | None, speakers: int | None, seed: int
 ) -> set[str]:
-    """The ids to keep. They depend on the seed and the ids, not on the order of the entries."""
+    """The ids to keep. They depend on the seed and the ids, not on the order of the entries.
+
+    A subset has its share of the faulty entries, so that the limit on what is left out holds for it too.
+    """
 
     def rank(name: str) -> bytes:
         return hashlib.blake2b(f"{seed}/{name}".encode(), digest_size=8).digest()
 
-    pools: dict[str, list[tuple[str, Audio]]] = defaultdict(list)
-    problems = []
+    pools: Pools = defaultdict(list)
+    faulty = []
     for entry in entries:
         if not isinstance(entry, Problem):
             pools[entry.speaker].append((entry.id, entry.audio))
         elif not entry.intended:
-            problems.append(entry)
-    if problems:
-        log.warning(
-            "%s: the subset leaves out %d faulty entries, such as %s",
-            source,
-            len(problems),
-            problems[0].reason,
-        )
+            faulty.append(entry.id)
+    if not (sound := sum(map(len, pools.values()))):
+        return set(faulty)
+    chosen = _choose(pools, source, hours, speakers, rank)
+    return chosen.union(sorted(faulty, key=rank)[: round(len(faulty) * len(chosen) / sound)])
 
+
+def _choose(pools: Pools, source: str, hours: float | None, speakers: int | None, rank: Rank) -> set[str]:
     names = sorted(pools, key=rank)
     if speakers is not None:
         if not (names := [name for name in names if name]):

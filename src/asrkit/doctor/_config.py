@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Iterator
 
 from asrkit._console import progress
-from asrkit.config import Config
+from asrkit.config import Config, Stated
 from asrkit.data import Split
 from asrkit.doctor._forecast import forecast
 from asrkit.doctor._machine import Check
-from asrkit.run import Progress
+from asrkit.run import Checkpoints, Progress
 from asrkit.runtime import Runtime, audit, can_audit, start_runtime
 from asrkit.training import Task, TrainStep, early_warnings, first_split, new_task, preflight
 
@@ -18,6 +18,12 @@ _OVERFIT_UPDATES, _OVERFIT_UTTERANCES, _OVERFIT_SHARE = 300, 2, 0.3
 
 def diagnose(config: Config, *, overfit: bool = False) -> Iterator[Check]:
     """Set the run up, try it, and forecast it. A cluster's worker is checked alone."""
+    if checkpoint := Checkpoints(config.run_dir).peek():
+        step_count, stored = checkpoint.progress.step, checkpoint.identity
+        config = stored.restated(Stated.of(config), stored.python, step_count).config
+        yield Check(
+            "ok", "config", f"the run is at step {step_count:,}, and is checked with its own settings"
+        )
     with start_runtime(config.devices, None, agreement={}, run_dir=config.run_dir) as runtime:
         task = new_task(config, runtime, trial=True)
         data, hours = task.data, task.data.seconds / 3600

@@ -29,4 +29,8 @@ def is_invented(piece: Piece, heard: Heard, piece_bytes: Sequence[bytes], rate: 
     written = sum(len(piece_bytes[label]) for label in ids)
     is_sparse = written < _FEWEST_BYTES_PER_SECOND * (piece.speech_seconds(rate) - 1)
     in_doubt = is_sparse or probability < (_BARE_SPEECH if is_sure(heard) else _SURE_SPEECH)
-    return in_doubt and not spoiled(piece.audio, rate, text="")
+    return in_doubt and not has_pitch(piece, rate)
+
+
+def has_pitch(piece: Piece, rate: int) -> bool:
+    return spoiled(piece.audio, rate, text="") is not None

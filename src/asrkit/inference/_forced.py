@@ -59,8 +59,9 @@ def force_align(
             f"recording, channel and track{', or give --vad off' if has_detector else ''}."
         )
     spoken = itertools.chain([first], remaining)
+    languages: dict[float, str | None] = {}
     if backend.times_by_attention:
-        labels, language = align_piece_by_piece(backend, tokenizer, spoken, ids, language)
+        labels, language, languages = align_piece_by_piece(backend, tokenizer, spoken, ids, language)
     else:
         labels = _align_frames(backend, spoken, ids)
     seconds = samples / backend.sample_rate
@@ -82,7 +83,15 @@ def force_align(
             ", ".join(map(repr, lost[:_NAMED_WORDS])),
         )
     words = with_turns(in_speech(words, speech, 0.0, seconds), speech)
-    segments = tuple(segments_of(Reading(words, language=language), 0.0, seconds))
+
+    def language_at(time: float) -> str | None:
+        return next((code for start, code in reversed(languages.items()) if start <= time), language)
+
+    segments = tuple(
+        segment
+        for code, run in itertools.groupby(words, lambda word: language_at(word.start or 0.0))
+        for segment in segments_of(Reading(list(run), language=code), 0.0, seconds)
+    )
     return Transcript(join_words(words), seconds, tuple(words), segments, language=language)
 
 

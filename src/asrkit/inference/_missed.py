@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+
+from rapidfuzz import fuzz
 
 from asrkit.inference._pieces import Piece, amplified
 from asrkit.inference._segments import Word, join_words
@@ -14,7 +15,7 @@ from asrkit.text import fold
 _MISSED_SECONDS = 1.2  # Times are rough, and people hesitate.
 _MARGIN_SECONDS = 0.2
 _WORD_SECONDS, _LETTER_SECONDS = 1.0, 0.15
-_SHARED_LETTERS = 4
+_SHARED_LETTERS, _SAME_PERCENT = 4, 90
 _PAUSE_SECONDS, _SLOW_CHARACTERS_PER_SECOND = 0.4, 12
 
 
@@ -61,10 +62,9 @@ def missed(piece: Piece, words: Sequence[Word], rate: int, grid: int, in_segment
 
 
 def is_written(found: Sequence[Word], words: Sequence[Word]) -> bool:
-    """Whether most of what was `found` is among the `words` after all, at other times."""
+    """Whether what was `found` is among the `words` after all, since attention has timed them wrongly."""
     new, old = (fold(join_words(each)) for each in (found, words))
-    match = SequenceMatcher(None, new, old, autojunk=False).find_longest_match()
-    return match.size >= max(_SHARED_LETTERS, len(new) / 2)
+    return _SHARED_LETTERS <= len(new) <= len(old) and fuzz.partial_ratio(new, old) >= _SAME_PERCENT
 
 
 def filled(words: Sequence[Word], found: Sequence[Word], start: float, end: float) -> list[Word]:

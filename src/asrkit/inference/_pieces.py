@@ -16,7 +16,8 @@ _MARGIN_SECONDS = 0.5  # What a piece keeps of the pause on either side.
 _NOISY_MARGIN_SECONDS, _NOISY_DB = 0.15, 15.0  # Less, if that is nearly as loud as the speech.
 _GAP_SECONDS = 2.0  # A longer pause is left out, with whatever else sounds in it.
 _BREAK_SECONDS = 0.4  # A pause that may part two utterances.
-_PHRASE_SECONDS = 1.0  # Less is not worth a piece of its own, and tells little of a level.
+_PHRASE_SECONDS = 1.0  # Less tells nothing of a language.
+_WORD_SECONDS = 0.5  # Less tells little of a level.
 _LEVEL_CHANGE_DB = 15.0
 _FAINT_DB, _AMPLIFIED_DB = -45.0, -30.0
 _NO_SIGNAL = 2**-12  # From peak to peak: digital silence, with any dither.
@@ -146,7 +147,12 @@ class Segmenter:
             if place <= start:
                 continue
             at_break = self.at_breaks and not is_short and pause >= _BREAK_SECONDS
-            if after is None or pause >= _GAP_SECONDS or at_break or _must_part(speech[:count], after):
+            if (
+                after is None
+                or pause >= _GAP_SECONDS
+                or at_break
+                or _must_part(speech[:count], speech[count:])
+            ):
                 return place, 0, True
             if pause and place - offset > self.longest // 3:
                 pauses.append((pause * (place - offset), place))  # Late ones make the fewest pieces.
@@ -155,7 +161,7 @@ class Segmenter:
         return *self._quietest(Loudness(audio[: self.longest], self.rate), offset), True
 
     def _margin(self, audio: np.ndarray, offset: int, start: float, speech: Speech) -> float:
-        """The seconds to keep beside `speech`, by the outer part of the full margin, which begins at `start`."""
+        """The seconds to keep beside `speech`, by the full margin's outer part, which begins at `start`."""
         first = round(start * self.rate) - offset
         size = round((_MARGIN_SECONDS - _NOISY_MARGIN_SECONDS) * self.rate)
         if first < 0 or first + size > len(audio):
@@ -180,13 +186,23 @@ class Segmenter:
         return round(seconds * self.rate) // self.grid * self.grid
 
 
-def _must_part(before: Sequence[Speech], after: Speech) -> bool:
+def _must_part(before: Sequence[Speech], ahead: Sequence[Speech]) -> bool:
     """Beside a much louder voice a quiet one is lost, and a new speaker may bring another language."""
-    if after.seconds < _PHRASE_SECONDS:
-        return False
-    if after.starts_turn and after.start > before[-1].end:
-        return sum(each.seconds for each in before) >= _PHRASE_SECONDS
-    return any(abs(x.level - after.level) > _LEVEL_CHANGE_DB for x in before if x.seconds >= _PHRASE_SECONDS)
+    after, *rest = ahead
+    same_voice = [after, *itertools.takewhile(lambda x: not x.starts_turn and not _differ(x, after), rest)]
+    is_turn = after.starts_turn and after.start > before[-1].end
+    if is_turn and min(_seconds(before), _seconds(same_voice)) >= _PHRASE_SECONDS:
+        return True
+    at_other_levels = [x for x in before if _differ(x, after) and x.seconds >= _WORD_SECONDS]
+    return bool(at_other_levels) and _seconds(same_voice) >= _WORD_SECONDS
+
+
+def _differ(one: Speech, other: Speech) -> bool:
+    return abs(one.level - other.level) > _LEVEL_CHANGE_DB
+
+
+def _seconds(speech: Sequence[Speech]) -> float:
+    return sum(each.seconds for each in speech)
 
 
 def amplified(audio: np.ndarray, speech: Sequence[Speech]) -> np.ndarray:

@@ -20,8 +20,8 @@ from asrkit.text import Tokenizer, fold
 
 def align_piece_by_piece(
     backend: Backend, tokenizer: Tokenizer, pieces: Iterable[Piece], ids: Sequence[int], language: str | None
-) -> tuple[Decoded | None, str | None]:
-    """The labels, if they fit, and the recording's language, if that is known."""
+) -> tuple[Decoded | None, str | None, dict[float, str | None]]:
+    """The labels, if they fit; the recording's language, if that is known; and each piece's, by its start."""
     piece_bytes, language, vote = tokenizer.piece_bytes(), language or backend.language, LanguageVote()
     pieces, heard, ballots = list(pieces), [], []
     for piece in pieces if len(pieces) > 1 or language == AUTO else ():
@@ -39,9 +39,11 @@ def align_piece_by_piece(
             backend.place(Request(piece.own_audio, spoken), ids[first:last]) if last > first else Decoded()
         )
         if placed is None:
-            return None, None
+            return None, None, {}
         labels = labels.followed_by(placed, piece.start // backend.frame_samples)
-    return labels, vote.main or (None if language == AUTO else language)
+    starts = (piece.start / backend.sample_rate for piece in pieces)
+    by_start = {start: spoken for start, spoken in zip(starts, languages, strict=True) if spoken != AUTO}
+    return labels, vote.main or (None if language == AUTO else language), by_start
 
 
 def _key(word: str) -> str:

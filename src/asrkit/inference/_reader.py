@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from asrkit._console import note_progress
 from asrkit.decoding import Decoded
 from asrkit.inference._backend import AUTO, Backend, Heard, Note, Request
-from asrkit.inference._doubt import is_invented, is_sure
+from asrkit.inference._doubt import has_pitch, is_invented, is_sure
 from asrkit.inference._joining import Assembly, Reading
 from asrkit.inference._missed import filled, is_written, missed, suspect_below
 from asrkit.inference._pauses import audible
@@ -95,6 +95,8 @@ class PieceReader:
             if self._backend.times_by_attention and len(join_words(words)) >= suspect_below(job.piece):
                 continue
             parts = missed(job.piece, words, self._rate, grid, self._in_segments)
+            if not words and job.heard.notes:  # Its words were rejected, and must not come back bit by bit.
+                parts = (part for part in parts if has_pitch(part, self._rate))
             language = job.heard.language or job.language
             job.again = [Job(job.recording, part, language=language, context=self._prompt) for part in parts]
         for batch in self._batches([part for job in jobs for part in job.again]):
@@ -175,7 +177,7 @@ class PieceReader:
             found, speech = self._words(part.piece, part.heard.best[0]), part.piece.speech or ()
             if not found or not is_sure(part.heard) or part.heard.notes:
                 empty.append(speech)
-            elif not is_written(found, first_words):
+            elif not (self._backend.times_by_attention and is_written(found, first_words)):
                 words = filled(words, found, speech[0].start, speech[-1].end)
         if not words and not job.heard.notes:
             empty = [job.piece.speech or ()]

@@ -13,7 +13,7 @@ from asrkit.inference._detector import RATE, TICK, WINDOW, VoiceDetector
 SHORTEST_TICKS = 12  # Of speech, and of a pause.
 _TURN_TICKS = 50  # Another voice that lasts less does not take the turn.
 _CONTEXT_TICKS, _LOOKAHEAD_TICKS = 150, 30
-_MASKED_TICKS, _MASKED_DB = 100, 25.0
+_MASKED_TICKS, _MASKED_DB, _CLEARLY_VOICED = 100, 10.0, 0.8
 _FLOOR_DB, _STEADY_DB = -80.0, 5.0
 _LEVEL_TICKS = 10
 _NOBODY = -1
@@ -126,18 +126,21 @@ class SpeechTracker:
         decibels = levels(window, size)
         if len(decibels) < _MASKED_TICKS // _LEVEL_TICKS:
             return probabilities
-        voiced = probabilities[: len(decibels) * _LEVEL_TICKS, 0].reshape(-1, _LEVEL_TICKS).max(1) > 0.5
-        masked = ~voiced & (decibels < decibels.max() - _MASKED_DB)
+        voiced = probabilities[: len(decibels) * _LEVEL_TICKS, 0].reshape(-1, _LEVEL_TICKS).max(1)
+        masked = (voiced < _CLEARLY_VOICED) & (decibels < decibels.max() - _MASKED_DB)
         for first, last in runs(masked):
             if (last - first) * _LEVEL_TICKS < _MASKED_TICKS or last * _LEVEL_TICKS <= known:
                 continue
             low, high = np.percentile(decibels[first:last], [10, 80])
             if high > _FLOOR_DB and high - low > _STEADY_DB:
                 alone = self._detector.speakers(window[first * size : last * size])[:, 0]
-                # It is another voice than the loud ones.
-                probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS] = 0
-                unused = 1 + probabilities[:, 1:].sum(0).argmin()
-                probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS, [0, unused]] = alone[:, None]
+                stretch = probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS]
+                if (alone > 0.5).sum() > (stretch[:, 0] > 0.5).sum():
+                    stretch[:] = 0
+                    unused = (
+                        1 + probabilities[:, 1:].sum(0).argmin()
+                    )  # It is another voice than the loud ones.
+                    stretch[:, [0, unused]] = alone[:, None]
         return probabilities
 
     def _add(self, new: Speech) -> None:

@@ -14,12 +14,15 @@ class Fit:
 
     Attributes:
         lost_letter_share: Of the characters, the letters that its vocabulary cannot spell.
+        lost_marks: The punctuation and the symbols that it cannot spell.
+        writes_marks: Whether it can spell a full stop.
         cer: Its median error on a sample, if it was tried.
     """
 
     tokens_per_character: float
     lost_letter_share: float
-    loses_punctuation: bool
+    lost_marks: frozenset[str] = frozenset()
+    writes_marks: bool = True
     cer: float | None = None
 
     @property
@@ -103,14 +106,14 @@ class Facts:
 
     Attributes:
         labelled: Whether the objective reads transcripts.
-        given_model: Whether the model comes from Python, and if so, whether it is a published one.
+        given_model: Whether the model comes from Python, and if so, whether it has been trained.
     """
 
     corpora: tuple[CorpusFacts, ...]
     devices: DeviceFacts
     start: StartFacts | None = None
     labelled: bool = True
-    given_model: Literal["no", "own", "published"] = "no"
+    given_model: Literal["no", "new", "trained"] = "no"
     costs: Costs | None = None
 
     @property

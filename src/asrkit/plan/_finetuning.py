@@ -32,7 +32,7 @@ def plan_finetuning(draft: Draft, facts: Facts) -> None:
         _frozen(draft, start, situation)
         _regularisation(draft, start, bool(new_heads))
     _rate(draft, start, new_heads)
-    gpus = facts.devices.gpus
+    gpus = _gpus_to_fill(facts)
     batch = {"train.batch_seconds": 120 * gpus or 32}
     draft.choose(batch, f"a batch for fine-tuning on {f'{gpus} GPU(s)' if gpus else 'a CPU'}")
     short_run = {"train.average_steps": 0, "optimizer.schedule": "linear", "optimizer.clip_norm": 1.0}
@@ -45,6 +45,11 @@ def plan_finetuning(draft: Draft, facts: Facts) -> None:
         _lower_the_rate(draft, total_updates(draft, facts) / updates_in_epoch(draft, facts))
 
 
+def _gpus_to_fill(facts: Facts) -> int:
+    """One for each hour of speech at most, or an epoch would have too few updates."""
+    return min(facts.devices.gpus, math.ceil(facts.hours))
+
+
 def _situation(draft: Draft, facts: Facts, start: StartFacts, new_heads: tuple[str, ...]) -> Situation:
     config = draft.config
     return Situation(
@@ -53,7 +58,7 @@ def _situation(draft: Draft, facts: Facts, start: StartFacts, new_heads: tuple[s
         new_heads=new_heads,
         uses_lora=config.finetune.lora is not None,
         adds_tokens=config.tokenizer.extends,
-        gpus=facts.devices.gpus,
+        gpus=_gpus_to_fill(facts),
         settled=draft.plan.values,
     )
 

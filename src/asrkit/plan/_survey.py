@@ -48,17 +48,21 @@ def survey(
         has_bfloat16=has_native_bfloat16(runtime.target),
         memory_bytes=device_memory(runtime) if start else None,
     )
-    is_published = isinstance(given_model, SpeechModel) and family_of(given_model)
     facts = Facts(
         corpora=tuple(map(_read, corpora)),
         devices=devices,
         labelled=labelled,
-        given_model="published" if is_published else "own" if given_model else "no",
+        given_model="trained" if _is_trained(given_model) else "new" if given_model else "no",
     )
     if start is None:
         return facts
     with graph_options(target=runtime.target):
         return _with_start(facts, config, corpora, start)
+
+
+def _is_trained(model: object) -> bool:
+    """A published model has a family, and training notes the longest utterance."""
+    return isinstance(model, SpeechModel) and bool(family_of(model) or model.longest_seconds)
 
 
 def _family(spec: dict) -> str | None:
@@ -126,15 +130,18 @@ def _with_start(facts: Facts, config: Config, corpora: Sequence[Shards], stored:
 def _fit(shards: Shards, tokenizer: Tokenizer, config: Config) -> Fit:
     replacing = dataclasses.replace(tokenizer.normalizer, replace=config.tokenizer.replace)
     tokenizer = tokenizer.with_normalizer(replacing) if config.tokenizer.replace else tokenizer
-    has_capitals_only = vocabulary_cases(tokenizer) == {"upper"}
-    texts = [text.upper() if has_capitals_only else text.lower() for text in _sample(shards)[1]]
-    characters = max(sum(map(len, texts)), 1)
-    lost = tokenizer.lost_characters(texts)
-    lost_letters = sum(count for x, count in lost.items() if unicodedata.category(x)[0] in "LMN")
+    cases = vocabulary_cases(tokenizer)
+    recase = str.upper if cases == {"upper"} else str.lower
+    sample = list(map(recase, _sample(shards)[1]))
+    # One rare letter matters, so every transcript is looked through.
+    texts = (MARKER.sub(" ", text) for text in shards.texts)
+    lost = tokenizer.lost_characters(texts if len(cases) == 2 else map(recase, texts))
+    letters = {x: count for x, count in lost.items() if unicodedata.category(x)[0] in "LMN"}
     return Fit(
-        tokens_per_character=sum(map(len, tokenizer.encode_batch(texts))) / characters,
-        lost_letter_share=lost_letters / characters,
-        loses_punctuation=lost.total() > lost_letters,
+        tokens_per_character=sum(map(len, tokenizer.encode_batch(sample))) / max(sum(map(len, sample)), 1),
+        lost_letter_share=sum(letters.values()) / max(sum(map(len, shards.texts)), 1),
+        lost_marks=frozenset(lost.keys() - letters.keys()),
+        writes_marks=not tokenizer.lost_characters(["."]),
     )
 
 

@@ -1,5 +1,7 @@
 """Whether the model to start from can write the transcripts, and what to do where it cannot."""
 
+import unicodedata
+
 from asrkit.models import head_names
 from asrkit.plan._draft import Draft
 from asrkit.plan._facts import CorpusFacts, Facts, StartFacts
@@ -7,7 +9,7 @@ from asrkit.plan._facts import CorpusFacts, Facts, StartFacts
 _MOST_LOST_LETTERS = 0.3
 _NOT_UNDERSTOOD = 0.7  # With such a CER, a model that spells a script in bytes never learned it.
 _FRAMES_PER_CHARACTER = 2  # CTC over characters needs about as many, for repeats and fast speakers.
-_STYLE = ("tokenizer.case", "tokenizer.punctuation", "finetune.keep_style", "finetune.sentence_style")
+_RESTYLING = ("finetune.keep_style", "finetune.sentence_style")
 
 
 def plan_vocabulary(draft: Draft, facts: Facts, start: StartFacts) -> tuple[str, ...]:
@@ -33,8 +35,8 @@ def _cannot_write(corpus: CorpusFacts) -> bool:
     return never_learned or fit.lost_letter_share > _MOST_LOST_LETTERS
 
 
-def _has_style(draft: Draft) -> bool:
-    return any(key in draft.stated for key in _STYLE)
+def _is_restyled(draft: Draft) -> bool:
+    return any(map(draft.stated.values.get, _RESTYLING))
 
 
 def _new_head(draft: Draft, facts: Facts, start: StartFacts, why: str) -> None:
@@ -47,7 +49,7 @@ def _new_head(draft: Draft, facts: Facts, start: StartFacts, why: str) -> None:
         draft.choose(
             {"tokenizer.kind": "characters" if by_character else "bpe"}, f"a new vocabulary, since {why}"
         )
-    if not _has_style(draft):
+    if not _is_restyled(draft):
         style = {"tokenizer.case": "lower", "tokenizer.punctuation": "remove"}
         draft.choose(style, "a new head learns sounds, and neither capitals nor punctuation")
     draft.choose(
@@ -59,11 +61,23 @@ def _keep_vocabulary(draft: Draft, facts: Facts, start: StartFacts) -> None:
     fits = [corpus.fit for corpus in facts.corpora if corpus.fit]
     if any(fit.lost_letter_share for fit in fits):
         draft.choose({"tokenizer.add_missing": True}, "the vocabulary lacks some of the letters")
-    if _has_style(draft):
-        return
-    if any(fit.loses_punctuation for fit in fits):
-        draft.choose({"tokenizer.punctuation": "remove"}, "the vocabulary lacks the transcripts' punctuation")
-    elif start.writes_both_cases and any(corpus.has_one_case for corpus in facts.corpora):
+    lost = sorted(set().union(*(fit.lost_marks for fit in fits)))
+    if lost and (all(fit.writes_marks for fit in fits) or _is_restyled(draft)):
+        replacements = {mark: _stand_in(mark, lost) for mark in lost}
+        draft.choose({"tokenizer.replace": replacements}, "the vocabulary lacks these marks")
+    elif lost:
+        draft.choose({"tokenizer.punctuation": "remove"}, "the vocabulary has no punctuation")
+    has_style = any(
+        key in draft.plan.values for key in ("tokenizer.case", "tokenizer.punctuation", *_RESTYLING)
+    )
+    if not has_style and start.writes_both_cases and any(corpus.has_one_case for corpus in facts.corpora):
         draft.choose(
             {"finetune.sentence_style": True}, "the model writes sentences, and transcripts have one case"
         )
+
+
+def _stand_in(mark: str, lost: list[str]) -> str:
+    if mark in "’ʼ" and "'" not in lost:
+        return "'"
+    is_bracket_or_quote = mark in "\"'" or unicodedata.category(mark) in ("Ps", "Pe", "Pi", "Pf")
+    return "" if is_bracket_or_quote else " "

@@ -74,6 +74,10 @@ class Checkpoints:
         ordered = sorted(names, key=lambda name: -int(name.removeprefix("step-")))
         return [surviving_folder(self.folder / name) for name in ordered]
 
+    def peek(self) -> Checkpoint | None:
+        """The newest sound checkpoint, with nothing reported or set aside."""
+        return next((read_checkpoint(folder) for folder in self._all() if not _damage(folder)), None)
+
     def newest(self) -> Path | None:
         """The newest sound checkpoint. Damaged ones after it are reported and set aside."""
         damaged: list[tuple[Path, str]] = []
@@ -92,6 +96,11 @@ class Checkpoints:
                 "Restore one from a backup, or start a new run_dir, with init_from if model/ is sound."
             )
         return None
+
+    def were_damaged_after(self, step: int) -> bool:
+        return any(
+            path.name > f"damaged-{self._folder_of(step).name}" for path in self.folder.glob("damaged-*")
+        )
 
     def at_step(self, step: int) -> Checkpoint | None:
         """The checkpoint of that step, if it is still there and sound."""

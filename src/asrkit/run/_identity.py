@@ -132,8 +132,9 @@ def weights_digest(weights: Mapping[str, np.ndarray]) -> str:
 
 
 def shared_settings(stated: Stated) -> dict[str, str]:
-    """What all workers must state alike, by dotted key. Corpora are compared later, by content."""
+    """What all workers must state alike, by dotted key. Inputs are compared later, by content."""
     shared = {key: x for key, x in stated.values.items() if not is_marked(key, Mark.LOCAL)}
+    shared.pop("init_from", None)
     for key in shared.keys() & {"data.train", "data.dev"}:
         entries = shared[key]
         shared[key] = [

@@ -2,6 +2,7 @@
 
 import base64
 import uuid
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -36,6 +37,7 @@ class Conversation:
         self._resampler, self._partial_sample = self._new_resampler(self._session), b""
         self._item: Item | None = None
         self._previous_id: str | None = None
+        self._seconds_by_language: dict[str, float] = defaultdict(float)
 
     async def begin(self) -> None:
         await self._send_session("session.created")
@@ -146,13 +148,15 @@ class Conversation:
         for kind in "added", "done":
             await self._send(f"conversation.item.{kind}", item=message, previous_item_id=self._previous_id)
         self._item, self._previous_id = None, item.id
+        usual = max(self._seconds_by_language, key=self._seconds_by_language.__getitem__, default=None)
         try:
-            transcript = await item.finish(self._search)
+            transcript = await item.finish(self._search, usual)
         except Refusal as refusal:
             await self._send_about(item, "failed", error=refusal.as_dict())
             return
         fields: dict[str, Any] = {"usage": usage(transcript), "warnings": transcript.warnings}
         if transcript.language:
+            self._seconds_by_language[transcript.language] += transcript.seconds
             fields["languages"] = [{"code": transcript.language}]
         if self._session.include:
             fields["logprobs"] = logprobs(transcript, self._engine.piece_bytes)

@@ -16,7 +16,14 @@ from asrkit.serving._scheduler import Account
 from asrkit.serving._voice import WINDOW_SECONDS, is_surely_speech
 
 _STEP_SECONDS = 2  # A client that is ahead of the model is heard in steps of about this much.
+_CLEAR_SECONDS, _CLEAR_LOG_PROB = 2.0, -1.0  # A turn holds most of a second besides its speech.
 NO_AUDIO = np.empty(0, np.float32)
+
+
+def _strays(turn: Transcript, usual_language: str) -> bool:
+    """A short or accented turn is often taken for another language than the conversation's."""
+    is_sure = all((each.avg_logprob or 0) > _CLEAR_LOG_PROB for each in turn.segments)
+    return turn.language not in (None, usual_language) and not (is_sure and turn.seconds >= _CLEAR_SECONDS)
 
 
 class Item:
@@ -56,12 +63,15 @@ class Item:
             with contextlib.suppress(Refusal):  # `finish` raises it, for the client to be told once.
                 await self._feed()
 
-    async def finish(self, search: dict[str, Any]) -> Transcript:
+    async def finish(self, search: dict[str, Any], usual_language: str | None) -> Transcript:
         streams = self._engine.chunk_samples is not None
         if not (streams and self._has_speech):
             # It is judged as a file is, which finds speech with no pitch too.
-            audio = np.concatenate([NO_AUDIO, *self._unheard])
-            whole = await self._engine.transcribe(self._account, audio, search | {"timestamps": "none"})
+            audio, search = np.concatenate([NO_AUDIO, *self._unheard]), search | {"timestamps": "none"}
+            whole = await self._engine.transcribe(self._account, audio, search)
+            if usual_language and not search.get("language") and _strays(whole, usual_language):
+                search["language"] = usual_language
+                whole = await self._engine.transcribe(self._account, audio, search)
             if not (streams and whole.text):
                 await self._send_new(whole.text)
                 return whole

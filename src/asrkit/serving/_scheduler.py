@@ -22,9 +22,9 @@ class Account:
 class Scheduler:
     """Runs steps of work in one thread, by start-time fair queueing.
 
-    The clock stands at the start of the step that runs. A step starts at the clock or, if that is later,
-    where its client's last step ended. So a newcomer goes before a recording that is under way, and nobody
-    starves. A step that is cancelled while it waits never runs.
+    The clock counts the time that each client would have had, were it shared equally. A step starts at the
+    clock or, if that is later, where its client's last step ended. So a newcomer goes before a recording that
+    is under way, and no run of newcomers starves it. A step that is cancelled while it waits never runs.
     """
 
     def __init__(self) -> None:
@@ -40,7 +40,7 @@ class Scheduler:
         return await asyncio.wrap_future(result)
 
     def _run_earliest(self) -> None:
-        self._clock, _, account, step, result = self._waiting.get()
+        start, _, account, step, result = self._waiting.get()
         if not result.set_running_or_notify_cancel():
             return
         started = time.perf_counter()
@@ -49,5 +49,7 @@ class Scheduler:
         except Exception as error:  # noqa: BLE001  It is raised again where it is awaited.
             result.set_exception(error)
         else:
-            account.until = self._clock + time.perf_counter() - started
+            seconds = time.perf_counter() - started
+            account.until = start + seconds
+            self._clock = max(self._clock, start) + seconds / (2 + self._waiting.qsize())
             result.set_result(value)

@@ -56,7 +56,7 @@ class TurnFinder:
         self._window, self._open = self._samples(WINDOW_SECONDS), self._samples(_OPEN_SECONDS)
         self._longest = self._samples(min(_LONGEST_SECONDS, max_seconds))
         self._audio, self._first = np.empty(0, np.float32), origin
-        self._now = self._judged = self._given = self._speech_end = self._earliest = origin
+        self._now = self._judged = self._given = self._speech_end = self._earliest = self._last_pause = origin
         self._start: int | None = None
         self._energy = 0.0
 
@@ -86,7 +86,8 @@ class TurnFinder:
         self._energy += float(np.square(audio).sum())
         marks.append(audio)
         if self._has_paused():
-            self._start, self._earliest = None, self._speech_end + self._pause // 2
+            self._start = None
+            self._earliest = self._last_pause = self._speech_end + self._pause // 2
         elif self._is_overdue(self._given - self._start):
             self._start, self._earliest = None, self._given
         return marks if self._start is not None else [*marks, Stopped(self._given)]
@@ -94,7 +95,8 @@ class TurnFinder:
     def _judge(self) -> list[Mark]:
         """Move the speech's end on, and start a turn if none is under way."""
         self._judged, in_turn = self._now, self._start is not None
-        first = max(self._first, self._now - self._window)
+        # The last turn is left out, since a loud voice would hide a quiet one that follows it.
+        first = max(self._first, self._now - self._window, min(self._last_pause, self._now - self._open))
         window = self._between(first, self._now)
         voiced = speech_ticks(self._detector, window, self._rate, self._threshold, in_turn=in_turn)
         places = first + np.round(np.arange(len(voiced)) * TICK_SECONDS * self._rate).astype(int)

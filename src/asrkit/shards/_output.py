@@ -52,21 +52,26 @@ class ShardsOutput(Output):
             return f"holds the shards of {stated['source']}"
         if stated["sample_rate"] != self._sample_rate:
             return f"holds shards at {stated['sample_rate']} Hz, not at {self._sample_rate} Hz"
-        if new and read_manifest(new)["content_hash"] == stated["content_hash"]:
-            return None
         try:
             old = Shards(self.path)
         except DataError:
-            return "holds damaged shards, whose utterances differ from the new ones" if new else None
-        lost: set[tuple[object, ...]] = _rows(old) if new else set(zip(old.ids, old.texts, strict=True))
-        lost.difference_update(_rows(Shards(new)) if new else self._listed())
+            is_same = not new or read_manifest(new)["content_hash"] == stated["content_hash"]
+            return None if is_same else "holds damaged shards, whose utterances differ from the new ones"
+        facts = _facts(old) if new else set(zip(old.ids, old.texts, strict=True))
+        lost = {str(fact[0]) for fact in facts.difference(_facts(Shards(new)) if new else self._listed())}
         if not lost:
             return None
         return (
             f"holds {len(lost):,} of {len(old):,} utterances that are changed in the corpus, or that cannot "
-            f"be read from it, such as {min(str(row[0]) for row in lost)!r}"
+            f"be read from it, such as {min(lost)!r}"
         )
 
 
-def _rows(shards: Shards) -> set[tuple[object, ...]]:
-    return set(zip(shards.ids, shards.texts, shards.audio_hashes.tolist(), strict=True))
+def _facts(shards: Shards) -> set[tuple[object, ...]]:
+    """All that is known of each utterance, after its id."""
+    facts: set[tuple[object, ...]] = set(
+        zip(shards.ids, shards.texts, shards.audio_hashes.tolist(), strict=True)
+    )
+    for role, values in ("speaker", shards.speakers), ("language", shards.languages):
+        facts.update((name, role, value) for name, value in zip(shards.ids, values, strict=True) if value)
+    return facts

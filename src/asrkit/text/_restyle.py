@@ -10,7 +10,7 @@ from asrkit.text._writing import MARKER, capitalize, language_subtag, lower
 
 _LONGEST_ABBREVIATION = 3  # Mr., Mrs., Dr., St.
 _ENGLISH_I = re.compile(r"(?<!\S)i\b")
-_FIRST_LETTER = re.compile(r"(^[\"¿¡]?|[.?!] )([^\W\d_])")
+_FIRST_LETTER = re.compile(rf"((?:^|[.?!] )(?:(?:{MARKER.pattern}) )*|^[\"¿¡])([^\W\d_])")
 
 
 class _Word(NamedTuple):
@@ -55,7 +55,7 @@ def as_sentence(transcript: str, *, language: str | None = None) -> str:
     if language_subtag(language) in ("en", "english"):
         text = _ENGLISH_I.sub("I", text)
     text = _FIRST_LETTER.sub(lambda match: match[1] + capitalize(match[2], language), text)
-    return text + "." if text[-1].isalnum() else text
+    return text + "." if spoken.rstrip()[-1].isalnum() else text
 
 
 def _split(text: str) -> tuple[str, list[_Word]]:

@@ -19,6 +19,12 @@ class Given:
     def built_model(self) -> SpeechModel | None:
         return self.model if isinstance(self.model, SpeechModel) else None
 
+    def model_to_survey(self) -> object:
+        """A function that comes with its tokenizer may load a trained model, which only a call shows."""
+        if self.model and not self.built_model and self.tokenizer:
+            return self.model(self.tokenizer)
+        return self.model
+
     @property
     def classes(self) -> dict[str, str]:
         """What a resume must be given again. A model's arguments are compared once it is built."""

@@ -79,7 +79,8 @@ class Saver:
         self.held = self.folder.held() if found else None
         model = None
         if found and not self.held:  # It does not say what it is, so it is stale only if that can be shown.
-            model = self._model_at(progress, best.step) if best.step == progress.step else None
+            can_tell = best.step == progress.step and not self._checkpoints.were_damaged_after(progress.step)
+            model = self._model_at(progress, best.step) if can_tell else None
             if model is None or weights_digest(model.weights) == weights_digest(found.weights):
                 self.held = best
         if self.held == best or not self.is_gain(progress):

@@ -42,6 +42,7 @@ def new_task(
         rate = given.built_model.sample_rate if given.built_model else _blueprint.sample_rate(stated, start)
         corpora = prepare_corpora(*opened, stated, rate)
     _agree_on(corpora, runtime)
+    runtime.agree({"the weights of init_from": digest})
 
     def task_for(plan: Plan, *, trial: bool) -> Task:
         choices = [choice._asdict() for choice in plan.choices]
@@ -54,7 +55,9 @@ def new_task(
     with phase("choosing the settings"):
         began, facts = time.monotonic(), None
         if runtime.is_chief:
-            facts = survey(stated, corpora.train, start, runtime, labelled=labelled, given_model=given.model)
+            model = given.model_to_survey()
+            facts = survey(stated, corpora.train, start, runtime, labelled=labelled, given_model=model)
+            del model
         plan = _chiefs_plan(stated, facts, runtime)
         if stated.train.minutes:
             plan = _chiefs_plan(

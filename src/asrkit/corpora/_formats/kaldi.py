@@ -124,7 +124,9 @@ def _audio(segment: _Segment, files: dict[str, _KeyedFile], locator: Locator) ->
 
 def _channel(audio: Recording, file_and_side: str | None, *, is_shared: bool) -> int | None:
     """The side of a call, where wav.scp gives the whole file. Recipes also name sides for mono files."""
-    if not (file_and_side or is_shared) or not (info := probe_if_readable(audio)) or info.channels == 1:
+    if not (file_and_side or is_shared):
+        return 0  # As in Kaldi.
+    if not (info := probe_if_readable(audio)) or info.channels == 1:
         return None
     if not file_and_side:
         raise RowError(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from asrkit._extras import install_hint
-from asrkit.corpora._columns import assign_roles, how_to_name, missing_roles, no_columns
+from asrkit.corpora._columns import assign_roles, missing_roles, no_columns
 from asrkit.corpora._cursor import Scan, fetch
 from asrkit.corpora._fields import AUDIO_CONTENT, Row, object_row
 from asrkit.corpora._paths import Locator
@@ -45,6 +45,7 @@ class ParquetReader(RowReader):
         super().__init__(paths, options)
         with _open(self.path) as file:
             self._audio_column(file, self.path)
+            self.names_its_classes = "label" in _class_names(file, self.path)
 
     def locator(self) -> Locator:
         folder = self.path.parent  # A repository keeps its shards in data/, and paths start above that.
@@ -86,17 +87,6 @@ class ParquetReader(RowReader):
         roles = assign_roles(names, columns, str(shard))
         if missing := missing_roles(roles, self.options):
             raise no_columns(str(shard), names, missing, self.options)
-        text = file.schema_arrow.field(roles["text"]) if "text" in roles and "text" not in columns else None
-        if (
-            text
-            and text.name == "label"
-            and "int" in str(text.type)
-            and "label" not in _class_names(file, shard)
-        ):
-            raise CorpusError(
-                f"{shard}: 'label' holds numbers of classes, and nothing names them. Add a `text` column or, "
-                f"if these numbers are what is said, use {how_to_name('text', 'label')}."
-            )
         return names[roles["audio"]]
 
 
@@ -150,7 +140,15 @@ def _list_group(file: Any, group: int, audio: str) -> Iterator[tuple[dict[str, A
     # Other columns with bytes or lists, such as features, may be as large as the audio.
     plain = [field.name for field in file.schema_arrow if field.name in chunks and not _content_leaf(field)]
     inner = [path for path in chunks if path.rpartition(".")[0] == audio]
-    columns = [*plain, *(path for path in inner if path.rpartition(".")[2] not in AUDIO_CONTENT)]
+    # Nested numbers, such as a segment's two ends, tell the rows of one recording apart.
+    nested = [
+        path
+        for path, chunk in chunks.items()
+        if path.partition(".")[0] not in (path, audio)
+        and chunk.physical_type != "BYTE_ARRAY"
+        and chunk.num_values <= 2 * metadata.num_rows
+    ]
+    columns = [*plain, *nested, *(path for path in inner if path.rpartition(".")[2] not in AUDIO_CONTENT)]
     statistics = chunks[content].statistics if content in chunks else None
     must_look = content in chunks and not (
         statistics and statistics.has_null_count and not statistics.null_count

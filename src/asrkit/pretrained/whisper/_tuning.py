@@ -23,7 +23,9 @@ def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
             yield Advice(
                 {"finetune.freeze": ["attention/embedding"]}, "words that the corpus lacks stay known"
             )
-        yield from _against_forgetting(situation)
+        # The starting weights know nothing of a context that is newly made short.
+        if spec["frontend"].get("short_context") or not situation.settled.get("finetune.short_context"):
+            yield from _against_forgetting(situation)
 
 
 def _for_width(rate: float, spec: Spec) -> float:
