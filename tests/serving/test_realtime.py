@@ -113,7 +113,7 @@ def test_each_pause_brings_the_final_text_of_its_turn(network, vad):
 
 @pytest.mark.parametrize("settings", [{}, {"turn_detection": None}])
 def test_a_streaming_model_gives_text_while_the_speech_goes_on(monkeypatch, settings):
-    monkeypatch.setattr(_voice, "spoiled", lambda *_, **__: "speech_without_text")  # Tones have no pitch.
+    monkeypatch.setattr(_voice, "has_speech", lambda *_: True)  # Tones have no pitch.
     audio = np.concatenate([silence(0.16), speech(TURNS[2])])
     with serving(Streaming(), ToneDetector()) as (client, _), Live(client, **settings) as live:
         live.append(pcm(audio)[:72_000])

@@ -2,7 +2,7 @@
 
 from asrkit.audio._loader import AudioInfo, conform_audio, load_audio, probe_audio, stream_audio
 from asrkit.audio._repair import HUGE_PEAK, LOUDEST_FLOAT
-from asrkit.audio._speech import SPOILED, Spoiled, spoiled
+from asrkit.audio._speech import SPOILED, Spoiled, has_speech, spoiled
 from asrkit.audio._spill import gather, in_blocks, spilling_to
 from asrkit.audio._warnings import AudioWarning, collect_warnings
 

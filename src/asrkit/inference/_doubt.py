@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from asrkit.audio import spoiled
+from asrkit.audio import has_speech
 from asrkit.inference._backend import Heard
 from asrkit.inference._pieces import Piece
 
@@ -33,4 +33,4 @@ def is_invented(piece: Piece, heard: Heard, piece_bytes: Sequence[bytes], rate: 
 
 
 def has_pitch(piece: Piece, rate: int) -> bool:
-    return spoiled(piece.audio, rate, text="") is not None
+    return has_speech(piece.audio, rate)

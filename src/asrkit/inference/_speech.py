@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import soxr
 
+from asrkit.audio import has_speech
 from asrkit.inference._detector import RATE, TICK, WINDOW, VoiceDetector
 
 # A tick is 10 ms.
@@ -14,6 +15,7 @@ SHORTEST_TICKS = 12  # Of speech, and of a pause.
 _TURN_TICKS = 50  # Another voice that lasts less does not take the turn.
 _CONTEXT_TICKS, _LOOKAHEAD_TICKS = 150, 30
 _MASKED_TICKS, _MASKED_DB, _CLEARLY_VOICED = 100, 10.0, 0.8
+_SURE_ALONE = 0.88  # Alone, a breath gets up to about 0.85.
 _FLOOR_DB, _STEADY_DB = -80.0, 5.0
 _LEVEL_TICKS = 10
 _NOBODY = -1
@@ -132,15 +134,16 @@ class SpeechTracker:
             if (last - first) * _LEVEL_TICKS < _MASKED_TICKS or last * _LEVEL_TICKS <= known:
                 continue
             low, high = np.percentile(decibels[first:last], [10, 80])
-            if high > _FLOOR_DB and high - low > _STEADY_DB:
-                alone = self._detector.speakers(window[first * size : last * size])[:, 0]
-                stretch = probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS]
-                if (alone > 0.5).sum() > (stretch[:, 0] > 0.5).sum():
-                    stretch[:] = 0
-                    unused = (
-                        1 + probabilities[:, 1:].sum(0).argmin()
-                    )  # It is another voice than the loud ones.
-                    stretch[:, [0, unused]] = alone[:, None]
+            if high <= _FLOOR_DB or high - low <= _STEADY_DB:
+                continue
+            audio = window[first * size : last * size]
+            alone = self._detector.speakers(audio)[:, 0]
+            stretch, found = probabilities[first * _LEVEL_TICKS : last * _LEVEL_TICKS], alone[alone > 0.5]
+            is_more = len(found) > (stretch[:, 0] > 0.5).sum()
+            if is_more and (found.mean() > _SURE_ALONE or has_speech(audio, RATE)):
+                stretch[:] = 0
+                unused = 1 + probabilities[:, 1:].sum(0).argmin()  # It is another voice than the loud ones.
+                stretch[:, [0, unused]] = alone[:, None]
         return probabilities
 
     def _add(self, new: Speech) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import soxr
 from scipy.ndimage import uniform_filter1d
 
-from asrkit.audio import spoiled
+from asrkit.audio import has_speech
 from asrkit.inference import VoiceDetector
 
 TICK_SECONDS, WINDOW_SECONDS = 0.01, 3
@@ -36,5 +36,4 @@ def speech_ticks(
 
 def is_surely_speech(detector: VoiceDetector, window: np.ndarray, rate: int) -> bool:
     """In so short a window the detector takes some noise for speech, so there must be a voice's pitch too."""
-    has_pitch = spoiled(window, rate, text="") is not None
-    return has_pitch and bool(speech_ticks(detector, window, rate, 0.5, in_turn=False).any())
+    return has_speech(window, rate) and bool(speech_ticks(detector, window, rate, 0.5, in_turn=False).any())
