@@ -3,6 +3,7 @@ init_from: openai/whisper-tiny
 finetune:
   language: en
   short_context: true  # Utterances last 3 s, so 30 s of context would be nine tenths padding.
+  interpolation: 0  # The model need do nothing but AN4 afterwards.
 data:
   train: $ASRKIT_CORPORA/an4/train.jsonl
   dev: $ASRKIT_CORPORA/an4/dev.jsonl
