@@ -95,7 +95,8 @@ def show_counts(folder: Path) -> list[str]:
     outside = update["outside_xla"]
     print(
         f"  Outside XLA, and not counted: {outside['ops']:,} ops before TensorFlow folds any, with "
-        f"{outside['cudnn_rnns']} cuDNN RNN calls and {outside['loops_and_branches']} loops or branches."
+        f"{outside['cudnn_rnns']} cuDNN RNN calls and {outside['loops_and_branches']} loops or branches; "
+        f"and {outside['assignments']:,} assignments of weights, which launch nothing."
     )
     waits = total["unknown_loops"] + total["branches"] + outside["loops_and_branches"]
     return [f"{folder.name} has {waits} loops or branches that would wait for the host"] if waits else []

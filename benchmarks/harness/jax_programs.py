@@ -43,6 +43,7 @@ _DTYPES = {
     "bf16": "bfloat16",
     "i64": "int64",
     "i32": "int32",
+    "ui32": "uint32",
     "i1": "bool",
 }
 _TIMED_RUNS = 10
@@ -82,9 +83,9 @@ def count(folder: Path, programs: dict) -> dict:
         compiled = function.lower(
             *(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place) for x in types)
         ).compile()
-        counts[name] = hlo.count(compiled.as_text()) | {
-            "scratch": compiled.memory_analysis().temp_size_in_bytes
-        }
+        text = compiled.as_text()
+        (folder / f"{name}.hlo").write_text(text)  # For reading which kernels there are.
+        counts[name] = hlo.count(text) | {"scratch": compiled.memory_analysis().temp_size_in_bytes}
     return counts
 
 
@@ -102,6 +103,8 @@ def run(folder: Path, programs: dict, platform: str) -> dict:
                 value = np.full(kind.shape, number, kind.dtype)
             case {"random": name}:
                 value = _random(name, kind)
+            case {"positive": name}:
+                value = np.abs(_random(name, kind))
         if (value.shape, value.dtype) != (kind.shape, kind.dtype):
             raise ValueError(
                 f"{source} gives {value.dtype}{list(value.shape)}, but the program takes {kind}."

@@ -34,16 +34,20 @@ from asrkit.layers import (  # noqa: E402
 )
 from asrkit.models import build_model  # noqa: E402
 from asrkit.optim import make_rule  # noqa: E402
-from asrkit.runtime import Runtime, start_runtime  # noqa: E402
+from asrkit.runtime import Runtime, is_compiled_call, start_runtime  # noqa: E402
 from asrkit.store import read_model  # noqa: E402
 from asrkit.training import Objective, TrainStep  # noqa: E402
 from asrkit.training._blueprint import make_spec  # noqa: E402
+from asrkit.training._copies import device_copies  # noqa: E402
+from asrkit.training._gradients import Sizes  # noqa: E402
+from asrkit.training._guard import Guard  # noqa: E402
 from harness import hlo  # noqa: E402
 
 _CHARACTERS = 32
 _LOOPS_AND_BRANCHES = {"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"}
 _NO_KERNEL = {"Const", "Identity", "IdentityN", "StopGradient", "Reshape", "ExpandDims", "Squeeze", "NoOp"}
 _NO_KERNEL |= {"Placeholder", "ReadVariableOp", "EnsureShape", "Shape"}
+_ASSIGNMENT = "AssignVariableOp"  # It hands a buffer to a variable, and launches nothing either.
 
 
 def make_step(config: Config, runtime: Runtime) -> TrainStep:
@@ -89,25 +93,22 @@ def trace(step: TrainStep, batch: Batch) -> tuple[tf.Graph, tf.Graph]:
         graphs.append(tf.compat.v1.get_default_graph())
         return step_copy(*arguments)
 
-    # The trainer's graph takes any shape, and XLA learns the shapes as it runs. Here nothing runs.
-    specs = Batch(*(tf.TensorSpec(x.shape, x.dtype) for x in batch))
-    with (
-        mock.patch("asrkit.training._gradients.batch_spec", return_value=specs),
-        mock.patch.object(step._applier, "_step_copy", recorded),
-    ):
+    with mock.patch.object(step._applier, "_step_copy", recorded):
         step.apply_graph(True)
-    return step.accumulate_graph(True).graph, graphs[0]
+    # The trainer's graph takes any shape, and XLA learns the shapes as it runs. Here nothing runs.
+    return step.accumulator.trace(True, Sizes.of(batch)).graph.graph, graphs[0]
 
 
 def write_programs(step: TrainStep, batch: Batch, folder: Path) -> dict[str, Any]:
     """Write each distinct program once, and describe the update."""
     accumulate, apply = trace(step, batch)
     programs: dict[str, dict] = {}
-    names, outputs, outside, wanted = {}, {}, Counter[str](), []
+    names, outside, wanted = {}, Counter[str](), []
+    known = _special_inputs(step, accumulate, apply)
     for graph in accumulate, apply:
         library = graph.as_graph_def().library
         for op in graph.get_operations():
-            if not _is_compiled(op):
+            if not is_compiled_call(op):
                 outside[op.type] += 1
                 continue
             callee = op.get_attr("f").name
@@ -115,13 +116,13 @@ def write_programs(step: TrainStep, batch: Batch, folder: Path) -> dict[str, Any
             if key not in names:
                 name = names[key] = _new_name("optimizer" if graph is apply else callee, programs)
                 variables_last = sorted(op.inputs, key=lambda x: x.dtype == tf.resource)
-                sources = [_source(x, outputs) for x in variables_last]
+                sources = [_source(x, known) for x in variables_last]
                 wanted += [source["stored"] for source in sources if "stored" in source]
                 text, loops = _lower(op, library)
                 (folder / f"{name}.stablehlo").write_text(text)
                 programs[name] = {"calls": 0, "inputs": sources, "unknown_loops_in_tensorflow": loops}
             programs[names[key]]["calls"] += 1
-            outputs |= {x.ref(): [names[key], index] for index, x in enumerate(op.outputs)}
+            known |= {x.ref(): {"output": [names[key], index]} for index, x in enumerate(op.outputs)}
     if outside["PartitionedCall"] or outside["StatefulPartitionedCall"]:
         raise ValueError("The update calls a tf.function outside XLA, whose programs would go uncounted.")
 
@@ -129,16 +130,12 @@ def write_programs(step: TrainStep, batch: Batch, folder: Path) -> dict[str, Any
     return {
         "programs": programs,
         "outside_xla": {
-            "ops": sum(count for kind, count in outside.items() if kind not in _NO_KERNEL),
+            "ops": sum(count for kind, count in outside.items() if kind not in {*_NO_KERNEL, _ASSIGNMENT}),
+            "assignments": outside[_ASSIGNMENT],
             "cudnn_rnns": sum(count for kind, count in outside.items() if kind.startswith("CudnnRNN")),
             "loops_and_branches": sum(outside[kind] for kind in _LOOPS_AND_BRANCHES),
         },
     }
-
-
-def _is_compiled(op: tf.Operation) -> bool:
-    attributes = op.node_def.attr
-    return "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b
 
 
 def _new_name(callee: str, taken: dict) -> str:
@@ -159,15 +156,33 @@ def _spec(x: tf.Tensor) -> tf.TensorSpec:
     return tf.TensorSpec(x.shape, x.dtype)
 
 
-def _source(x: tf.Tensor, outputs: dict) -> dict[str, Any]:
+def _special_inputs(step: TrainStep, accumulate: Any, apply: Any) -> dict[Any, dict]:
+    """The sources of the floats that make no sense as random numbers of either sign."""
+    guard = step._applier.guards[0]
+    by_handle = {id(guard.handle): {"constant": list(Guard())}}
+    for name, weight in step.parameters.not_learnable().items():
+        by_handle[id(device_copies({name: weight})[0][name].handle)] = {"positive": name}
+    known = {
+        inner.ref(): by_handle[id(handle)]
+        for graph in (accumulate, apply)
+        for handle, inner in graph.captures
+        if id(handle) in by_handle
+    }
+    given = Batch(*accumulate.inputs[: len(Batch._fields)])
+    tally = next(op for op in apply.get_operations() if op.type == "SplitV").outputs[-1]
+    counted = [1, 0] + [1] * (tally.shape[0] - 2)
+    return known | {given.weights.ref(): {"constant": 1}, tally.ref(): {"constant": counted}}
+
+
+def _source(x: tf.Tensor, known: dict) -> dict[str, Any]:
     """An earlier program's output, an optimizer's slot, stored integers, or random numbers."""
     while x.op.type in ("Identity", "IdentityN", "StopGradient"):
         x = x.op.inputs[x.value_index]
-    if x.ref() in outputs:
-        return {"output": outputs[x.ref()]}
+    if found := known.get((x.op.inputs[0] if x.op.type == "ReadVariableOp" else x).ref()):
+        return found
     if x.dtype == tf.resource:
         return {"constant": 0}
-    if not x.shape.rank and x.dtype in (tf.float32, tf.bool):  # The optimizer's rate, scale and go-ahead.
+    if not x.shape.rank and x.dtype in (tf.float32, tf.bool):  # The optimizer's rate and go-ahead.
         return {"constant": 1}
     return {"random": x.name} if x.dtype.is_floating else {"stored": x.name}
 
@@ -201,10 +216,8 @@ def _lower(op: tf.Operation, library: Any) -> tuple[str, int]:
 
 def _evaluate(accumulate: tf.Graph, batch: Batch, names: list[str]) -> dict[str, np.ndarray]:
     """Tensors that follow from the batch's lengths and labels, without running the rest of the graph."""
-    seed, scale_and_clock = 0, [1.0, *Clock(0)]
-    fed = {
-        x.name: value for x, value in zip(accumulate.inputs, [*batch, seed, scale_and_clock], strict=False)
-    }
+    seed, rate_and_clock = 0, [1.0, *Clock(0)]
+    fed = {x.name: value for x, value in zip(accumulate.inputs, [*batch, seed, rate_and_clock], strict=False)}
     nodes = [name.partition(":")[0] for name in [*names, *fed]]
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         tf.import_graph_def(

@@ -94,8 +94,8 @@ def test_a_step_that_fails_half_way_is_not_taken_again_or_saved(stopped, monkeyp
     def failing(optimizer, *arguments):
         graph = trace(optimizer, *arguments)
 
-        def step_and_fail(sums, scalars):
-            calls.append(graph(sums, scalars))
+        def step_and_fail(*inputs):
+            calls.append(graph(*inputs))
             if len(calls) == 2:
                 raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
             return calls[-1]

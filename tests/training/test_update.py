@@ -193,9 +193,9 @@ def test_float16_lowers_its_loss_scale_and_loses_no_update():
     with make_updater("transformer", "ctc", optimizer=SGD) as updater:
         expected = updater.update([[tiny.batch()]], 0).metrics
     with make_updater("transformer", "ctc", optimizer=SGD, train={"precision": "float16"}) as updater:
-        updater.loss_scale = 2.0**20
+        updater.guard = updater.guard._replace(loss_scale=2.0**20)
         outcome = updater.update([[tiny.batch()]], 0)
-    assert outcome.applied and 1 < updater.loss_scale < 2.0**16
+    assert outcome.applied and 1 < outcome.loss_scale < 2.0**16
     assert outcome.metrics == pytest.approx(expected, rel=0.02)
 
 

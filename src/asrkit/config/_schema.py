@@ -137,6 +137,8 @@ class TrainSettings(Section):
     """On GPUs from Ampere on, let float32 matrix products round their inputs to 10 bits, which is faster."""
     xla: bool = True
     """Compile blocks and losses with XLA, once per batch shape."""
+    fused_attention: bool = True
+    """On a GPU, in bfloat16, use cuDNN's attention if a check at the start finds it right and faster."""
     recompute: bool = False
     """Save memory by running each block again in the backward pass."""
     log_every: Annotated[PositiveInt, Mark.CHOSEN] = 50

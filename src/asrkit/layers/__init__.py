@@ -34,12 +34,13 @@ from asrkit.layers._probes import probe, probing
 from asrkit.layers._random import dropout, fold, fresh_seed, training_seed, uniform_per_row
 from asrkit.layers._recurrence import STATE_NAMES, cell_step
 from asrkit.layers._rnn import RNN, RNNStack
-from asrkit.layers._scan import recur, scan
+from asrkit.layers._scan import recur, scan, states_before
 from asrkit.layers._spans import span_by_span
 from asrkit.layers._spec_augment import SpecAugment
 from asrkit.layers._spectrum import power_spectrogram
 from asrkit.layers._subsampling import SeparableSubsampling, Subsampling
 from asrkit.layers._transformer import TransformerBlock, encoder_outputs
+from asrkit.layers._tuned.fused_attention import AttentionKind
 
 __all__ = [
     "Clock",

@@ -43,7 +43,8 @@ class ConformerContext(NamedTuple):
         attention_mask = frame_mask[:, None, None, :]
         if mask is not None:
             attention_mask &= mask
-        return cls(frame_mask, attention_mask, sinusoids(relative_offsets(frames, frames), x.shape[-1]))
+        positions = sinusoids(relative_offsets(frames, frames), x.shape[-1])
+        return cls(frame_mask, attention_mask, tf.cast(positions, x.dtype))
 
     @classmethod
     def limited(cls, x: tf.Tensor, lengths: tf.Tensor, reach: int) -> "ConformerContext":

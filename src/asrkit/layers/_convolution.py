@@ -25,4 +25,4 @@ def depthwise_convolve(p: Params, x: tf.Tensor) -> tf.Tensor:
         y = keep(tuned.depthwise_by_shifts(x, kernel))
     else:
         y = keep(tf.nn.depthwise_conv2d(x[:, None], kernel[None, :, :, None], [1] * 4, "VALID")[:, 0])
-    return y + tf.cast(p["bias"], x.dtype) if "bias" in p else y
+    return add_bias(p, y)

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from asrkit.layers._module import Params
 from asrkit.layers._random import dropout, fold
-from asrkit.layers._tuned import norm as tuned
-from asrkit.runtime import inside_xla, keep
+from asrkit.layers._tuned import bias as tuned_bias, norm as tuned_norm
+from asrkit.runtime import current_options, inside_xla, keep
 
 _MASKED = -1e9  # Finite, so that a filler row with nothing to attend to gives no NaN.
 
@@ -62,14 +62,18 @@ def without_lora(p: Params) -> Params:
 
 
 def add_bias(p: Params, x: tf.Tensor) -> tf.Tensor:
-    return tf.nn.bias_add(x, tf.cast(p["bias"], x.dtype)) if "bias" in p else x
+    if "bias" not in p:
+        return x
+    if inside_xla() and current_options().for_gpu:
+        return tuned_bias.add_bias(x, p["bias"])
+    return tf.nn.bias_add(x, tf.cast(p["bias"], x.dtype))
 
 
 def layer_norm(p: Params, x: tf.Tensor, epsilon: float = 1e-5) -> tf.Tensor:
     """Normalise the last axis of `[..., D]` in float32, then apply `p["scale"]` and `p["bias"]`, `[D]`."""
     wide = tf.cast(x, tf.float32)
     if inside_xla():
-        return tf.cast(tuned.layer_norm(wide, p["scale"], p["bias"], epsilon), x.dtype)
+        return tf.cast(tuned_norm.layer_norm(wide, p["scale"], p["bias"], epsilon), x.dtype)
     centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
     return tf.cast(centred * tf.math.rsqrt(variance + epsilon) * p["scale"] + p["bias"], x.dtype)

@@ -40,12 +40,14 @@ class Learning:
         adapters: By the `id` of a kernel, the two thin matrices whose product is added to it.
         needs_gradient: The tensors that are computed from a weight that learns.
         known: By the `id` of a block, its output, which it then need not compute.
+        half: By the `id` of a kernel, its value in the type that it is multiplied in.
         outputs: By the `id` of a block, what it has computed.
     """
 
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]]
     needs_gradient: Dependence
     known: Mapping[int, tf.Tensor]
+    half: Mapping[int, tf.Tensor]
     outputs: dict[int, tf.Tensor] = dataclasses.field(default_factory=dict)
 
 
@@ -61,8 +63,9 @@ def learning(
     adapters: Mapping[int, tuple[tf.Tensor, tf.Tensor]],
     learned: Iterable[tf.Tensor],
     known: Mapping[int, tf.Tensor] | None = None,
+    half: Mapping[int, tf.Tensor] | None = None,
 ) -> Iterator[Learning]:
-    update = Learning(adapters, Dependence(learned), known or {})
+    update = Learning(adapters, Dependence(learned), known or {}, half or {})
     token = _learning.set(update)
     try:
         yield update

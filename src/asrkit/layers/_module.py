@@ -52,6 +52,10 @@ def positional_names(weights: list[keras.Variable]) -> dict[str, keras.Variable]
     return {f"{index}/{weight.name}": weight for index, weight in enumerate(weights)}
 
 
+def _value(weight: keras.Variable) -> tf.Tensor:
+    return tf.convert_to_tensor(weight.value)
+
+
 class Module(keras.layers.Layer):
     """A layer whose weights have path names (`attention/output/kernel`) and are read as a nested dict.
 
@@ -149,7 +153,7 @@ class Module(keras.layers.Layer):
 
     def params(self) -> Params:
         """This layer's own weights, as float32 tensors. Functions cast them to their input's dtype."""
-        return self._nested(lambda weight: tf.convert_to_tensor(weight.value), lambda matrix: matrix)
+        return self._nested(_value, lambda matrix: matrix)
 
     def trainable_flags(self) -> Params:
         return self._nested(lambda weight: weight.trainable, lambda _: True)
@@ -181,10 +185,10 @@ class Module(keras.layers.Layer):
         if update and not any(tf.nest.flatten(trainable)):
             # In a frozen front part no gradient passes, so nothing is kept for one.
             training = training and any(leaf in update.needs_gradient for leaf in tf.nest.flatten(x))
+        half = update.half if update else {}
+        params = self._nested(lambda weight: half.get(id(weight), _value(weight)), lambda matrix: matrix)
         with tf.name_scope(self.name):
-            y = run_block(
-                block, self.params(), x, context, trainable=trainable, training=training, **constants
-            )
+            y = run_block(block, params, x, context, trainable=trainable, training=training, **constants)
         if update:
             update.outputs[id(self)] = y
         return y

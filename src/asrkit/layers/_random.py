@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from asrkit.runtime import inside_xla
+from asrkit.runtime import keep, will_be_compiled
 
 _PRIME = 2**31 - 1
 
@@ -44,11 +44,11 @@ def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
     if seed is None or not rate:
         return x
     shape = tf.shape(x)
-    if inside_xla():
+    if will_be_compiled():
         # A hash of the position fuses into its consumer, so no mask is ever stored.
         rows = tf.cast(tf.range(tf.reduce_prod(shape[:-1])), tf.uint32)
         row_keys = tf.reshape(_scramble(rows + _scramble(tf.cast(seed, tf.uint32))), shape[:-1])
-        bits = _scramble(row_keys[..., None] + tf.cast(tf.range(shape[-1]), tf.uint32))
+        bits = _scramble(keep(row_keys)[..., None] + tf.cast(tf.range(shape[-1]), tf.uint32))
         survives = bits >= tf.constant(int(rate * 2**32), tf.uint32)
     else:
         survives = tf.random.stateless_uniform(shape, tf.stack([seed, seed])) >= rate

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.runtime import compiled, current_options, graph_options
+from asrkit.runtime import compiled, current_options, using_options
 
 map_structure = tf.nest.map_structure
 
@@ -69,7 +69,7 @@ def recur(
 
         def backward(*upstream: tf.Tensor) -> list[tf.Tensor | None]:
             of_states = tf.nest.pack_sequence_as(initial, list(map(tf.convert_to_tensor, upstream)))
-            with graph_options(**vars(options)):
+            with using_options(options):
                 found = iter(_recur_backward(*given, initial, states, of_states, **static))
             return [next(found) if leaf.dtype.is_floating else None for leaf in leaves]
 

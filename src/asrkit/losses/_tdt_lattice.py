@@ -8,8 +8,11 @@ import tensorflow as tf
 from asrkit.layers import scan
 from asrkit.losses._inputs import Targets
 from asrkit.losses._nodes import Moves, from_diagonals, real_nodes, to_diagonals
-from asrkit.losses._trellis import IMPOSSIBLE, STEPS_PER_TURN, log_sum, shift
+from asrkit.losses._trellis import IMPOSSIBLE, log_sum, shift
 from asrkit.runtime import current_options
+
+# On a GPU, a step is far less work than starting a kernel. XLA fuses the steps of one turn of a loop.
+_GPU_STEPS_PER_TURN = 8
 
 
 class Arc(NamedTuple):
@@ -69,7 +72,7 @@ def _sweep(weights: dict[Arc, tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> t
     Reversed in diagonals and states, the betas are further rows of the alphas.
     """
     steps, batch, states = tf.unstack(tf.shape(start), 3)
-    per_turn = STEPS_PER_TURN if current_options().for_gpu else 1
+    per_turn = _GPU_STEPS_PER_TURN if current_options().for_gpu else 1
 
     def both(forward: tf.Tensor, backward: tf.Tensor) -> tf.Tensor:
         return tf.concat([forward, tf.reverse(backward, [0, 2])], 1)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from asrkit.layers import scan
+from asrkit.layers import scan, states_before
 from asrkit.runtime import cpu_form, current_options
 
 # Stands for log 0. It is finite so that the difference of two of them is not NaN.
 IMPOSSIBLE = -1e30
 
-# On a GPU, a step is far less work than starting a kernel. XLA fuses the steps of one turn of a loop.
-STEPS_PER_TURN = 8
+# On a GPU, a step is far less work than starting a kernel.
+_STEPS_PER_LEAP = 16
 
 
 def sum_paths(weights: Sequence[tf.Tensor], final: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -79,24 +79,40 @@ def _sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> tu
 
 
 def _stacked_sweep(weights: Sequence[tf.Tensor], start: tf.Tensor, end: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """`_sweep` in few kernels. Reversed in steps and states, the betas are further rows of the alphas."""
+    """`_sweep` in few kernels. Reversed in steps and states, the betas are further rows of the alphas.
+
+    The steps are cut into leaps. It loops only from leap to leap, and does all else for every leap at once.
+    """
     steps, batch, states = tf.unstack(tf.shape(weights[0]), 3)
     arriving = [tf.concat([shift(w, jump), tf.reverse(w, [0, 2])], 1) for jump, w in enumerate(weights)]
-    padded = tf.pad(tf.stack(arriving, 1), [[0, -steps % STEPS_PER_TURN], [0, 0], [0, 0], [0, 0]])
-    turns = tf.reshape(padded, [-1, STEPS_PER_TURN, len(weights), 2 * batch, states])
+    padded = (tf.pad(w, [[0, -(steps + 1) % _STEPS_PER_LEAP + 1], [0, 0], [0, 0]]) for w in arriving)
+    by_jump = [tf.unstack(tf.reshape(w, [-1, _STEPS_PER_LEAP, 2 * batch, states]), axis=1) for w in padded]
+    moves = list(zip(*by_jump, strict=True))  # For each step of a leap and each jump, [leaps, 2B, S].
 
-    def advance(variables: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        history = []
-        for moves in tf.unstack(turn):
-            variables = log_sum([shift(variables, jump) + w for jump, w in enumerate(tf.unstack(moves))])
-            history.append(variables)
-        return variables, tf.stack(history)
+    # leap[d]: the log weight of all ways to arrive in a state from d states before it.
+    leap = tf.stack(moves[0])
+    for step in moves[1:]:
+        further = [[[jump, len(step) - 1 - jump], [0, 0], [0, 0], [0, 0]] for jump in range(len(step))]
+        leap = _arrive([tf.pad(leap, each, constant_values=IMPOSSIBLE) for each in further], step)
+
+    def advance(variables: tf.Tensor, ways: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        variables = _arrive([variables] * leap.shape[0], tf.unstack(ways, leap.shape[0]))
+        return variables, variables
 
     first = tf.concat([start, tf.reverse(end, [1])], 0)
-    _, history = scan(advance, first, turns, like=tf.stack([first] * STEPS_PER_TURN))
-    history = tf.concat([first[None], tf.reshape(history, [-1, 2 * batch, states])], 0)
+    _, landed = scan(advance, first, tf.transpose(leap, [1, 0, 2, 3]), like=first)
+    within = [states_before(first, landed)]
+    for step in moves[:-1]:
+        within.append(_arrive([within[-1]] * len(step), step))
+    history = tf.reshape(tf.stack(within, 1), [-1, 2 * batch, states])
     alphas, reversed_betas = tf.split(history[:steps], 2, 1)
     return alphas, tf.reverse(reversed_betas, [0, 2]), history[steps, batch:, -1]
+
+
+def _arrive(sources: Sequence[tf.Tensor], weights: Sequence[tf.Tensor]) -> tf.Tensor:
+    """The sum over each jump k of `sources[k]`, moved k states on, times `weights[k]`; all as logarithms."""
+    pairs = enumerate(zip(sources, weights, strict=True))
+    return log_sum([shift(source, jump) + weight for jump, (source, weight) in pairs])
 
 
 def log_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:

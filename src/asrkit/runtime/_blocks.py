@@ -7,13 +7,15 @@ products from it and redoes only the cheap element-wise work.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
 
-from asrkit.runtime._compilation import compiled, current_options, graph_options, inside_xla
+from asrkit.runtime._compilation import compiled, current_options, inside_xla, using_options
+from asrkit.runtime._row_sums import join_sums, part_sums
 
 _keeper: ContextVar[Callable[[tf.Tensor], tf.Tensor]] = ContextVar("keeper")
 
@@ -61,13 +63,15 @@ def _block_backward(
     block: Any,
     constants: tuple,
     wanted: tuple[bool, ...],
-) -> list[tf.Tensor]:
+) -> tuple[list[tf.Tensor | None], tf.Tensor | None]:
     remaining = iter(kept)
 
     def restore(x: tf.Tensor) -> tf.Tensor:
         if not kept:
             return x
         saved = next(remaining)
+        if not x.dtype.is_floating:
+            return saved
         return tf.custom_gradient(lambda _: (saved, lambda gradient: gradient))(x)
 
     sources = [x for x, wants in zip(tf.nest.flatten(inputs), wanted, strict=True) if wants]
@@ -75,7 +79,7 @@ def _block_backward(
         tape.watch(sources)
         y = _call_with_keeper(restore, functools.partial(block, **dict(constants)), *inputs, context)
     gradients = tape.gradient(y, sources, upstream, unconnected_gradients="zero")
-    return [tf.convert_to_tensor(gradient) for gradient in gradients]
+    return join_sums([tf.convert_to_tensor(gradient) for gradient in gradients])
 
 
 def run_block(
@@ -107,8 +111,9 @@ def run_block(
 
         def backward(upstream: tf.Tensor) -> list[tf.Tensor | None]:
             upstream = tf.convert_to_tensor(upstream)
-            with graph_options(**vars(options)), tf.control_dependencies([upstream]):
-                found = iter(_block_backward(inputs, context, kept, upstream, wanted=wanted, **static))
+            with using_options(options), tf.control_dependencies([upstream]):
+                gradients = _block_backward(inputs, context, kept, upstream, wanted=wanted, **static)
+            found = iter(part_sums(*gradients, list(itertools.compress(leaves, wanted))))
             return [next(found) if wants else None for wants in wanted]
 
         return y, backward

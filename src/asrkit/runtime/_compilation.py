@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ class GraphOptions:
     xla: bool | None = None
     target: Literal["cpu", "gpu"] | None = None
     recompute: bool = False
+    fused_attention: frozenset = frozenset()
 
     @property
     def for_gpu(self) -> bool:
@@ -24,9 +25,11 @@ class GraphOptions:
 
 
 CPU_FORM = "cpu_form"  # The name scope by which the placement audit knows one.
+XLA_FLAG = "_XlaMustCompile"
 
 _options: ContextVar[GraphOptions] = ContextVar("graph_options")
 _inside_xla: ContextVar[bool] = ContextVar("inside_xla", default=False)
+_merging: ContextVar[bool] = ContextVar("merging", default=False)
 
 
 def current_options() -> GraphOptions:
@@ -36,6 +39,28 @@ def current_options() -> GraphOptions:
 def inside_xla() -> bool:
     """Whether the ops being traced belong to a `compiled` function that XLA will compile."""
     return _inside_xla.get()
+
+
+def will_be_compiled() -> bool:
+    """The same, or whether they will be merged into a program afterwards."""
+    return inside_xla() or _merging.get()
+
+
+@contextmanager
+def merging() -> Iterator[None]:
+    token = _merging.set(True)
+    try:
+        yield
+    finally:
+        _merging.reset(token)
+
+
+def is_compiled_call(op: tf.Operation) -> bool:
+    """Whether `op` runs an XLA program."""
+    if not op.type.endswith("PartitionedCall"):
+        return False
+    attributes = op.node_def.attr
+    return XLA_FLAG in attributes and attributes[XLA_FLAG].b
 
 
 def cpu_form(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,11 +85,23 @@ def graph_options(
         target: The device that the graph is for; on "gpu", RNNs use cuDNN. `None`: a GPU if one is visible.
         recompute: Keep only each block's input, and run the block again in the backward pass.
     """
-    token = _options.set(GraphOptions(xla, target, recompute))
+    with using_options(GraphOptions(xla, target, recompute)):
+        yield
+
+
+@contextmanager
+def using_options(options: GraphOptions) -> Iterator[None]:
+    """For a backward pass, which may be traced after the options of its forward pass have ended."""
+    token = _options.set(options)
     try:
         yield
     finally:
         _options.reset(token)
+
+
+def fusing_attention(kinds: Iterable[Hashable]) -> AbstractContextManager[None]:
+    """Within the current options, have cuDNN run these kinds of attention."""
+    return using_options(dataclasses.replace(current_options(), fused_attention=frozenset(kinds)))
 
 
 @contextmanager

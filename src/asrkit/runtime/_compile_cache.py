@@ -50,7 +50,7 @@ def use_compile_cache() -> None:
     if chosen is None and ("tensorflow" in sys.modules or len(_gpu_models()) > 1):
         return  # TensorFlow's keys do not tell one model of GPU from another.
     root = Path(chosen or default_cache_dir() / "compiled").expanduser().absolute()
-    folder = root / _machine_key()
+    folder = root / machine_key()
     try:
         if chosen is None:
             _make_private(root)
@@ -139,7 +139,7 @@ def repeat_function_names() -> None:
             tf.unstack(source)
 
 
-def _machine_key() -> str:
+def machine_key() -> str:
     """TensorFlow's keys leave out what the code was compiled by and for; machines may share the folder."""
     facts = {platform.machine(), platform.processor(), os.environ.get("XLA_FLAGS", ""), *_gpu_models()}
     facts |= _lines("cpuinfo", "flags", "Features") | _lines("driver/nvidia/version", "NVRM")

@@ -25,6 +25,12 @@ _AMPERE = (8, 0)
 _FRESH_PROCESS = (
     "Start a new process (in a notebook, restart the kernel) and do this before any other TensorFlow op."
 )
+# A cuDNN RNN whose reserve space or workspace is refused says only that its call failed.
+_FAILED_ALLOCATION = re.compile(
+    r"out of memory|OOM when|ALLOC(ATION)?_FAILED|(fail\w*|unable) to allocate"
+    r"|Failed to call \w*Rnn(For|Back)ward",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,6 +175,13 @@ def has_native_bfloat16(target: Target) -> bool:
 def compute_capability(gpu: tf.config.PhysicalDevice) -> tuple[int, int] | None:
     """None for a GPU that is not NVIDIA's."""
     return tf.config.experimental.get_device_details(gpu).get("compute_capability")
+
+
+def is_out_of_memory(error: tf.errors.OpError) -> bool:
+    """cuDNN and cuBLAS report a workspace that cannot be allocated as an internal or unknown error."""
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return True
+    return _FAILED_ALLOCATION.search(error.message) is not None
 
 
 def set_tf32(enabled: bool) -> None:

@@ -15,9 +15,8 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from asrkit.errors import DeviceError
-from asrkit.runtime._compilation import CPU_FORM
+from asrkit.runtime._compilation import CPU_FORM, XLA_FLAG
 
-_XLA_FLAG = "_XlaMustCompile"
 _IN_CPU_FORM = re.compile(rf"(?:gradient_tape/)?(?P<layer>(?:.*?/)??){CPU_FORM}(?:_\d+)?/(?P<form>\w+)/")
 
 
@@ -103,7 +102,7 @@ def _full_name(scope: str, name: str) -> str:
 
 
 def _is_compiled(definition: Any) -> bool:
-    return _XLA_FLAG in definition.attr and definition.attr[_XLA_FLAG].b
+    return XLA_FLAG in definition.attr and definition.attr[XLA_FLAG].b
 
 
 def _problem(node: Any, xla: bool) -> str | None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,50 +13,59 @@ from asrkit.config import Config
 from asrkit.optim import Optimizer, flatten, unflatten
 from asrkit.runtime import Runtime, repeat_function_names
 from asrkit.training._copies import device_copies
+from asrkit.training._guard import Guard, judge
 from asrkit.training._sums import Tally
 
 
-class Applier:
-    """Holds the optimizer's state on each device that holds weights."""
+class Stepped(NamedTuple):
+    """What an update leaves on the first device."""
 
-    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
+    applied: tf.Tensor
+    report: tf.Tensor  # [*verdict, gradient norm, loss scale, *tally]
+    squares: tf.Tensor  # Of each weight's norms.
+
+
+class Applier:
+    """Holds the optimizer's state, and the guard's, on each device that holds weights."""
+
+    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config, guard: Guard) -> None:
         self._parameters, self._runtime = parameters, runtime
         clipping = parameters.rule.clipping(config.optimizer.clip_norm)
         self.optimizer = Optimizer(parameters.stacks, clipping, config.optimizer, config.train.average_steps)
+        self._judge = functools.partial(
+            judge, scales_loss=guard.loss_scale > 1, most_bad=config.train.max_bad_updates
+        )
         self._copies = device_copies(parameters.everything)[: len(runtime.devices)]
-        self._states = []
+        self._states, self.guards = [], []
         for device in runtime.devices[: len(self._copies)]:
             with tf.device(device):
                 self._states.append(self.optimizer.new_state())
+                self.guards.append(tf.Variable(np.array(guard, np.float32), trainable=False))
         self._fused_step = tf.function(self._step, jit_compile=config.train.xla, autograph=False)
         self.graph = functools.cache(self._trace)
 
     @collector_paused()
     def _trace(self, thawed: bool, size: int) -> Any:
-        """From each replica's `size` sums and `[lr, loss scale, in earnest]`, to a report and the norms.
-
-        The report is `[applied, gradient norm, *tally]`.
-        """
+        """From each replica's `size` sums and its rate, and whether this is in earnest, to `Stepped`."""
         repeat_function_names()
         runtime, stacks = self._runtime, self._parameters.active(thawed)
-        vector, scalars = tf.TensorSpec([size]), tf.TensorSpec([3])
+        vector, scalar, flag = tf.TensorSpec([size]), tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
 
-        def variables(local: int) -> tuple[list[list[tf.Variable]], dict]:
-            return [[self._copies[local][name] for name in stack.names] for stack in stacks], self._states[
-                local
-            ]
+        def variables(local: int) -> tuple[list[list[tf.Variable]], dict, tf.Variable]:
+            weights = [[self._copies[local][name] for name in stack.names] for stack in stacks]
+            return weights, self._states[local], self.guards[local]
 
         step_copy = self._step_copy
         if len(self._copies) > 1:  # Traced once, with the variables as arguments, for all devices.
             step_copy = tf.function(step_copy, autograph=False).get_concrete_function(
-                *variables(0), vector, scalars
+                *variables(0), vector, scalar, flag
             )
 
         def all_reduce(own: tf.Tensor) -> tf.Tensor:
             # An argument has no device, and the all-reduce needs one: `identity` gives it the replica's.
             return tf.distribute.get_replica_context().all_reduce("sum", tf.identity(own))
 
-        def apply(sums: list[tf.Tensor], scalars: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def apply(sums: list[tf.Tensor], rates: list[tf.Tensor], in_earnest: tf.Tensor) -> Stepped:
             if runtime.replicas > 1:
                 per_replica = runtime.strategy.experimental_distribute_values_from_function(
                     lambda context: sums[context.replica_id_in_sync_group % len(sums)]
@@ -64,46 +73,54 @@ class Applier:
                 sums = runtime.strategy.experimental_local_results(
                     runtime.strategy.run(all_reduce, (per_replica,))
                 )
-            reports = []
+            results = []
             for local in range(len(self._copies)):
                 with tf.device(runtime.devices[local]):
-                    reports.append(step_copy(*variables(local), sums[local], scalars))
-            return reports[0]
+                    results.append(step_copy(*variables(local), sums[local], rates[local], in_earnest))
+            return results[0]
 
+        count = len(runtime.devices)
         return tf.function(apply, autograph=False).get_concrete_function(
-            [vector] * len(runtime.devices), scalars
+            [vector] * count, [scalar] * count, flag
         )
 
     def _step_copy(
-        self, weights: list[list[tf.Variable]], state: dict, sums: tf.Tensor, scalars: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+        self,
+        weights: list[list[tf.Variable]],
+        state: dict,
+        guard: tf.Variable,
+        sums: tf.Tensor,
+        lr: tf.Tensor,
+        in_earnest: tf.Tensor,
+    ) -> Stepped:
         stacks = self._parameters.stacks[: len(weights)]
-        lr, loss_scale, in_earnest = tf.unstack(scalars)
-        *gradients, rest = tf.split(sums, [stack.size for stack in stacks] + [-1])
-        tally = Tally.of(rest)
-        scale = 1 / (tf.maximum(tally.targets, 1.0) * loss_scale)
-        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients])) * scale
-        sound = tf.math.is_finite(norm) & tf.math.is_finite(tally.loss) & (tally.bad_rows <= 0)
-        go = sound & (in_earnest > 0)
-        stepped, squares = self._fused_step(
-            state, list(map(flatten, weights)), gradients, scale, norm, lr, go
-        )
+        *gradients, tally = tf.split(sums, [stack.size for stack in stacks] + [-1])
+        squared_norm = 2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients])
+        flat = list(map(flatten, weights))
+        stepped, result = self._fused_step(state, guard, flat, gradients, squared_norm, tally, lr, in_earnest)
         for stack, own, updated in zip(stacks, weights, stepped, strict=True):
             for weight, value in zip(own, unflatten(updated, [stack.shape] * len(own)), strict=True):
                 weight.assign(value, read_value=False)
-        return tf.concat([[tf.cast(sound, tf.float32), norm], rest], 0), squares
+        return result
 
     def _step(
         self,
         state: dict,
+        guard: tf.Variable,
         weights: list[tf.Tensor],
         gradients: list[tf.Tensor],
-        scale: tf.Tensor,
-        norm: tf.Tensor,
+        squared_norm: tf.Tensor,
+        counted: tf.Tensor,
         lr: tf.Tensor,
-        go: tf.Tensor,
-    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        in_earnest: tf.Tensor,
+    ) -> tuple[list[tf.Tensor], Stepped]:
         """The optimizer's step between flat vectors. Inside XLA, a reshape costs nothing."""
+        before, tally = Guard(*tf.unstack(guard)), Tally.of(counted)
+        scale = 1 / (tf.maximum(tally.targets, 1.0) * before.loss_scale)
+        norm = tf.sqrt(squared_norm) * scale
+        verdict, after = self._judge(before, tally, norm, in_earnest)
+        guard.assign(tf.stack(after))
+
         shapes = [stack.stacked_shape for stack in self._parameters.stacks[: len(weights)]]
         stepped, squares = self.optimizer.step(
             state,
@@ -111,9 +128,10 @@ class Applier:
             [tf.reshape(x, shape) * scale for x, shape in zip(gradients, shapes, strict=True)],
             norm=norm,
             lr=lr,
-            go=go,
+            go=verdict.applied,
         )
-        return [tf.reshape(x, [-1]) for x in stepped], squares
+        report = tf.concat([tf.cast(tf.stack(verdict), tf.float32), [norm, after.loss_scale], counted], 0)
+        return [tf.reshape(x, [-1]) for x in stepped], Stepped(verdict.applied, report, squares)
 
     def averages(self) -> dict[str, np.ndarray]:
         return self.optimizer.averages(self._states[0])

@@ -43,7 +43,10 @@ class Callback:
         """Before the first update, of a new run or a resumed one."""
 
     def on_update(self, run: Run, metrics: dict[str, float]) -> None:
-        """After each update, with its `loss`, the loss's terms, `gradient_norm` and `lr`."""
+        """After each update, with its `loss`, the loss's terms, `gradient_norm` and `lr`.
+
+        On a GPU, overriding this makes the host wait for each update. `on_log` costs nothing.
+        """
 
     def on_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
         """After each evaluation, with `dev_loss`, `dev_wer`, `dev_cer`, and the averaged weights' scores."""

@@ -67,9 +67,12 @@ class Pace:
             f"step {step:,}/{self._max_steps:,}  loss {shown}  {self._audio_rate:,.0f} audio s/s  {left} left"
         )
 
-    def advance(self, step: int, seconds: float, loss: float | None) -> None:
+    def advance(self, seconds: float) -> None:
+        """An update with so much audio has been launched."""
         self._updates += 1
         self._recent.append((time.monotonic(), self._recent[-1][1] + seconds))
+
+    def show(self, step: int, loss: float | None) -> None:
         if self._bar and self._task is not None:
             self._bar.update(self._task, completed=step, status=self._status(step, loss))
 

@@ -15,8 +15,9 @@ from asrkit.data import Batch, Split, TrainingData
 from asrkit.errors import DeviceError
 from asrkit.models import SpeechModel
 from asrkit.run import Progress
-from asrkit.runtime import Runtime, available_host_bytes
-from asrkit.training._step import TrainStep, is_out_of_memory
+from asrkit.runtime import Runtime, available_host_bytes, is_out_of_memory
+from asrkit.training._attention_choice import choose_attention
+from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 
 # Per frame and output of a matrix, over both passes. Conformer-S holds about half of this.
@@ -26,7 +27,7 @@ _MANY_SHAPES = 5
 
 
 def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progress) -> Split:
-    """The split to try first."""
+    """The split to try first. It also settles the form of attention, on which memory depends."""
     steps = task.config.train.accumulation_steps
     if step.traced(task.parameters.is_thawed(step.last_clock.step)).has_batch_scalar:
         log.warning(
@@ -39,13 +40,16 @@ def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progres
         steps = progress.accumulation_steps  # The same split gives the same dropout masks.
     elif steps == "auto":
         steps = _steps_for_host(task.model, task.data, runtime) if runtime.target == "cpu" else 1
+    batches = [(shape.rows, shape.samples) for shape in task.data.shapes(Split(runtime.replicas))]
+    choose_attention(step, runtime, task.config, batches)
     return Split(runtime.replicas, steps, runtime.local_replicas)
 
 
-def conditions(task: Task, runtime: Runtime, split: Split) -> str:
+def conditions(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> str:
     """A digest of all that decides whether the worst batches pass, over all workers."""
     config = task.config
     settings = config.train.model_dump(include={"xla", "recompute", "average_steps"})
+    settings["fused_attention"] = sorted(step.accumulator.fused_attention)
     machines = runtime.gather([socket.gethostname(), runtime.describe(), __version__, tf.__version__])
     facts = machines, settings, config.asserts, config.finetune, task.precision, task.data.shapes(split)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -53,8 +57,7 @@ def conditions(task: Task, runtime: Runtime, split: Split) -> str:
 
 def preflight(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Split:
     """`split`, or a finer one, that the worst batches survive beside the optimizer. It leaves no trace."""
-    parameters, data = step.parameters, task.data
-    statistics = {name: weight.numpy() for name, weight in parameters.not_learnable().items()}
+    data = task.data
     while True:
         try:
             for batch in _trial_batches(task, runtime, split):
@@ -67,8 +70,7 @@ def preflight(task: Task, runtime: Runtime, step: TrainStep, split: Split) -> Sp
             if not is_out_of_memory(error):
                 raise
             split = finer(split, data, error)
-    step.apply(totals, step.last_clock, rehearse=True)
-    parameters.assign(statistics)
+    step.rehearse(totals)
     return dataclasses.replace(split, accumulation_steps=max(runtime.gather(split.accumulation_steps)))
 
 

@@ -16,6 +16,11 @@ class Reporter:
     def __init__(self, run: Run, callbacks: Sequence[Callback], logs: Logs | None) -> None:
         self._run, self.callbacks, self.logs = run, callbacks, logs
 
+    def has(self, hook: str) -> bool:
+        """Whether any callback overrides it."""
+        idle = getattr(Callback, hook)
+        return any(getattr(getattr(each, hook), "__func__", None) is not idle for each in self.callbacks)
+
     def call(self, hook: str, *arguments: Any) -> None:
         if not self.callbacks:
             return

@@ -1,12 +1,14 @@
-"""One update: `accumulate`, which can be run again, and then `apply`, which runs exactly once."""
+"""One update: `accumulate`, which can be run again, and then `apply`, which runs exactly once.
+
+Neither reads anything back from the devices. `read` does, for an update that may lie several back.
+"""
 
 import contextlib
 import dataclasses
 import math
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,27 +20,23 @@ from asrkit.errors import DeviceError
 from asrkit.layers import Clock
 from asrkit.optim import NORMS, LearningRate
 from asrkit.run import LATEST, Variant
-from asrkit.runtime import Runtime, without_grappler
+from asrkit.runtime import Runtime, is_out_of_memory, without_grappler
 from asrkit.training import _asserts
-from asrkit.training._apply import Applier
+from asrkit.training._apply import Applier, Stepped
 from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._gradients import Accumulator, Traced
+from asrkit.training._guard import FIRST_LOSS_SCALE, Guard
 from asrkit.training._sums import Tally, Totals
 
-_FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE, _LOSS_SCALE_PATIENCE = 2.0**10, 2.0**16, 1000
-# A cuDNN RNN whose reserve space or workspace is refused says only that its call failed.
-_FAILED_ALLOCATION = re.compile(
-    r"out of memory|OOM when|ALLOC(ATION)?_FAILED|(fail\w*|unable) to allocate"
-    r"|Failed to call \w*Rnn(For|Back)ward",
-    re.IGNORECASE,
-)
+MicroBatches = Sequence[Sequence[Batch]]  # A batch for each micro-batch and local replica.
 
 
-def is_out_of_memory(error: tf.errors.OpError) -> bool:
-    """cuDNN and cuBLAS report a workspace that cannot be allocated as an internal or unknown error."""
-    if isinstance(error, tf.errors.ResourceExhaustedError):
-        return True
-    return _FAILED_ALLOCATION.search(error.message) is not None
+class Launched(NamedTuple):
+    """An update that the devices may still be working on."""
+
+    clock: Clock
+    stepped: Stepped
+    failures: list[list[tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +44,9 @@ class Outcome:
     """What came of an update. It is the same on every worker, but for `faults`."""
 
     applied: bool
+    overflowed: bool  # The loss scale was too large, and has been halved. The update must be made again.
+    halted: bool  # The devices take no more updates until `carry_on`.
+    loss_scale: float
     metrics: dict[str, float]
     bad_input: bool
     faults: dict[int, str]  # This worker's utterances that failed a check.
@@ -70,30 +71,34 @@ class TrainStep:
         self.parameters, self.model = parameters, parameters.model
         self.rate = LearningRate(config.optimizer, total_steps)
         self.scales_loss = self.model.encoder.compute_dtype == "float16"
-        self.loss_scale, self._updates_at_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0, 0
         self.is_whole = True
-        self._accumulator = Accumulator(parameters, runtime, config, front)
-        self._applier = Applier(parameters, runtime, config)
+        self._applier = Applier(
+            parameters, runtime, config, Guard(FIRST_LOSS_SCALE if self.scales_loss else 1)
+        )
+        self.accumulator = Accumulator(parameters, runtime, config, front, self._applier.guards)
+        self._counters = [
+            weight
+            for name, weight in parameters.not_learnable().items()
+            if name.partition("/")[0] in self.model.heads
+        ]
+        with tf.device(runtime.devices[0]):
+            self._in_earnest = {flag: tf.constant(flag) for flag in (False, True)}
         # Grappler takes seconds to rewrite these graphs. On a CPU, XLA leaves it nothing to gain.
         skips_grappler = config.train.xla and runtime.target == "cpu"
         self._running = without_grappler if skips_grappler else contextlib.nullcontext
 
-    def update(self, micro_batches: Sequence[Sequence[Batch]], step: int, epoch: int = 0) -> Outcome:
-        """Learn from a batch per micro-batch and local replica. `step` updates came before this one."""
-        clock = self.clock(step, epoch)
+    def update(self, micro_batches: MicroBatches, step: int, epoch: int = 0) -> Outcome:
+        """Make an update, and wait for it. `step` updates came before this one."""
         while True:
-            outcome = self.apply(self.accumulate(micro_batches, clock), clock)
-            loss_is_sound = math.isfinite(outcome.metrics["loss"]) and not outcome.bad_input
-            if outcome.applied or not loss_is_sound or self.loss_scale <= 1:
-                break
-            self.loss_scale, self._updates_at_scale = self.loss_scale / 2, 0  # Only the gradient overflowed.
-        if outcome.applied:
-            self.model.count_update()
-        if outcome.applied and self.scales_loss:
-            self._updates_at_scale += 1
-            if self._updates_at_scale >= _LOSS_SCALE_PATIENCE:
-                self.loss_scale, self._updates_at_scale = min(2 * self.loss_scale, _LARGEST_LOSS_SCALE), 0
-        return outcome
+            outcome = self.read(self.launch(micro_batches, self.clock(step, epoch)), lambda: micro_batches)
+            if outcome.halted:
+                self.carry_on()
+            if not outcome.overflowed:
+                return outcome
+
+    def launch(self, micro_batches: MicroBatches, clock: Clock) -> Launched:
+        """Hand an update to the devices. If they have halted, it changes nothing."""
+        return self.apply(self.accumulate(micro_batches, clock), clock)
 
     def clock(self, step: int, epoch: int = 0) -> Clock:
         return Clock(step, epoch, step / max(self.rate.total_steps, 1))
@@ -103,20 +108,28 @@ class TrainStep:
         """For trials: by the last update, whatever is going to thaw has thawed."""
         return self.clock(max(self.rate.total_steps - 1, 0))
 
-    def accumulate(self, micro_batches: Sequence[Sequence[Batch]], clock: Clock) -> Totals:
-        """Sum losses and gradients. No other worker or trained weight is touched, so it can be retried."""
+    def accumulate(self, micro_batches: MicroBatches, clock: Clock) -> Totals:
+        """Sum losses and gradients. No other worker and no weight is touched, so it can be retried."""
         with self._running():
-            return self._accumulator(micro_batches, clock, self.loss_scale)
+            return self.accumulator(micro_batches, clock, self.rate(clock))
 
-    def apply(self, totals: Totals, clock: Clock, *, rehearse: bool = False) -> Outcome:
-        """Sum over all replicas, and step unless something is not finite. A rehearsal changes nothing."""
-        lr, thawed = self.rate(clock), self.parameters.is_thawed(clock.step)
-        graph, scalars = self.apply_graph(thawed), [lr, self.loss_scale, float(not rehearse)]
-        self.is_whole = rehearse
+    def apply(self, totals: Totals, clock: Clock) -> Launched:
+        """Sum over all replicas, and step unless something is not finite."""
+        self.is_whole = False
+        stepped = self._step(totals, clock, in_earnest=True)
+        self._move_unlearned(totals.moved, stepped.applied)
+        self.is_whole = True
+        return Launched(clock, stepped, totals.failures)
+
+    def rehearse(self, totals: Totals) -> None:
+        """Go through `apply` for the last update, change nothing, and wait for it."""
+        self._step(totals, self.last_clock, in_earnest=False).report.numpy()
+
+    def _step(self, totals: Totals, clock: Clock, *, in_earnest: bool) -> Stepped:
+        graph = self.apply_graph(self.parameters.is_thawed(clock.step))
         try:
             with self._running():
-                report, squares = graph(totals.sums, tf.constant(scalars, tf.float32))
-                applied, norm, *rest = report.numpy().tolist()
+                return graph(totals.sums, totals.rates, self._in_earnest[in_earnest])
         except tf.errors.OpError as error:
             if not is_out_of_memory(error):
                 raise
@@ -124,13 +137,48 @@ class TrainStep:
                 "Out of memory in the optimizer's step, which no split of the batch can help. Checkpoints "
                 "are intact. Freeze part of the model, use finetune.lora, or set train.average_steps=0."
             ) from error
-        self.is_whole = True
 
-        tally, traced = Tally.of(rest), self.traced(thawed)
+    def _move_unlearned(self, statistics: Mapping[str, tf.Tensor], applied: tf.Tensor) -> None:
+        """Layers' statistics and heads' counters go on only with an update that was applied."""
+        for name, value in statistics.items():
+            weight = self.parameters.everything[name]
+            weight.value.assign(tf.where(applied, value, weight.value))
+        before = [tf.identity(weight.value) for weight in self._counters]
+        self.model.count_update()
+        for weight, value in zip(self._counters, before, strict=True):
+            weight.value.assign(tf.where(applied, weight.value, value))
+
+    def read(self, launched: Launched, micro_batches: Callable[[], MicroBatches]) -> Outcome:
+        """Wait for an update. Its `micro_batches` are asked for only if it has failed."""
+        applied, overflowed, halted, norm, loss_scale, *counted = launched.stepped.report.numpy().tolist()
+        tally, traced = Tally.of(counted), self.traced(self.parameters.is_thawed(launched.clock.step))
         metrics = {name: x / max(tally.targets, 1) for name, x in zip(traced.terms, tally.terms, strict=True)}
-        faults = {} if applied else _asserts.faults(totals.verdicts, traced.checks, len(traced.terms))
-        metrics |= {"gradient_norm": norm, "lr": lr}
-        return Outcome(bool(applied), metrics, tally.bad_rows > 0, faults, squares)
+        metrics |= {"gradient_norm": norm, "lr": self.rate(launched.clock)}
+        faults = {}
+        if not applied and not overflowed and traced.checks:
+            verdicts = [
+                (batch, failures[number])
+                for number, batches in enumerate(micro_batches())
+                for batch, failures in zip(batches, launched.failures, strict=True)
+            ]
+            faults = _asserts.faults(verdicts, traced.checks, len(traced.terms))
+        bad_input, squares = tally.bad_rows > 0, launched.stepped.squares
+        return Outcome(
+            bool(applied), bool(overflowed), bool(halted), loss_scale, metrics, bad_input, faults, squares
+        )
+
+    @property
+    def guard(self) -> Guard:
+        return Guard(*self._applier.guards[0].numpy().tolist())
+
+    @guard.setter
+    def guard(self, guard: Guard) -> None:
+        for variable in self._applier.guards:
+            variable.assign(np.array(guard, np.float32))
+
+    def carry_on(self) -> None:
+        """Let devices that have halted take updates again."""
+        self.guard = self.guard._replace(halted=0)
 
     def block_norms(self, outcome: Outcome) -> dict[str, float]:
         """Of the weights, the gradient and the update of each block that learns: `update_norm/ctc/output`."""
@@ -146,7 +194,7 @@ class TrainStep:
         }
 
     def traced(self, thawed: bool) -> Traced:
-        return self._accumulator.trace(thawed)
+        return self.accumulator.trace(thawed, None)
 
     def accumulate_graph(self, thawed: bool) -> Any:
         return self.traced(thawed).graph
@@ -187,15 +235,12 @@ class TrainStep:
     def state(self) -> dict[str, np.ndarray]:
         """All that training changes beside the model's weights."""
         state = {f"unmerged/{name}": weight.numpy() for name, weight in self.parameters.unshipped().items()}
-        return (
-            state
-            | self._applier.state()
-            | {"loss_scale": np.array([self.loss_scale, self._updates_at_scale])}
-        )
+        guard = self.guard
+        scale = np.array([guard.loss_scale, guard.updates_at_scale])
+        return state | self._applier.state() | {"loss_scale": scale}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.parameters.assign(self._unmerged(state))
         self._applier.restore(state)
         if self.scales_loss:
-            scale, updates = state["loss_scale"]
-            self.loss_scale, self._updates_at_scale = float(scale), int(updates)
+            self.guard = Guard(*state["loss_scale"])

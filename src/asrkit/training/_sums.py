@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from asrkit.data import Batch
-
 
 class Tally(NamedTuple):
     """The end of the vector, as tensors or as numbers."""
@@ -34,8 +32,12 @@ class Totals:
 
     Attributes:
         sums: The vector of each replica.
-        verdicts: Each batch, with the first check that each of its rows failed.
+        rates: The learning rate on each replica's device. Sent by itself, it would wait for the sums.
+        failures: For each replica and micro-batch, the first check that each row failed.
+        moved: What a user's layers have assigned to their own weights, such as a moving mean.
     """
 
     sums: list[tf.Tensor]
-    verdicts: list[tuple[Batch, tf.Tensor]]
+    rates: list[tf.Tensor]
+    failures: list[list[tf.Tensor]]
+    moved: dict[str, tf.Tensor]

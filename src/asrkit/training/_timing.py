@@ -44,7 +44,7 @@ def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:
     last, seconds = step.last_clock, []
     for _ in range(1 + TIMED_UPDATES):
         started = time.perf_counter()
-        step.apply(step.accumulate(micro_batches, last), last, rehearse=True)
+        step.rehearse(step.accumulate(micro_batches, last))
         seconds.append(time.perf_counter() - started)
     timed = statistics.median(seconds[1:])  # The first one compiles.
 

@@ -1,14 +1,12 @@
 """The trainer: from the last checkpoint, or from nothing, to the best model."""
 
 import contextlib
-from collections.abc import Generator, Sequence
-
-import tensorflow as tf
+from collections.abc import Sequence
 
 from asrkit._console import log
 from asrkit.config import Config
 from asrkit.data import Split, TooMuchSkippedError, Update, pin_shards, unpin_shards
-from asrkit.errors import DeviceError, TrainingError
+from asrkit.errors import TrainingError
 from asrkit.run import (
     DEV_BEST,
     DEV_START,
@@ -27,15 +25,15 @@ from asrkit.training._display import show_evaluation, show_result, show_summary
 from asrkit.training._failures import gather_evidence
 from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._given import Given
+from asrkit.training._launcher import Launcher
 from asrkit.training._pace import Pace, peak_memory, showing_pace
-from asrkit.training._prefetch import on_devices
-from asrkit.training._preflight import conditions, finer, first_split, preflight
+from asrkit.training._preflight import conditions, first_split, preflight
 from asrkit.training._reporter import Reporter
 from asrkit.training._resuming import find_checkpoint, refuse_changes_to_a_finished_run, resumed_progress
 from asrkit.training._saver import Saver
 from asrkit.training._selection import Selector
 from asrkit.training._setup import new_task, resumed_task
-from asrkit.training._step import Outcome, TrainStep, is_out_of_memory
+from asrkit.training._step import Outcome, TrainStep
 from asrkit.training._task import Task
 from asrkit.training._warnings import collapsed_output, early_warnings, flat_loss
 
@@ -75,7 +73,8 @@ class Trainer:
         self.run = Run(config, task.model, task.tokenizer, self.progress.step, is_chief=runtime.is_chief)
         self.reporter = Reporter(self.run, callbacks, logs)
         self._saved = self._moment() if checkpoint else None
-        self._split = Split(runtime.replicas, self.progress.accumulation_steps, runtime.local_replicas)
+        split = Split(runtime.replicas, self.progress.accumulation_steps, runtime.local_replicas)
+        self.launcher = Launcher(self.step, task.data, runtime, split, prefetches=not self.front)
         self._warned_of_flat_loss = False
 
     def train(self) -> Run:
@@ -89,7 +88,7 @@ class Trainer:
                 at, limits = self.progress.step, self._limits()
                 log.info("%s has finished, at step %d. To go on, raise %s.", self.config.run_dir, at, limits)
             else:
-                self._split = self._rehearse()
+                self.launcher.split = self._rehearse()
             stack.enter_context(self.monitor.deferring_signals())
             try:
                 if not is_over:
@@ -138,7 +137,7 @@ class Trainer:
             graph = self.step.accumulate_graph(task.parameters.is_thawed(self.step.last_clock.step))
             for finding in audit(graph):
                 log.warning("%s.", finding)
-        if progress.tried_on != conditions(task, runtime, split):
+        if progress.tried_on != conditions(task, runtime, self.step, split):
             with self.monitor.phase("trying the worst batches"):
                 log.info(
                     "Trying the worst batches%s", ", and compiling for them" if self.config.train.xla else ""
@@ -146,7 +145,7 @@ class Trainer:
                 split = preflight(task, runtime, self.step, split)
                 if self.selector:
                     self.selector.validator.rehearse()
-            progress.tried_on = conditions(task, runtime, split)
+            progress.tried_on = conditions(task, runtime, self.step, split)
         return split
 
     # The loop.
@@ -158,18 +157,20 @@ class Trainer:
         # A run that was stopped may still owe this step's evaluation.
         if progress.step % settings.eval_every == 0 and (progress.step or self.config.init_from):
             self._evaluate()
-        self._read(self._split)
-        try:
-            with self.monitor.phase("training"), showing_pace(self.total_steps) as pace:
-                while not self._is_over() and not self._should_stop():
-                    self._take_step(pace)
-                    if progress.step % settings.eval_every == 0:
-                        self._evaluate()
-                    # A checkpoint amid bad updates would push out the good ones.
-                    if progress.step % settings.checkpoint_every == 0 and not progress.bad_updates:
-                        self._checkpoint()
-        finally:
-            self._updates.close()
+        self.step.guard = self.step.guard._replace(bad_updates=progress.bad_updates)
+        with (
+            contextlib.closing(self.launcher),
+            self.monitor.phase("training"),
+            showing_pace(self.total_steps) as pace,
+        ):
+            while not self._is_over() and not self._should_stop():
+                if not self._take_steps(pace):
+                    continue
+                if progress.step % settings.eval_every == 0:
+                    self._evaluate()
+                # A checkpoint amid bad updates would push out the good ones.
+                if progress.step % settings.checkpoint_every == 0 and not progress.bad_updates:
+                    self._checkpoint()
         if self._is_out_of_patience():
             log.info("Stopping early: no better dev score in %d evaluations.", progress.stale_evaluations)
 
@@ -199,57 +200,53 @@ class Trainer:
                 raise stop
         return any(asked for _, _, asked in answers)
 
-    def _read(self, split: Split) -> None:
-        """Start reading updates at the run's position."""
-        self._split = split
-        self.progress.replicas, self.progress.accumulation_steps = split.replicas, split.accumulation_steps
-        self._updates: Generator[Update, None, None] = self.task.data.updates(split, self.progress.position)
-        if self.runtime.target == "gpu":
-            self._updates = on_devices(self._updates, self.runtime.devices)
+    def _take_steps(self, pace: Pace) -> bool:
+        """Launch updates up to the next that must be looked at, and book them. False if none has counted."""
+        progress, profile = self.progress, self.config.train.profile
+        before = step = progress.step
+        if self.reporter.logs and profile:
+            self.reporter.logs.profile(profile[0] <= step + 1 <= profile[1])
+        try:
+            while self.launcher.launch(step, progress.position, pace):
+                step += 1
+                self.monitor.beat()
+                if self._is_due(step):
+                    break
+        finally:
+            if self.step.is_whole:
+                for update, outcome in self.launcher.collect(pace):
+                    self._book(update, outcome, pace)
+        return progress.step > before
 
-    def _take_step(self, pace: Pace) -> None:
-        progress, settings = self.progress, self.config.train
-        if self.reporter.logs and settings.profile:
-            first, last = settings.profile
-            self.reporter.logs.profile(first <= progress.step + 1 <= last)
-        update, outcome = self._learn(pace)
+    def _is_due(self, step: int) -> bool:
+        """Whether the host must now wait for the devices. A CPU has no queue to keep full."""
+        settings = self.config.train
+        periods = settings.log_every, settings.eval_every, settings.checkpoint_every
+        marks = (settings.profile[0] - 1, settings.profile[1]) if settings.profile else ()
+        if self.runtime.target == "cpu" or step in (self.total_steps, *marks):
+            return True
+        if any(step % period == 0 for period in periods):
+            return True
+        return any(self.runtime.gather(self.reporter.has("on_update") or bool(self.monitor.stop_reason)))
+
+    def _book(self, update: Update, outcome: Outcome, pace: Pace) -> None:
+        progress, settings, split = self.progress, self.config.train, self.launcher.split
         evidence = None if outcome.applied else self._examine(update, outcome)
         self.run.step = progress.step = progress.step + 1
         progress.epoch, progress.update_in_epoch = update.next_position
+        progress.replicas, progress.accumulation_steps = split.replicas, split.accumulation_steps
         self.monitor.beat(progress.step)
         if evidence is None:
             progress.bad_updates = 0
             progress.add(outcome.metrics)
         else:
             self._count_bad_update(outcome, evidence)
-        pace.advance(progress.step, update.seconds, progress.recent_loss)
+        pace.show(progress.step, progress.recent_loss)
         try:
             progress.add_to_means(self.reporter.show_metrics("on_update", outcome.metrics))
         finally:
             if progress.step % settings.log_every == 0 or progress.step == self.total_steps:
                 self._log(pace, update, outcome)
-
-    def _learn(self, pace: Pace) -> tuple[Update, Outcome]:
-        """The next update. If its micro-batches do not fit in memory, it is read again in smaller ones."""
-        while True:
-            with pace.timing("waiting"):
-                update = next(self._updates)
-            try:
-                with pace.timing("learning"):
-                    outcome = self.step.update(
-                        update.micro_batches, self.progress.step, update.position.epoch
-                    )
-                return update, outcome
-            except tf.errors.OpError as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.runtime.worker_count > 1:
-                    raise DeviceError(
-                        f"Out of memory at step {self.progress.step + 1}. Start all workers again with "
-                        f"train.accumulation_steps={2 * self._split.accumulation_steps}."
-                    ) from error
-                self._updates.close()
-                self._read(finer(self._split, self.task.data, error))
 
     def _examine(self, update: Update, outcome: Outcome) -> str:
         """What is known of a failed update. Bad input ends the run, since no later update can heal it."""
@@ -276,7 +273,7 @@ class Trainer:
         line = {"loss": None, **self.progress.take_means()}
         line |= {"lr": outcome.metrics["lr"], "epoch": update.position.epoch}
         line |= pace.take_metrics() | peak_memory(self.runtime)
-        line |= {"loss_scale": self.step.loss_scale} if self.step.scales_loss else {}
+        line |= {"loss_scale": outcome.loss_scale} if self.step.scales_loss else {}
         line |= self.step.block_norms(outcome) if outcome.applied else {}
         self.reporter.write(line)
         pace.show_line(self.progress.step, line["loss"])
@@ -294,7 +291,7 @@ class Trainer:
         if self.selector is None or progress.evaluated_step == progress.step:
             return
         with self.monitor.phase("evaluating"):
-            choice = self.selector.choose(self._split, self._should_stop)
+            choice = self.selector.choose(self.launcher.split, self._should_stop)
 
         best, metrics = choice.result, choice.metrics
         count = len(best.hypotheses)
@@ -366,7 +363,8 @@ class Trainer:
     def _save_what_is_sound(self) -> None:
         """Whatever ends the run, keep its work, unless the weights are half stepped or give no sound loss."""
         is_suspect = self.progress.bad_updates and not self.monitor.stop_reason
-        if self.step.is_whole and not is_suspect and (self.progress.step or self.monitor.stop_reason):
+        is_booked = self.step.is_whole and not self.launcher.is_ahead
+        if is_booked and not is_suspect and (self.progress.step or self.monitor.stop_reason):
             self._checkpoint()
         if self.saver:
             self.saver.wait()

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.layers._functional import masked_softmax
+from asrkit.layers._tuned import fused_attention
 from asrkit.runtime import cpu_form, current_options, keep
 
 _CPU_SPANS, _GPU_SPANS = 4, 8
@@ -17,6 +18,16 @@ def attend(
     """softmax(query · keyᵀ + bias) · value, `[B, H, T, d]`."""
     if not current_options().for_gpu or query.dtype == tf.float32:
         return _attend(query, key, value, mask, bias)
+    kind = fused_attention.AttentionKind.of(query, mask, bias)
+    if kind in current_options().fused_attention:
+        return fused_attention.attend(query, key, value, mask, bias)
+    with tf.name_scope(kind.scope if kind else "attention"):  # So that the trainer can find what to check.
+        return _attend_in_tiles(query, key, value, mask, bias)
+
+
+def _attend_in_tiles(
+    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, mask: tf.Tensor | None, bias: tf.Tensor | None
+) -> tf.Tensor:
     # Padding the narrow operands once spares XLA from cutting and padding `[B, H, T, S]` around each product.
     queries, keys = tf.shape(query)[2], tf.shape(key)[2]
     query, key, value = (_to_tiles(x, axes=[-2]) for x in (query, key, value))

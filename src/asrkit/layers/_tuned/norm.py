@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.runtime import current_options, keep
+from asrkit.runtime import current_options, keep, sum_of_rows
 
 
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float) -> tf.Tensor:
@@ -13,16 +13,16 @@ def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float) 
     For a GPU, no mean is subtracted by itself. XLA would take that for a softmax-like pattern and give it
     a kernel of its own, which cannot share a pass with the residual sum or with the weights' gradients.
     """
-    leading, for_gpu = list(range(x.shape.rank - 1)), current_options().for_gpu
+    for_gpu = current_options().for_gpu
 
     @tf.custom_gradient
     def normalise(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> Any:
-        mean = keep(_mean(x))
+        mean = _mean(x)
         if for_gpu:
             gain = keep(tf.math.rsqrt(tf.nn.relu(_mean(tf.square(x)) - tf.square(mean)) + epsilon))
-            normal = x * gain - mean * gain
+            normal = x * gain - keep(mean * gain)
         else:
-            centred = x - mean
+            centred = x - keep(mean)
             gain = keep(tf.math.rsqrt(_mean(tf.square(centred)) + epsilon))
             normal = centred * gain
 
@@ -33,7 +33,7 @@ def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, epsilon: float) 
                 of_x = gain * of_normal - (normal * (gain * slope) + gain * offset)
             else:
                 of_x = gain * (of_normal - offset - normal * slope)
-            return of_x, tf.reduce_sum(upstream * normal, leading), tf.reduce_sum(upstream, leading)
+            return of_x, sum_of_rows(upstream * normal), sum_of_rows(upstream)
 
         return normal * scale + bias, backward
 

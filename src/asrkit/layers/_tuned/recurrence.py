@@ -9,7 +9,7 @@ from asrkit.layers._functional import dense, without_lora
 from asrkit.layers._module import Params
 from asrkit.layers._recurrence import CELLS, CellState
 from asrkit.layers._scan import scan, states_before
-from asrkit.runtime import compiled, current_options, graph_options
+from asrkit.runtime import compiled, current_options, using_options
 
 
 def plain_scan(p: Params, x: tf.Tensor, initial: CellState, cell: str, training: bool) -> tf.Tensor:
@@ -27,7 +27,7 @@ def plain_scan(p: Params, x: tf.Tensor, initial: CellState, cell: str, training:
         states = _rnn_forward(recurrent, from_input, initial, cell=cell)
 
         def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-            with graph_options(**vars(options)):
+            with using_options(options):
                 gradients = _rnn_backward(recurrent, from_input, initial, states, upstream, cell=cell)
             return tf.nest.flatten(gradients)
 
