@@ -41,3 +41,4 @@ from ._nvidia import (
 )
 from ._placement import audit as audit, can_audit as can_audit
 from ._row_sums import sum_of_rows as sum_of_rows
+from ._trace_cache import kept_trace as kept_trace

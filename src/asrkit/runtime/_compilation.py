@@ -63,6 +63,14 @@ def is_compiled_call(op: tf.Operation) -> bool:
     return XLA_FLAG in attributes and attributes[XLA_FLAG].b
 
 
+def add_functions(library: Any) -> None:
+    """Let the graph that is being traced call a `FunctionDefLibrary`'s functions by name."""
+    definitions = tf.compat.v1.GraphDef(library=library)
+    tf.graph_util.import_graph_def(definitions)
+    with tf.init_scope():  # The runtime looks them up in a table of its own.
+        tf.graph_util.import_graph_def(definitions)
+
+
 def cpu_form(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a function whose ops suit only a CPU, so that the placement audit reports them."""
 

@@ -38,12 +38,15 @@ _COMPILERS = (
 )
 _PROC = Path("/proc")
 
+_folder: Path | None = None
+
 
 def use_compile_cache() -> None:
     """Point TensorFlow at the cache. It reads the flag once, when it is imported.
 
     `$ASRKIT_COMPILE_CACHE` names a folder to use in place of the user's own, or is "off" or empty.
     """
+    global _folder
     chosen, flags = os.environ.get(_VARIABLE), os.environ.get("TF_XLA_FLAGS", "")
     if chosen in ("", "off") or _FLAG in flags:
         return
@@ -73,8 +76,15 @@ def use_compile_cache() -> None:
     if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
         log.warning("Newly compiled code is not kept: %s has less than 1 GiB free.", root)
         flags += f" {_READ_ONLY_FLAG}"
+    else:
+        _folder = folder
     quoted = str(folder).replace("\\", "\\\\").replace('"', '\\"')
     os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}"{quoted}"'.strip()
+
+
+def compile_cache_folder() -> Path | None:
+    """Where this process keeps compiled code, if it does."""
+    return _folder
 
 
 def _make_private(root: Path) -> None:

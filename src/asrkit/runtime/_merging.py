@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit._console import log
-from asrkit.runtime._compilation import is_compiled_call, merging
+from asrkit.runtime._compilation import add_functions, is_compiled_call, merging
 from asrkit.runtime._mergeable import MEASURES, is_mergeable, size_inputs
 
 _APART = frozenset({"Placeholder", "ReadVariableOp", "CudnnRNNV3", "CudnnRNNBackpropV3"})
@@ -122,7 +122,7 @@ class _Cut:
     def replay(self, outside: Values) -> list[tf.Tensor]:
         """Add the stages to the current graph. `outside` has the traced graph's inputs."""
         shapes: Values = {}
-        self._import_library()
+        add_functions(self._library)
         for stage in range(_OUTSIDE, max(self._stages.values()) + 1):
             if self._results[stage] or self._measured[stage]:
                 results, measured = self._program(stage, outside, shapes)()
@@ -137,7 +137,7 @@ class _Cut:
         def program() -> tuple[list[tf.Tensor], list[tf.Tensor]]:
             ops, values = [op for op in self._ops if stage in self._places[op]], dict(outside)
             if any(map(is_compiled_call, ops)):
-                self._import_library()
+                add_functions(self._library)
             for op in ops:
                 sources = list(map(_source, op.inputs))
                 if op.type in MEASURES and self._stages[op] != stage:
@@ -149,9 +149,6 @@ class _Cut:
 
         program.__name__ = f"stage{stage}"
         return tf.function(program, jit_compile=True, autograph=False)
-
-    def _import_library(self) -> None:
-        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=self._library))
 
 
 def _source(x: tf.Tensor) -> tf.Tensor:

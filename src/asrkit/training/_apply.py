@@ -11,7 +11,7 @@ from asrkit._tensorflow import collector_paused
 from asrkit.adapt import Parameters
 from asrkit.config import Config
 from asrkit.optim import Optimizer, flatten, unflatten
-from asrkit.runtime import Runtime, repeat_function_names
+from asrkit.runtime import Runtime, kept_trace, repeat_function_names
 from asrkit.training._copies import device_copies
 from asrkit.training._guard import Guard, judge
 from asrkit.training._sums import Tally
@@ -28,8 +28,13 @@ class Stepped(NamedTuple):
 class Applier:
     """Holds the optimizer's state, and the guard's, on each device that holds weights."""
 
-    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config, guard: Guard) -> None:
+    def __init__(
+        self, parameters: Parameters, runtime: Runtime, config: Config, guard: Guard, trace_key: object
+    ) -> None:
         self._parameters, self._runtime = parameters, runtime
+        self._trace_key = (
+            trace_key if runtime.replicas == 1 else None
+        )  # An all-reduce's keys are a process's.
         clipping = parameters.rule.clipping(config.optimizer.clip_norm)
         self.optimizer = Optimizer(parameters.stacks, clipping, config.optimizer, config.train.average_steps)
         self._judge = functools.partial(
@@ -47,9 +52,21 @@ class Applier:
     @collector_paused()
     def _trace(self, thawed: bool, size: int) -> Any:
         """From each replica's `size` sums and its rate, and whether this is in earnest, to `Stepped`."""
+        count = len(self._runtime.devices)
+        specs = [tf.TensorSpec([size])] * count, [tf.TensorSpec([])] * count, tf.TensorSpec([], tf.bool)
+        return kept_trace(
+            self._trace_key and (self._trace_key, "apply", thawed, size),
+            lambda: (self._trace_anew(thawed, *specs), None),
+            arguments=specs,
+            variables=tf.nest.flatten([self._copies[0], self._states[0], self.guards[0]]),
+            outputs=Stepped,
+        )[0]
+
+    def _trace_anew(
+        self, thawed: bool, vectors: list[tf.TensorSpec], scalars: list[tf.TensorSpec], flag: tf.TensorSpec
+    ) -> Any:
         repeat_function_names()
         runtime, stacks = self._runtime, self._parameters.active(thawed)
-        vector, scalar, flag = tf.TensorSpec([size]), tf.TensorSpec([]), tf.TensorSpec([], tf.bool)
 
         def variables(local: int) -> tuple[list[list[tf.Variable]], dict, tf.Variable]:
             weights = [[self._copies[local][name] for name in stack.names] for stack in stacks]
@@ -58,7 +75,7 @@ class Applier:
         step_copy = self._step_copy
         if len(self._copies) > 1:  # Traced once, with the variables as arguments, for all devices.
             step_copy = tf.function(step_copy, autograph=False).get_concrete_function(
-                *variables(0), vector, scalar, flag
+                *variables(0), vectors[0], scalars[0], flag
             )
 
         def all_reduce(own: tf.Tensor) -> tf.Tensor:
@@ -79,10 +96,7 @@ class Applier:
                     results.append(step_copy(*variables(local), sums[local], rates[local], in_earnest))
             return results[0]
 
-        count = len(runtime.devices)
-        return tf.function(apply, autograph=False).get_concrete_function(
-            [vector] * count, [scalar] * count, flag
-        )
+        return tf.function(apply, autograph=False).get_concrete_function(vectors, scalars, flag)
 
     def _step_copy(
         self,

@@ -5,9 +5,8 @@ It holds no collective and changes no weight, so it can be run again.
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -20,7 +19,14 @@ from asrkit.config import Config
 from asrkit.data import Batch, batch_spec
 from asrkit.layers import AttentionKind, Clock, Dependence, clock_at, fold, learning, probing
 from asrkit.optim import flatten
-from asrkit.runtime import Runtime, fusing_attention, graph_options, in_few_programs, repeat_function_names
+from asrkit.runtime import (
+    Runtime,
+    fusing_attention,
+    graph_options,
+    in_few_programs,
+    kept_trace,
+    repeat_function_names,
+)
 from asrkit.training import _asserts
 from asrkit.training._copies import device_copies
 from asrkit.training._frozen_front import FrozenFront
@@ -46,12 +52,11 @@ class Sums(NamedTuple):
 
     vector: tf.Tensor
     rate: tf.Tensor
-    failures: tf.Tensor | None
-    moved: dict[str, tf.Tensor]
+    failures: tf.Tensor | None = None
+    moved: Mapping[str, tf.Tensor] = {}
 
 
-@dataclasses.dataclass
-class Traced:
+class Traced(NamedTuple):
     """One replica's computation, and what tracing it showed.
 
     Attributes:
@@ -61,10 +66,10 @@ class Traced:
         has_batch_scalar: Whether a layer adds a loss that is one number for a whole batch.
     """
 
-    graph: Any = None
-    terms: list[str] = dataclasses.field(default_factory=list)
-    checks: list[str] = dataclasses.field(default_factory=list)
-    has_batch_scalar: bool = False
+    graph: Any
+    terms: Sequence[str]
+    has_batch_scalar: bool
+    checks: Sequence[str] = ()
 
 
 class Accumulator:
@@ -81,9 +86,10 @@ class Accumulator:
         config: Config,
         front: FrozenFront | None,
         guards: Sequence[tf.Variable],
+        trace_key: object,
     ) -> None:
         self._parameters, self._runtime, self._config = parameters, runtime, config
-        self._front, self._guards = front, guards
+        self._front, self._guards, self._trace_key = front, guards, trace_key
         self.fused_attention: frozenset[AttentionKind] = frozenset()
         self._copies = device_copies(parameters.everything)
         self._threads = concurrent.futures.ThreadPoolExecutor(len(runtime.devices), "replica")
@@ -122,7 +128,7 @@ class Accumulator:
         vectors, rates, _, moved = zip(*(sums for sums, _ in results), strict=True)
         return Totals(list(vectors), list(rates), [each for _, each in results], self._averaged(moved))
 
-    def _averaged(self, moved: Sequence[dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    def _averaged(self, moved: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
         """What a user's layers have assigned to their own weights, over the replicas."""
         values = dict(moved[0])
         for name, value in values.items():
@@ -166,8 +172,23 @@ class Accumulator:
     def _trace(self, thawed: bool, sizes: Sizes | None) -> Traced:
         """For batches of these `sizes`, or of any."""
         self._parameters.mark_trainable(thawed)
+        # A call from another graph takes TensorFlow seconds to trace, which one device can be spared.
+        shared = [self._variables(0)] if any(self._hosts) else []
+        arguments = [*shared, *self._input_specs(sizes)]
+        fused = sorted(self.fused_attention) if sizes else []
+        graph, notes = kept_trace(
+            self._trace_key and (self._trace_key, "accumulate", thawed, sizes, fused),
+            functools.partial(self._trace_anew, thawed, fused, arguments),
+            arguments=arguments,
+            variables=self._variables(0),
+            outputs=Sums,
+        )
+        return Traced(graph, **notes)
+
+    def _trace_anew(self, thawed: bool, fused: list[AttentionKind], arguments: list[Any]) -> tuple[Any, dict]:
+        """The graph, and the other fields of `Traced`."""
         repeat_function_names()
-        traced = Traced()
+        notes: dict[str, Any] = {}
 
         def replica_sums(variables: list[tf.Variable], *inputs: Any) -> Sums:
             train, target = self._config.train, self._runtime.target
@@ -175,28 +196,25 @@ class Accumulator:
 
             def compute(guard: tf.Tensor, weights: list[tf.Tensor], *inputs: Any) -> Sums:
                 values = dict(zip(self._parameters.everything, weights, strict=True))
-                return self._replica_sums(traced, thawed, Guard(*tf.unstack(guard)), values, *inputs)
+                return self._replica_sums(notes, thawed, Guard(*tf.unstack(guard)), values, *inputs)
 
             with (
                 graph_options(xla=train.xla, target=target, recompute=train.recompute),
-                fusing_attention(self.fused_attention if sizes else ()),
+                fusing_attention(fused),
             ):
                 if train.xla and target == "gpu":
                     return in_few_programs(compute, guard, weights, *inputs)
                 return compute(guard, weights, *inputs)
 
         if any(self._hosts):
-            function = tf.function(replica_sums, autograph=False)
-            traced.graph = function.get_concrete_function(self._variables(0), *self._input_specs(sizes))
-        else:  # A call from another graph takes TensorFlow seconds to trace, which one device can be spared.
-            function = tf.function(lambda *inputs: replica_sums(self._variables(0), *inputs), autograph=False)
-            with tf.device(self._runtime.devices[0]):
-                traced.graph = function.get_concrete_function(*self._input_specs(sizes))
-        return traced
+            return tf.function(replica_sums, autograph=False).get_concrete_function(*arguments), notes
+        function = tf.function(lambda *inputs: replica_sums(self._variables(0), *inputs), autograph=False)
+        with tf.device(self._runtime.devices[0]):
+            return function.get_concrete_function(*arguments), notes
 
     def _replica_sums(
         self,
-        traced: Traced,
+        notes: dict[str, Any],
         thawed: bool,
         guard: Guard,
         values: dict[str, tf.Tensor],
@@ -228,19 +246,19 @@ class Accumulator:
                 losses, counts = objective(batch, model=model, seed=fold(seed, 1), training=True)
                 from_audio = Dependence([batch.audio])
                 added = [*model.losses, *objective.losses]
-                traced.has_batch_scalar = any(not loss.shape.rank and loss in from_audio for loss in added)
+                notes["has_batch_scalar"] = any(not loss.shape.rank and loss in from_audio for loss in added)
             total = tf.reduce_sum(losses["loss"]) * guard.loss_scale
         gradients = gradients_of(tape, total, learned, half)
 
-        traced.terms = sorted(losses, key=lambda name: name != "loss")
+        terms = notes["terms"] = sorted(losses, key=lambda name: name != "loss")
         failures, bad_rows = None, tf.zeros([])
         if asserts != "off":
             of_input = _asserts.input_checks(model, batch)
             checks = of_input + _asserts.finiteness_checks(losses, probes)
-            traced.checks = [name for name, _ in checks]
+            notes["checks"] = [name for name, _ in checks]
             failures = _asserts.first_failures(checks, batch)
             bad_rows = tf.reduce_sum(tf.cast(failures < len(of_input), tf.float32))
-        tally = [tf.reduce_sum(counts), bad_rows, *(tf.reduce_sum(losses[name]) for name in traced.terms)]
+        tally = [tf.reduce_sum(counts), bad_rows, *(tf.reduce_sum(losses[name]) for name in terms)]
         after = {name: scope.get_current_value(parameters.everything[name]) for name in standing}
         moved = {name: value for name, value in after.items() if value is not standing[name]}
         return Sums(flatten([*gradients, *tally]), rate, failures, moved)

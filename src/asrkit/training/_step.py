@@ -56,6 +56,9 @@ class Outcome:
 class TrainStep:
     """Updates a model's weights.
 
+    Args:
+        trace_key: With one, the traced graphs are kept for a restart.
+
     Attributes:
         is_whole: False while a step is being taken, and for good if it failed part-way.
     """
@@ -67,15 +70,15 @@ class TrainStep:
         config: Config,
         total_steps: int,
         front: FrozenFront | None = None,
+        trace_key: object = None,
     ) -> None:
         self.parameters, self.model = parameters, parameters.model
         self.rate = LearningRate(config.optimizer, total_steps)
         self.scales_loss = self.model.encoder.compute_dtype == "float16"
         self.is_whole = True
-        self._applier = Applier(
-            parameters, runtime, config, Guard(FIRST_LOSS_SCALE if self.scales_loss else 1)
-        )
-        self.accumulator = Accumulator(parameters, runtime, config, front, self._applier.guards)
+        guard = Guard(FIRST_LOSS_SCALE if self.scales_loss else 1)
+        self._applier = Applier(parameters, runtime, config, guard, trace_key)
+        self.accumulator = Accumulator(parameters, runtime, config, front, self._applier.guards, trace_key)
         self._counters = [
             weight
             for name, weight in parameters.not_learnable().items()

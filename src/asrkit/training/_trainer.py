@@ -35,6 +35,7 @@ from asrkit.training._selection import Selector
 from asrkit.training._setup import new_task, resumed_task
 from asrkit.training._step import Outcome, TrainStep
 from asrkit.training._task import Task
+from asrkit.training._trace_key import trace_key
 from asrkit.training._warnings import collapsed_output, early_warnings, flat_loss
 
 _SAMPLES_RECORDED = 8
@@ -57,7 +58,9 @@ class Trainer:
         if checkpoint and self._is_over():
             refuse_changes_to_a_finished_run(task, checkpoint, self._limits())
         self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
-        self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front)
+        self.step = TrainStep(
+            task.parameters, runtime, config, self.total_steps, self.front, trace_key(task, runtime)
+        )
         if checkpoint:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
