@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart check test test-gpu lint docs bench
+.PHONY: quickstart check test test-gpu lint docs bench bench-gpu
 
 quickstart: .venv/.installed
 	$(BIN)/python -m asrkit.train --config configs/quickstart.yaml
@@ -31,6 +31,9 @@ bench: .venv/.installed-dev
 	$(BIN)/python benchmarks/train_step.py
 	$(BIN)/python benchmarks/losses.py
 	$(BIN)/python benchmarks/epoch.py
+
+bench-gpu: .venv/.installed-cuda
+	$(BIN)/python benchmarks/gpu.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "asrkit needs Python 3.11 or later: make PYTHON=python3.11")'

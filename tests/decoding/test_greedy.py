@@ -7,6 +7,7 @@ from scipy.special import log_softmax
 
 from asrkit.decoding import greedy_search, unpack
 from asrkit.decoding._greedy import MAX_LABELS_PER_FRAME
+from asrkit.runtime import audit, can_audit, graph_options
 from tests.decoding import oracles
 
 LENGTHS = [30, 0, 11, 1, 19]
@@ -82,3 +83,13 @@ def test_a_search_survives_a_saved_model(name, tmp_path):
         assert [x.ids for x in unpack(reloaded.run(*inputs))] == [
             x.ids for x in unpack(searcher.run(*inputs))
         ]
+
+
+@pytest.mark.parametrize("name", ["lstm_transducer", "stateless_transducer", "tdt", "gru_las", "transformer"])
+def test_a_gpu_takes_several_turns_at_a_time_and_finds_the_same(name):
+    head, (x, lengths) = oracles.head(name, 5, seed=3), oracles.encoded(LENGTHS)
+    expected = search(head, x, lengths)
+    with graph_options(target="gpu"):
+        graph = Searcher(head).run.get_concrete_function()
+    assert unpack(graph(x, lengths)) == expected and any(each.ids for each in expected)
+    assert not can_audit() or audit(graph) == []

@@ -40,13 +40,15 @@ def test_every_program_of_an_update_is_written_with_its_inputs_and_none_waits(tm
 
     programs, stored = update["programs"], np.load(tmp_path / "inputs.npz")
     assert {name: program["calls"] for name, program in programs.items()} == {
+        "stage0": 1,
         "block_forward": 2,
-        "pruned_forward": 1,
-        "pruned_backward": 1,
+        "stage1": 1,
         "block_backward": 2,
+        "stage2": 1,
         "optimizer": 1,
     }
     assert update["outside_xla"]["cudnn_rnns"] == 2 and update["outside_xla"]["loops_and_branches"] == 0
+    assert update["outside_xla"]["ops"] <= 100
     for name, program in programs.items():
         signature = re.search(r"@main\((.*)\) ->", (tmp_path / f"{name}.stablehlo").read_text())[1]
         kinds = re.findall(r"tensor<((?:\d+x)*)(\w+)>", signature)

@@ -17,6 +17,7 @@ from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
 from asrkit.store._folder import weight_values
 from tests import tiny
+from tests.runs import logged
 from tests.updates import make_updater
 
 TEXTS = ("abc d", "ea", "")
@@ -179,7 +180,9 @@ def test_it_learns_a_small_batch_by_heart(pairing):
 def test_the_update_as_built_for_a_gpu_has_a_kernel_for_every_op(pairing):
     settings = {"train": {"xla": True}, "asserts": "full"}
     with make_updater(*pairing, dropout=0.1, augment=True, target="gpu", **settings) as updater:
-        accumulate = updater.accumulate_graph(True)
+        with logged() as obstacles:  # To merging the ops between its blocks.
+            accumulate = updater.accumulate_graph(True)
+        assert obstacles == []
         assert audit(accumulate) + audit(updater.apply_graph(True)) == []
     uses_cudnn = any(op.type == "CudnnRNNV3" for op in accumulate.graph.get_operations())
     assert uses_cudnn == any(

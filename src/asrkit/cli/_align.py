@@ -33,7 +33,7 @@ def align(
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
 ) -> None:
     """Find when each word of a known transcript is said."""
     from asrkit._textfiles import read_lines

@@ -29,7 +29,7 @@ def compare(
     language: Language = None,
     vad: Vad = None,
     device: Device = "auto",
-    precision: Precision = "float32",
+    precision: Precision = "auto",
     max_skipped_share: MaxSkippedShare = MAX_SKIPPED_SHARE,
 ) -> None:
     """Say whether two runs, models or hypothesis files differ significantly in their error rates."""

@@ -69,7 +69,7 @@ def evaluate(
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
 ) -> None:
     """Measure a model's word or character error rate on a corpus."""
     from asrkit import inference, scoring

@@ -38,7 +38,7 @@ def inspect(
     head: shared.Head = None,
     language: shared.Language = None,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
     trust_code: shared.TrustCode = False,
 ) -> None:
     """Show a corpus's hours, speakers, characters and faults, and with a model its doubtful transcripts."""

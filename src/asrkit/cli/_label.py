@@ -57,7 +57,7 @@ def label(
     head: shared.Head = None,
     language: shared.Language = None,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
     trust_code: shared.TrustCode = False,
 ) -> None:
     """Cut recordings into a corpus, with a model's words or a loose transcript's."""

@@ -107,7 +107,7 @@ def load_recognizer(
     model: str,
     *,
     device: str = "auto",
-    precision: str = "float32",
+    precision: str = "auto",
     upcoming: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> "Recognizer":

@@ -49,7 +49,7 @@ def serve(
     piece_seconds: shared.PieceSeconds = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
 ) -> None:
     """Transcribe files over HTTP, and live audio over a WebSocket, for OpenAI's clients."""
     _check_access(host, api_key, is_open)

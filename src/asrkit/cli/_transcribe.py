@@ -63,7 +63,7 @@ def transcribe(
     attention_context: shared.AttentionContext = None,
     trust_code: shared.TrustCode = False,
     device: shared.Device = "auto",
-    precision: shared.Precision = "float32",
+    precision: shared.Precision = "auto",
 ) -> None:
     """Write down what is said in recordings, or in a live stream."""
     paths = [] if audio in (None, ["-"]) else list(audio or ())

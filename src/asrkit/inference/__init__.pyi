@@ -1,5 +1,12 @@
 from ._ahead import hearing_ahead as hearing_ahead
-from ._backend import AUTO as AUTO, Heard as Heard, Note as Note, Request as Request, padded as padded
+from ._backend import (
+    AUTO as AUTO,
+    BatchSize as BatchSize,
+    Heard as Heard,
+    Note as Note,
+    Request as Request,
+    padded as padded,
+)
 from ._detector import VoiceDetector as VoiceDetector, choose_detector as choose_detector
 from ._evaluation import (
     Evaluation as Evaluation,

@@ -8,11 +8,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrkit.decoding import Decoded
-from asrkit.errors import ModelError
+from asrkit.errors import DeviceError, ModelError
 from asrkit.inference._search import Search
 from asrkit.text import Scorer
 
 AUTO = "auto"
+
+
+class BatchSize(NamedTuple):
+    """The most that one batch holds. The defaults suit a CPU.
+
+    Attributes:
+        seconds: Of audio, with the padding. A network that pads to a fixed length goes by rows alone.
+        rows: For such a network, each hypothesis counts.
+    """
+
+    seconds: float = 60.0
+    rows: int = 32
+
+
+class BatchTooLargeError(DeviceError):
+    """The device has run out of memory."""
 
 
 class Streamer(NamedTuple):
@@ -86,7 +102,7 @@ class Backend(ABC):
         times_by_attention: Whether those are read off attention, one piece at a time. They are then rough
             at a piece's edges, and `place` serves for `align`.
         writes_timestamps: Whether it can time segments itself. A label's frames are then its segment's.
-        padded_rows: With `max_samples`, the rows of a batch. Each hypothesis counts.
+        on_gpu: Whether it leaves the CPU free to read audio ahead.
         language: The code that it is set to, or "auto" if it detects one.
         languages, tasks: Those that a request may name.
         context_limit: The most tokens of earlier text that it reads.
@@ -99,7 +115,7 @@ class Backend(ABC):
     has_word_times: bool = True
     times_by_attention: bool = False
     writes_timestamps: bool = False
-    padded_rows: int = 8
+    on_gpu: bool = False
     language: str | None = None
     languages: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
@@ -108,6 +124,10 @@ class Backend(ABC):
     @property
     def frame_samples(self) -> int:
         return round(self.frame_seconds * self.sample_rate)
+
+    def batch_size(self, piece_seconds: float) -> BatchSize:
+        """What suits the device, for pieces of up to this length."""
+        return BatchSize(rows=8) if self.max_samples else BatchSize()
 
     def identity(self) -> object:
         """Plain data that tells this network, as it is now, from any other, wherever it was loaded from."""

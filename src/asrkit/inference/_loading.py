@@ -30,7 +30,7 @@ def load(
     short_context: bool | None = None,
     attention_context: int | None = None,
     device: str = "auto",
-    precision: str = "float32",
+    precision: str = "auto",
     vad: Vad = None,
     **options: Any,
 ) -> Recognizer:

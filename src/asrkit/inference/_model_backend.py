@@ -1,5 +1,6 @@
 """The backend of a model in memory. Each graph is traced once, at first use, and reads current weights."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -23,16 +24,19 @@ from asrkit.decoding import (
     unpack,
 )
 from asrkit.errors import ModelError
-from asrkit.inference._backend import Backend, Streamer
+from asrkit.inference._backend import Backend, BatchSize, BatchTooLargeError, Streamer
 from asrkit.inference._provenance import weights_digest
 from asrkit.layers import State
 from asrkit.models import SpeechModel
-from asrkit.runtime import claim_device, current_options, graph_options
+from asrkit.runtime import claim_device, current_options, free_gpu_bytes, graph_options, is_out_of_memory
 from asrkit.text import Scorer
 
 _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
 _ROWS_AT_ONCE = 4
 _SIZES_PER_OCTAVE = 2
+_LARGEST_BATCH = BatchSize(seconds=2400.0, rows=512)  # It fills any GPU.
+_SUBSAMPLING_BYTES = 2**19  # For each encoder frame, in the convolutions before the blocks.
+_USABLE_SHARE = 0.35  # Of free memory. Rounding a batch's rows and samples up can double it.
 
 
 def _graph(function: Callable[..., Any], *signature: Any) -> tf.types.experimental.PolymorphicFunction:
@@ -56,11 +60,19 @@ def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def placed(self: "ModelBackend", *arguments: Any) -> Any:
-        if self._device is None:
-            return method(self, *arguments)
-        target, name = self._device
-        with tf.device(name), graph_options(target=target):
-            return method(self, *arguments)
+        with contextlib.ExitStack() as stack:
+            if self._device is not None:
+                target, name = self._device
+                stack.enter_context(tf.device(name))
+                stack.enter_context(graph_options(target=target))
+            try:
+                return method(self, *arguments)
+            except tf.errors.OpError as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise BatchTooLargeError(
+                    "The device is out of memory. Free some, or choose another device or a smaller model."
+                ) from error
 
     return placed
 
@@ -88,6 +100,7 @@ class ModelBackend(Backend):
         self, model: SpeechModel, head: str | None = None, device: str | None = None, **encoder_options: Any
     ) -> None:
         self._device = None if device is None else claim_device(device, exclusive=False)
+        self.on_gpu = current_options().for_gpu if self._device is None else self._device[0] == "gpu"
         self._model, self._head = model, model.heads[choose_head(model, head)]
         self._searches = searches_for(self._head)
         self._ctc = None if model.ctc is None else CTCSearches(model.ctc)
@@ -99,6 +112,21 @@ class ModelBackend(Backend):
         encoded = tf.TensorSpec([None, None, model.encoder.output_dim], model.encoder.compute_dtype)
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
+
+    def batch_size(self, piece_seconds: float) -> BatchSize:
+        least = super().batch_size(piece_seconds)
+        if not self.on_gpu:
+            return least
+        # An estimate of the widest tensors, in float32: the feed-forward layers', and attention's scores.
+        width, frames = self._model.encoder.output_dim, piece_seconds / self.frame_seconds
+        frame_bytes = _SUBSAMPLING_BYTES + 128 * width + 16 * frames * max(width // 64, 4)
+        seconds = self._usable_bytes() / frame_bytes * self.frame_seconds
+        seconds = min(max(seconds, least.seconds), _LARGEST_BATCH.seconds)
+        rows = max(int(seconds / piece_seconds), 1) if self.max_samples else _LARGEST_BATCH.rows
+        return BatchSize(seconds, rows)
+
+    def _usable_bytes(self) -> float:
+        return _USABLE_SHARE * (free_gpu_bytes() or 0)
 
     def identity(self) -> object:
         head = next(name for name, each in self._model.heads.items() if each is self._head)

@@ -4,9 +4,9 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from asrkit._console import note_progress
+from asrkit._console import log, note_progress
 from asrkit.decoding import Decoded
-from asrkit.inference._backend import AUTO, Backend, Heard, Note, Request
+from asrkit.inference._backend import AUTO, Backend, BatchSize, BatchTooLargeError, Heard, Note, Request
 from asrkit.inference._doubt import has_pitch, is_invented, is_sure
 from asrkit.inference._joining import Assembly, Reading
 from asrkit.inference._missed import filled, is_written, missed, suspect_below
@@ -22,7 +22,6 @@ from asrkit.text import Scorer
 
 Advance = Callable[[float], None]
 
-_MAX_ROWS = 32
 _NOTHING = Heard([Decoded()])
 _WARNED_SECONDS = 0.5
 _INVENTED = "no voice is made out, so the model's guess at words is left out"
@@ -55,13 +54,13 @@ class PieceReader:
         search: Search,
         scorer: Scorer | None,
         prompt: tuple[int, ...],
-        batch_seconds: float,
+        size: BatchSize,
         advance: Advance,
     ) -> None:
         self._backend, self._piece_bytes, self._search, self._scorer = backend, piece_bytes, search, scorer
         self._rate, self._prompt, self._advance = backend.sample_rate, prompt, advance
-        self._batch_samples = round(batch_seconds * self._rate)
-        self._rows = max(1, backend.padded_rows // search.width) if backend.max_samples else _MAX_ROWS
+        self._batch_samples = round(size.seconds * self._rate)
+        self._rows = max(1, size.rows // search.width) if backend.max_samples else size.rows
         self._in_segments = search.timestamps == "segment" and backend.writes_timestamps
 
     def assembly(self) -> Assembly:
@@ -147,11 +146,24 @@ class PieceReader:
         requests = [
             Request(job.piece.audio, job.language, job.context, suspect_below(job.piece)) for job in batch
         ]
-        for job, heard in zip(batch, self._backend.read(requests, self._search, self._scorer), strict=True):
+        for job, heard in zip(batch, self._read_batch(requests), strict=True):
             if is_invented(job.piece, heard, self._piece_bytes, self._rate):
                 heard = Heard([Decoded()], heard.language, (Note(0, len(job.piece.audio), _INVENTED),))
             job.heard = heard
         note_progress()
+
+    def _read_batch(self, requests: Sequence[Request]) -> list[Heard]:
+        """If it does not fit in memory, its halves are read, and later batches are no larger."""
+        try:
+            return self._backend.read(requests, self._search, self._scorer)
+        except BatchTooLargeError:
+            if len(requests) == 1:
+                raise
+        half = len(requests) // 2
+        log.warning("Out of memory with %d pieces in a batch, so batches are halved.", len(requests))
+        self._batch_samples = min(self._batch_samples, half * len(requests[0].audio))
+        self._rows = min(self._rows, half) if self._backend.max_samples else self._rows
+        return self._read_batch(requests[:half]) + self._read_batch(requests[half:])
 
     def _count(self, jobs: Sequence[Job]) -> None:
         self._advance(sum(job.piece.end - job.piece.start for job in jobs) / self._rate)

@@ -14,7 +14,7 @@ from asrkit._classes import import_class
 from asrkit._console import progress
 from asrkit._ledger import digest
 from asrkit.errors import AudioError, ConfigError, ModelError
-from asrkit.inference._backend import Backend
+from asrkit.inference._backend import Backend, BatchSize
 from asrkit.inference._batching import Step, decode
 from asrkit.inference._detector import Vad, choose_detector
 from asrkit.inference._forced import force_align
@@ -36,6 +36,8 @@ _SHORTEST_PIECE, _LONGEST_PIECE = 4.0, 30.0
 _UNCUT_SHARE = 1.5  # A little more than a piece is better heard whole than cut.
 _SEVERAL_UTTERANCES = 15.0  # A model trained on less than this has seldom heard one utterance follow another.
 _POOL_BATCHES = 6  # Batches' worth of audio that is read ahead, so that it can be sorted by length.
+_GPU_POOL_BATCHES = 2
+_MOST_READERS = 8
 _SECONDS_WITHOUT_BAR = 120
 _NOT_FOR_SCORERS: dict[str, Any] = {"timestamps": "none", "language": None, "task": None, "prompt": None}
 
@@ -65,7 +67,8 @@ class Recognizer:
         head: "transducer", "attention" or "ctc"; by default the first of these that the model has.
         piece_seconds: Long audio is cut into pieces of at most this. By default, the longest utterance that
             the model was trained on, within 4 to 30.
-        batch_seconds: The audio in one batch, padding included. Memory grows with it.
+        batch_seconds: The audio in one batch, padding included. By default, 60 on a CPU, and on a GPU what
+            its free memory allows.
         device: "auto", "cpu", "gpu" or "gpu:N". By default, ops go wherever TensorFlow puts them.
         language: For Whisper: the language of every recording, whatever a corpus says of it.
         vad: "on" for a voice detector before the model, the folder of one, or "off".
@@ -82,7 +85,7 @@ class Recognizer:
         *,
         head: str | None = None,
         piece_seconds: float | None = None,
-        batch_seconds: float = 60.0,
+        batch_seconds: float | None = None,
         device: str | None = None,
         language: str | None = None,
         vad: Vad = "off",
@@ -147,7 +150,7 @@ class Recognizer:
         """
         recording, _ = open_recording(audio, sample_rate, self.sample_rate, None, None)
         recording.name = None
-        return Transcription(self._steps([recording], search_from(search), _ignore, pool_batches=1))
+        return Transcription(self._steps([recording], search_from(search), _ignore, in_bulk=False))
 
     def transcribe_batch(
         self,
@@ -258,12 +261,13 @@ class Recognizer:
         self, recordings: Iterable[Recording], search: Search, advance: Advance = _ignore
     ) -> Iterator[Transcript | AudioError]:
         """Transcribe recordings, whose languages are as a corpus writes them."""
-        steps = self._steps(recordings, search, advance, _POOL_BATCHES)
+        steps = self._steps(recordings, search, advance, in_bulk=True)
         return (result for _, result in steps if result is not None)
 
     def _steps(
-        self, recordings: Iterable[Recording], search: Search, advance: Advance, pool_batches: int
+        self, recordings: Iterable[Recording], search: Search, advance: Advance, *, in_bulk: bool
     ) -> Iterator[Step]:
+        """Unless `in_bulk`, little is read ahead, so that the first steps come soon."""
         self._prompting.check(search)
         if search.streams:
             return (self._streamed(recording, search, advance) for recording in recordings)
@@ -277,11 +281,29 @@ class Recognizer:
             self._scorer(dataclasses.replace(search, **_NOT_FOR_SCORERS)),
             self._prompting.tokens(search),
         )
-        reader = PieceReader(
-            self._backend, self._piece_bytes, search, scorer, prompt, self._batch_seconds, advance
+        size = self._batch_size
+        reader = PieceReader(self._backend, self._piece_bytes, search, scorer, prompt, size, advance)
+        # Free memory has no say in the groups, which could change a result.
+        group = pool = (self._batch_seconds or BatchSize().seconds) * (_POOL_BATCHES if in_bulk else 1)
+        threads = 0
+        if in_bulk and self._backend.on_gpu:
+            pool, threads = (
+                max(group, _GPU_POOL_BATCHES * size.seconds),
+                min(os.cpu_count() or 1, _MOST_READERS),
+            )
+        return decode(
+            reader,
+            map(in_its_language, recordings),
+            self._cut,
+            group_samples=round(group * self.sample_rate),
+            pool_samples=round(pool * self.sample_rate),
+            threads=threads,
         )
-        pool_samples = round(pool_batches * self._batch_seconds * self.sample_rate)
-        return decode(reader, map(in_its_language, recordings), self._cut, pool_samples)
+
+    @functools.cached_property
+    def _batch_size(self) -> BatchSize:
+        size = self._backend.batch_size(self._piece_seconds)
+        return size._replace(seconds=self._batch_seconds) if self._batch_seconds else size
 
     def _language_for(self, search: Search) -> str | None:
         return self._prompting.told(search.language)

@@ -37,7 +37,9 @@ from ._merging import in_few_programs as in_few_programs, views as views
 from ._nvidia import (
     ASK_DOCTOR as ASK_DOCTOR,
     count_devices as count_devices,
+    free_gpu_bytes as free_gpu_bytes,
     hidden_on_purpose as hidden_on_purpose,
+    total_gpu_bytes as total_gpu_bytes,
 )
 from ._placement import audit as audit, can_audit as can_audit
 from ._row_sums import sum_of_rows as sum_of_rows

@@ -1,6 +1,8 @@
-"""What the machine says of its NVIDIA devices, without asking the driver, which may hang."""
+"""What the machine says of its NVIDIA devices. Its driver may hang, so only another process asks that."""
 
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 ASK_DOCTOR = "Run `asrkit doctor` to see why, or choose the device `cpu`."
@@ -8,6 +10,7 @@ ASK_DOCTOR = "Run `asrkit doctor` to see why, or choose the device `cpu`."
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DEVICE_FILES = Path("/dev")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_PATIENCE_SECONDS = 30
 
 
 def hidden_on_purpose() -> bool:
@@ -24,3 +27,25 @@ def count_devices() -> int:
         for vendor in _PCI_DEVICES.glob("*/vendor")
         if os.access(vendor, os.R_OK)
     )
+
+
+def total_gpu_bytes() -> int | None:
+    return _least_bytes("memory.total")
+
+
+def free_gpu_bytes() -> int | None:
+    return _least_bytes("memory.free")
+
+
+def _least_bytes(field: str) -> int | None:
+    """Over the visible GPUs. TensorFlow does not say it, so it is None where nvidia-smi does not either."""
+    if not (program := shutil.which("nvidia-smi")):
+        return None
+    command = [program, f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        command.append(f"--id={visible}")
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_PATIENCE_SECONDS).stdout
+    except subprocess.TimeoutExpired:
+        return None
+    return min((int(line) * 2**20 for line in answer.splitlines() if line.strip().isdigit()), default=None)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from asrkit.decoding import AttentionBeam, CTCPrefixScorer, Decoded
 from asrkit.inference import (
     AUTO,
+    BatchSize,
     Heard,
     ModelBackend,
     Note,
@@ -33,6 +34,7 @@ from asrkit.text import Scorer, Tokenizer
 _SHORTEST_HALVED_SECONDS = 4.0  # No speech takes Whisper's 448 tokens in less.
 _SHORTEST_REST_SECONDS = 0.5
 _GPU_ROWS = 8  # For the encoder, whose attention takes 180 MB a row in the largest Whisper.
+_FEWEST_ROWS, _MOST_ROWS = 32, 128
 _FAULTS = {
     "no_speech": "the model hears no speech, so its guess at words is left out",
     "retried": "the model fell into a loop, so the passage was decoded again, by sampling",
@@ -49,8 +51,6 @@ def _as_traced() -> contextlib.AbstractContextManager[None]:
 class WhisperBackend(ModelBackend):
     """A CTC head beside the decoder still steers its beams and times its words."""
 
-    padded_rows = 32
-
     def __init__(self, model: SpeechModel, tokenizer: Tokenizer, head: str, device: str | None) -> None:
         # Every row that a backend gets has audio, and with the full context each fills its window.
         self._full = not getattr(model.frontend, "short_context", True)
@@ -66,6 +66,15 @@ class WhisperBackend(ModelBackend):
         self.context_limit = self._search.context_limit
         self.has_word_times, self.times_by_attention = True, self._ctc is None
         self.writes_timestamps = self._search.timestamps is not None and self.times_by_attention
+
+    def batch_size(self, piece_seconds: float) -> BatchSize:
+        """The encoder takes a few rows at a time, so a batch is as large as the decoder's cache allows."""
+        decoder = self._head
+        assert isinstance(decoder, WhisperDecoder)
+        row_bytes = 16 * decoder.max_positions * decoder.dim * decoder.depth  # Keys and values, as they grow.
+        fitting = int(self._usable_bytes() / row_bytes) if self.on_gpu else 0
+        rows = min(max(fitting, _FEWEST_ROWS), _MOST_ROWS)
+        return BatchSize(rows * piece_seconds, rows) if self.on_gpu else BatchSize(rows=rows)
 
     def language_code(self, name: str) -> str | None:
         code = language_code(name, self.languages)

@@ -95,7 +95,18 @@ class Sampler:
             label = int(cumulative.searchsorted(self._generators[place].random() * cumulative[-1], "right"))
         else:
             label = int(log_probs.argmax())
-        extended = self._written[place] = written.extended(label, log_probs.item(label))
+        self._write(place, label, log_probs.item(label))
+        return label
+
+    def follow(self, labels: Sequence[int], log_probs: Sequence[float]) -> None:
+        """For one sequence: take the tokens that a device has chosen, for as long as it goes on."""
+        for label, log_prob in zip(labels, log_probs, strict=True):
+            if not self.done:
+                self._write(0, label, log_prob)
+
+    def _write(self, place: int, label: int, log_prob: float) -> None:
+        rules, written = self._rules, self._written[place]
+        extended = self._written[place] = written.extended(label, log_prob)
         mean = sum(extended.log_probs) / len(extended.ids)
         if label == rules.end:
             self._attempts[place] = Attempt([written], mean)
@@ -103,7 +114,6 @@ class Sampler:
             self._attempts[place] = Attempt([_cut(extended, length)], mean, looped=True)
         elif len(extended.ids) >= rules.limit:
             self._attempts[place] = Attempt([extended], mean, overflowed=True)
-        return label
 
 
 class Beam:

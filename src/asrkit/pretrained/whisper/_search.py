@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +16,10 @@ from asrkit.pretrained.whisper._choosers import Attempt, Beam, Chooser, Rules, S
 from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.pretrained.whisper._loops import sound_length
 from asrkit.pretrained.whisper._prompt import AUTO
-from asrkit.pretrained.whisper._steps import DecoderSteps, Memory
+from asrkit.pretrained.whisper._steps import Cache, DecoderSteps, Memory
 from asrkit.pretrained.whisper._timestamps import COUNT, Timestamps
 from asrkit.pretrained.whisper._word_times import token_starts
+from asrkit.runtime import current_options
 from asrkit.text import Tokenizer
 
 _NO_SPEECH_PROBABILITY, _LOW_LOG_PROB = 0.6, -1.0
@@ -122,7 +123,9 @@ class WhisperSearch:
             row: Beam(each, beam.start(row, each.limit), beam.width) if beam else Sampler(each, [0.0])
             for row, each in enumerate(rules)
         }
-        self._run(memory, openings, dict(firsts))
+        # A beam's paths, and the rules of timestamps, need the host at each token.
+        on_device = current_options().for_gpu and not beam and not timestamps
+        self._run(memory, openings, dict(firsts), on_device=on_device)
         attempts = [chooser.attempts[0] for chooser in firsts.values()]
         # A loop is sure of itself, so it counts as low probability.
         silent = [
@@ -209,22 +212,30 @@ class WhisperSearch:
         check = functools.partial(sound_length, piece_bytes=self._piece_bytes, seconds=seconds)
         return Rules(self._head.end, self._head.max_positions - len(opening), restrict, check)
 
-    def _run(self, memory: Memory, openings: Sequence[Sequence[int]], choosers: dict[int, Chooser]) -> None:
+    def _run(
+        self,
+        memory: Memory,
+        openings: Sequence[Sequence[int]],
+        choosers: dict[int, Chooser],
+        *,
+        on_device: bool = False,
+    ) -> None:
         """Drive each row's chooser until it is done. Rows with openings of one length advance together."""
         for length in sorted({len(openings[row]) for row in choosers}):
             rows = [row for row in choosers if len(openings[row]) == length]
             self._run_together(
-                memory.rows(rows), [openings[row] for row in rows], [choosers[row] for row in rows]
+                memory.rows(rows), [openings[row] for row in rows], [choosers[row] for row in rows], on_device
             )
 
-    def _run_together(self, memory: Memory, openings: list[Sequence[int]], choosers: list[Chooser]) -> None:
+    def _run_together(
+        self, memory: Memory, openings: list[Sequence[int]], choosers: list[Any], on_device: bool
+    ) -> None:
         width, cache = choosers[0].width, None
         tokens = np.repeat(openings, width, 0)
         while True:
             hidden, cache, _ = self._steps.advance(tokens, memory, cache)
             logits = self._steps.logits(hidden[:, -1])
-            if np.isnan(logits[:, 0]).any():
-                raise ModelError("The decoder's output holds NaN. Use another model, or float32.")
+            _refuse_nan(logits[:, 0])
             running, parents, labels = [], [], []
             for place, chooser in enumerate(choosers):
                 own_parents, own_labels = chooser.choose(logits[place * width : (place + 1) * width])
@@ -235,11 +246,40 @@ class WhisperSearch:
             if not running:
                 return
             if parents != list(range(len(logits))):  # Finished rows leave, and a beam's paths change places.
-                cache = tf.nest.map_structure(
-                    functools.partial(tf.gather, indices=tf.constant(parents)), cache
-                )
+                cache = _rows(cache, parents)
             memory, choosers = memory.rows(running), [choosers[place] for place in running]
+            if on_device:
+                self._finish_greedily(memory, cache, labels, choosers)
+                return
             tokens = np.array(labels)[:, None]
+
+    def _finish_greedily(
+        self, memory: Memory, cache: Cache, tokens: list[int], samplers: list[Sampler]
+    ) -> None:
+        """From each row's first token on. Only the chosen tokens come to the host, several at a time."""
+        penalties = np.zeros(self._head.vocab_size, np.float32)
+        penalties[self._suppressed] = -np.inf
+        on_device = tf.constant(penalties)
+        while True:
+            labels, log_probs, cache = self._steps.run_greedily(tokens, memory, cache, on_device)
+            _refuse_nan(log_probs)
+            for sampler, *chosen in zip(samplers, labels.tolist(), log_probs.tolist(), strict=True):
+                sampler.follow(*chosen)
+            running = [place for place, sampler in enumerate(samplers) if not sampler.done]
+            if not running:
+                return
+            if len(running) < len(samplers):
+                memory, cache = memory.rows(running), _rows(cache, running)
+            tokens, samplers = labels[running, -1].tolist(), [samplers[place] for place in running]
+
+
+def _rows(cache: Cache, rows: Sequence[int]) -> Cache:
+    return tf.nest.map_structure(functools.partial(tf.gather, indices=tf.constant(rows)), cache)
+
+
+def _refuse_nan(scores: np.ndarray) -> None:
+    if np.isnan(scores).any():
+        raise ModelError("The decoder's output holds NaN. Use another model, or float32.")
 
 
 def _after_loop(looped: Attempt, retries: Sequence[Attempt]) -> tuple[Attempt, Fault]:

@@ -1,4 +1,4 @@
-"""Whisper's decoder as two graphs, which searches drive from the host.
+"""Whisper's decoder as graphs, which searches drive from the host.
 
 Cross-attention keeps no keys or values. As in DeepSeek-V2's latent attention, each query is multiplied by its
 head's key projection and attends to the encoder's output itself, and the value projection comes afterwards.
@@ -6,8 +6,9 @@ That is the same function, and a row takes `2 * layers` times less memory, so ba
 can leave its batch cheaply, and the hypotheses of a beam share one copy.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +16,8 @@ import tensorflow as tf
 from asrkit.layers import Params, attend, dense, gelu, layer_norm, masked_softmax, split_heads, valid_frames
 from asrkit.pretrained.whisper._decoder import WhisperDecoder
 from asrkit.runtime import current_options, graph_options
+
+_TOKENS_PER_RUN = 8
 
 
 class Memory(NamedTuple):
@@ -54,6 +57,7 @@ class DecoderSteps:
         past = tf.TensorSpec([None, head.heads, None, size], dtype)
         cache = [(past, past)] * head.depth
         tokens, hidden = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None, head.dim], dtype)
+        self._run_specs = tf.TensorSpec([None], tf.int64), memory, cache, tf.TensorSpec([head.vocab_size])
         # XLA would compile again for each length.
         with graph_options(xla=False, target=current_options().target):
             self._advance = tf.function(self._read, autograph=False).get_concrete_function(
@@ -81,6 +85,42 @@ class DecoderSteps:
     def logits(self, hidden: tf.Tensor) -> np.ndarray:
         """`[N, D]` to float32 `[N, V]`, which the caller may change."""
         return self._logits(hidden).numpy()
+
+    def run_greedily(
+        self, tokens: Sequence[int], memory: Memory, cache: Cache, penalties: tf.Tensor
+    ) -> tuple[np.ndarray, np.ndarray, Cache]:
+        """Read `[N]` tokens, and go on by the likeliest for some steps, without the host.
+
+        Args:
+            penalties: `[V]`, added to the logits.
+
+        Returns:
+            The tokens `[N, K]`, of which the cache has all but the last, and their log probabilities.
+        """
+        labels, log_probs, cache = self._run(tf.constant(tokens, tf.int64), memory, cache, penalties)
+        return labels.numpy(), log_probs.numpy(), cache
+
+    @functools.cached_property
+    def _run(self) -> Any:
+        with graph_options(xla=False, target=current_options().target):
+            return tf.function(self._likeliest, autograph=False).get_concrete_function(*self._run_specs)
+
+    def _likeliest(self, tokens: tf.Tensor, memory: Memory, cache: Cache, penalties: tf.Tensor) -> Any:
+        # Tokens are int64, since TensorFlow keeps int32 on the host.
+        def turn(labels: tf.Tensor, log_probs: tf.Tensor, cache: Cache) -> Any:
+            hidden, cache, _ = self._read(labels[:, -1:], memory, cache)
+            scores = tf.nn.log_softmax(self._score(hidden[:, 0]) + penalties)
+            labels = tf.concat([labels, tf.argmax(scores, 1)[:, None]], 1)
+            log_probs = tf.concat([log_probs, tf.reduce_max(scores, 1, keepdims=True)], 1)
+            return labels, log_probs, tf.nest.map_structure(tf.ensure_shape, cache, shapes[2])
+
+        rows = tf.TensorShape([None, None])
+        shapes = rows, rows, tf.nest.map_structure(lambda x: x.shape, cache)
+        start = tokens[:, None], tf.zeros([tf.shape(tokens)[0], 0]), cache
+        labels, log_probs, cache = tf.while_loop(
+            lambda *_: True, turn, start, shapes, maximum_iterations=_TOKENS_PER_RUN
+        )
+        return labels[:, 1:], log_probs, cache
 
     def _score(self, hidden: tf.Tensor) -> tf.Tensor:
         return tf.cast(self._head._output(self._head.params(), hidden), tf.float32)
