@@ -59,7 +59,11 @@ def make_step(job: Job, device: str, *, compiled: bool) -> Callable[[], object]:
         power = torch.stft(audio, 400, 160, window=window, return_complex=True)[..., :-1].abs() ** 2
         features = (filters @ power + 1e-8).log()
         with torch.autocast(device, torch.bfloat16):
-            return forward(features if is_whisper else features.transpose(1, 2), **labels)
+            if is_whisper:
+                return forward(features, **labels)
+            return forward(
+                features.transpose(1, 2), torch.ones_like(features[:, 0], dtype=torch.bool), **labels
+            )
 
     audio = torch.from_numpy(job.audio())
     if not job.labels:

@@ -59,7 +59,10 @@ def test_what_would_compile_for_each_batch_is_left_as_it_is_and_named(function, 
 
 @pytest.mark.parametrize(
     ("parts", "precision", "tolerance"),
-    [(("conformer", "stateless_transducer"), "float32", 1e-4), (("transformer", "transformer"), "bfloat16", 0.03)],
+    [
+        (("conformer", "stateless_transducer"), "float32", 1e-4),
+        (("transformer", "transformer"), "bfloat16", 0.03),
+    ],
 )
 def test_an_update_for_a_gpu_has_the_gradients_of_the_plain_one(parts, precision, tolerance):
     batch, sums = tiny.batch(rows=4, garbage=True), []

@@ -5,15 +5,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from asrkit.inference import Request, Search
 from asrkit.inference._model_backend import ModelBackend
 from asrkit.models import build_model
+from asrkit.pretrained.whisper._backend import WhisperBackend
 from asrkit.runtime._compilation import graph_options
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
 from asrkit.store._loading import read_model
 from tests import tiny
+from tests.runs import logged
 from tests.store.checkpoints import CONTROLS, wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
+from tests.updates import make_updater
 
 KINDS = {
     "whisper": (whisper(), {}),
@@ -86,6 +90,27 @@ def test_every_op_of_training_has_a_gpu_kernel(loaded, kind):
     shapes = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), tiny.batch())
     with graph_options(xla=False, target="gpu"):
         assert audit(step.get_concrete_function(shapes)) == []
+    with (
+        make_updater(build=lambda: loaded[kind][0], target="gpu", train={"xla": True}) as updater,
+        logged() as obstacles,  # To merging the ops between its blocks.
+    ):
+        assert audit(updater.accumulate_graph(True)) == [] and obstacles == []
+
+
+@pytest.mark.parametrize("kind", ["whisper", "short_whisper"])
+def test_whispers_greedy_search_finds_the_same_on_the_device_as_from_the_host(loaded, kind):
+    model, tokenizer = loaded[kind]
+    requests, found = [Request(tiny.speech(text, len(text))) for text in ("abc d", "ea", "b")], {}
+    for target in "cpu", "gpu":
+        with graph_options(target=target):
+            backend = WhisperBackend(model, tokenizer, "attention", None)
+            found[target] = backend.read(requests, Search(timestamps="none"), None)
+    assert "_run" in vars(backend._search._steps)
+    assert not can_audit() or audit(backend._search._steps._run) == []
+    assert any(len(each.best[0].ids) > 1 for each in found["cpu"])
+    for expected, heard in zip(*found.values(), strict=True):
+        assert (heard.best[0].ids, heard.notes) == (expected.best[0].ids, expected.notes)
+        assert heard.best[0].log_probs == pytest.approx(expected.best[0].log_probs, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["whisper", "wav2vec2_large", "parakeet_ctc"])

@@ -112,8 +112,8 @@ def run_block(
         def backward(upstream: tf.Tensor) -> list[tf.Tensor | None]:
             upstream = tf.convert_to_tensor(upstream)
             with using_options(options), tf.control_dependencies([upstream]):
-                gradients = _block_backward(inputs, context, kept, upstream, wanted=wanted, **static)
-            found = iter(part_sums(*gradients, list(itertools.compress(leaves, wanted))))
+                gradients, joined = _block_backward(inputs, context, kept, upstream, wanted=wanted, **static)
+            found = iter(part_sums(gradients, joined, list(itertools.compress(leaves, wanted))))
             return [next(found) if wants else None for wants in wanted]
 
         return y, backward

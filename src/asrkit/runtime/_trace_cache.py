@@ -103,7 +103,7 @@ def _as_graph(function: Any, notes: Any, variables: Sequence[tf.Variable]) -> An
 def _rename(library: Any, outermost: str) -> str:
     """Name that function, and all that it calls, after their content, and drop the rest. Gives its name."""
     functions = {each.signature.name: each for each in library.function}
-    renamed = {}
+    renamed: dict[str, bytes] = {}
 
     @functools.cache
     def rename(name: str) -> str:

@@ -44,7 +44,8 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Sizes":
-        return cls(*batch.audio.shape, batch.labels.shape[1])
+        rows, samples = batch.audio.shape
+        return cls(rows, samples, batch.labels.shape[1])
 
 
 class Sums(NamedTuple):

@@ -27,7 +27,7 @@ def half_kernels(
         if id(weight) in kernels:
             # Stacked with one that learns, a frozen kernel would seem to need a gradient.
             alike[tuple(weight.shape), name in learned].append(name)
-    half = {}
+    half: dict[str, tf.Tensor] = {}
     for names in alike.values():
         half.update(
             zip(names, views(tf.cast(tf.stack([values[name] for name in names]), dtype)), strict=True)
