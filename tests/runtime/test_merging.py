@@ -70,6 +70,7 @@ def test_an_update_for_a_gpu_has_the_gradients_of_the_plain_one(parts, precision
         with make_updater(*parts, augment=True, **options) as updater:
             sums.append(updater.accumulate([[batch]], Clock(0)).sums[0].numpy())
             sizes = [np.prod(stack.shape) for stack in updater.parameters.stacks for _ in stack.names]
+    assert sum(map(is_compiled_call, updater.accumulate_graph(True).graph.get_operations())) <= 7
     for expected, found in zip(*(np.split(each, np.cumsum(sizes)) for each in sums), strict=True):
         assert np.linalg.norm(found - expected) <= tolerance * (3 * np.linalg.norm(expected) + 1)
     assert np.linalg.norm(sums[1] - sums[0]) <= tolerance * np.linalg.norm(sums[0])

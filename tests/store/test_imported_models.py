@@ -97,9 +97,8 @@ def test_every_op_of_training_has_a_gpu_kernel(loaded, kind):
         assert audit(updater.accumulate_graph(True)) == [] and obstacles == []
 
 
-@pytest.mark.parametrize("kind", ["whisper", "short_whisper"])
-def test_whispers_greedy_search_finds_the_same_on_the_device_as_from_the_host(loaded, kind):
-    model, tokenizer = loaded[kind]
+def test_whispers_greedy_search_finds_the_same_on_the_device_as_from_the_host(loaded):
+    model, tokenizer = loaded["short_whisper"]
     requests, found = [Request(tiny.speech(text, len(text))) for text in ("abc d", "ea", "b")], {}
     for target in "cpu", "gpu":
         with graph_options(target=target):

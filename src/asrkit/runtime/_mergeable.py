@@ -10,7 +10,8 @@ _OPS = MEASURES | frozenset(
     Abs Add AddN AddV2 Ceil Cos DivNoNan Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Log Log1p Maximum Minimum
     Mul MulNoNan Neg Pow RealDiv Reciprocal Round Rsqrt RsqrtGrad Sign Sin Sqrt SqrtGrad Square
     SquaredDifference Sub Elu EluGrad LeakyRelu LeakyReluGrad LogSoftmax Relu ReluGrad Sigmoid SigmoidGrad
-    Softmax Softplus SoftplusGrad Tanh TanhGrad SparseSoftmaxCrossEntropyWithLogits
+    Softmax Softplus SoftplusGrad Tanh TanhGrad SoftmaxCrossEntropyWithLogits
+    SparseSoftmaxCrossEntropyWithLogits
     Equal Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr NotEqual
     Select SelectV2 BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift Cast Const ComplexAbs Imag Real RFFT
     All Any ArgMax ArgMin Cumsum Max Mean Min Prod Sum UnsortedSegmentSum
