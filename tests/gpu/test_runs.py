@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from asrkit.training import train
+from asrkit.training import _attention_choice, train
 from benchmarks.kills import metrics
 from tests.data.tones import tone, write_corpus, write_tones
 from tests.store import checkpoints, parakeet_checkpoints
@@ -100,6 +100,21 @@ def test_bfloat16_stays_close_to_float32(devices, tmp_path, family):
     config = write_config(tmp_path, family)
     halved = run(config, "one", f"devices={devices.one}", "train.precision=bfloat16")
     np.testing.assert_allclose(halved, on_the_cpu(config), rtol=0.15)
+
+
+def test_updates_that_are_launched_ahead_learn_the_same(devices, tmp_path):
+    config = write_config(tmp_path, "conformer_transducer")
+    waited = run(config, "waiting", f"devices={devices.one}")
+    train(config, [f"run_dir={tmp_path / 'ahead'}", f"devices={devices.one}", f"train.log_every={UPDATES}"])
+    np.testing.assert_allclose(curves(tmp_path / "ahead"), waited.mean(0, keepdims=True), rtol=1e-2)
+
+
+def test_the_chosen_form_of_attention_learns_what_the_plain_one_does(devices, tmp_path, monkeypatch):
+    monkeypatch.setattr(_attention_choice, "_LEAST_SPEEDUP", 0)  # At this size it may not be faster.
+    config = write_config(tmp_path, "conformer_ctc")
+    settings = f"devices={devices.one}", "train.precision=bfloat16"
+    plain = run(config, "plain", *settings, "train.fused_attention=false")
+    np.testing.assert_allclose(run(config, "chosen", *settings), plain, rtol=0.05)
 
 
 def test_two_devices_learn_what_one_does(devices, tmp_path):
