@@ -34,7 +34,7 @@ FAMILIES = {
     "deepspeech": ["librispeech/deepspeech"],
     "las": ["librispeech/las"],
     "transformer": ["librispeech/transformer"],
-    "whisper": ["librispeech/finetune_whisper", "finetune.short_context=false"],
+    "whisper": ["an4/finetune_whisper", "finetune.short_context=false"],
     "wav2vec2": ["librispeech/finetune_wav2vec2"],
     "parakeet": [
         "librispeech/finetune_wav2vec2",

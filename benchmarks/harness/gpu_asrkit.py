@@ -24,6 +24,7 @@ from asrkit.data import Batch  # noqa: E402
 from asrkit.inference import Recognizer  # noqa: E402
 from asrkit.models import build_model  # noqa: E402
 from asrkit.optim import make_rule  # noqa: E402
+from asrkit.run import Progress  # noqa: E402
 from asrkit.runtime import Runtime, start_runtime  # noqa: E402
 from asrkit.text import train_tokenizer  # noqa: E402
 from asrkit.training import Objective, TrainStep  # noqa: E402
@@ -62,7 +63,7 @@ def time_update(job: Job, runtime: Runtime) -> dict:
         model = build_model(spec(job), precision="bfloat16")
         parameters = Parameters(model, Objective(), make_rule(config.optimizer), config.finetune)
     step, audio, numbers = TrainStep(parameters, runtime, config, 10**6), job.audio(), np.arange(job.rows)
-    choose_attention(step, runtime, config, [audio.shape])
+    choose_attention(step, runtime, config, [audio.shape], Progress())
     lengths, counts = (np.full(job.rows, size, np.int32) for size in (audio.shape[1], job.labels))
     fields = audio, lengths, job.targets(), counts, np.ones(job.rows, np.float32), numbers, numbers
     with tf.device(runtime.devices[0]):

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,6 +8,7 @@ from asrkit.runtime import _compile_cache, _trace_cache, compiled, graph_options
 from asrkit.training import Objective, train
 from asrkit.training._apply import Applier
 from asrkit.training._gradients import Accumulator
+from tests import tiny
 from tests.runs import newest_checkpoint, run, stored_weights, write_config
 
 
@@ -39,9 +42,11 @@ def test_a_kept_trace_serves_other_variables_until_its_key_or_the_source_changes
         variable = tf.Variable([start])
         function, notes = get(key, variable)
         assert function(tf.constant([2.0])) == variable == [start + 16 + 999] and notes == {"said": key}
-    monkeypatch.setattr(_trace_cache, "_source_state", lambda: "edited")
-    get("one", variable)
-    assert traced == ["one", "other", None, None, "one"]
+    monkeypatch.setattr(_trace_cache, "_source_state", lambda: [("edited before", 1, 0)])
+    get("one", variable), get("one", variable)
+    monkeypatch.setattr(_trace_cache, "_source_state", lambda: [("edited meanwhile", 1, time.time_ns())])
+    get("late", variable), get("late", variable)
+    assert traced == ["one", "other", None, None, "one", "late", "late"]
 
 
 def test_a_restart_traces_nothing_and_ends_as_a_run_that_keeps_nothing(tmp_path, monkeypatch):
@@ -58,9 +63,15 @@ def test_a_restart_traces_nothing_and_ends_as_a_run_that_keeps_nothing(tmp_path,
     )
 
 
-def test_nothing_is_kept_of_the_users_own_code(tmp_path, folder):
-    class Mine(Objective):
-        pass
+class Mine(Objective):
+    pass
 
-    assert train(write_config(tmp_path), ["data.dev=[]", "train.max_steps=1"], objective=Mine()).step == 1
+
+@pytest.mark.parametrize("own", ["objective", "model"])
+def test_nothing_is_kept_of_the_users_own_code_or_model(tmp_path, folder, own):
+    given = {"objective": Mine()}
+    if own == "model":
+        given = {"model": tiny.model("transformer", "ctc"), "tokenizer": tiny.TOKENIZER}
+    config = write_config(tmp_path, **({"model": {}, "tokenizer": {}} if own == "model" else {}))
+    assert train(config, ["data.dev=[]", "train.max_steps=1"], **given).step == 1
     assert not any(folder.iterdir())

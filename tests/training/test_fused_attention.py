@@ -13,6 +13,7 @@ from asrkit.config import Config
 from asrkit.layers import AttentionKind, Clock
 from asrkit.layers._tuned import fused_attention
 from asrkit.models import build_model
+from asrkit.run import Progress
 from asrkit.runtime import audit, can_audit
 from asrkit.training import _attention_choice, _attention_trial
 from asrkit.training._gradients import Sizes
@@ -47,10 +48,10 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ASRKIT_CACHE", str(tmp_path))
 
 
-def choose(updater, **train):
+def choose(updater, progress=None, **train):
     config = Config(run_dir=Path(), data={"train": "unused"}, train=TRAIN | train)
     with make_runtime(target="gpu") as runtime, logged() as messages:
-        _attention_choice.choose_attention(updater, runtime, config, [(4, 12000)])
+        _attention_choice.choose_attention(updater, runtime, config, [(4, 12000)], progress or Progress())
     return "\n".join(messages)
 
 
@@ -91,6 +92,16 @@ def test_only_a_faster_kernel_is_chosen_and_only_a_lasting_answer_kept(
     assert said in choose(updater) and said in choose(updater) and len(jobs) == trials
     assert jobs[0]["shapes"] == [[4, 19]]
     assert updater.accumulator.fused_attention == ({KINDS[1]} if "fused" in said else set())
+
+
+@pytest.mark.parametrize("speedups", [(1.1, 1.0), (1.0, 1.1)])
+def test_a_resumed_run_keeps_its_form_whatever_a_new_timing_says(updater, monkeypatch, speedups):
+    progress = Progress()
+    for speedup in speedups:
+        monkeypatch.setattr(_attention_choice, "_kept_answer", lambda *_, found=speedup: {"speedup": found})
+        assert ("fused form" in choose(updater, progress)) == (speedups[0] > 1)
+    monkeypatch.setattr(_attention_choice, "_kept_answer", lambda *_: {"fault": "it is wrong here"})
+    assert "plain form" in choose(updater, progress) and not updater.accumulator.fused_attention
 
 
 @pytest.mark.parametrize("extra", ["none", "mask", "bias"])

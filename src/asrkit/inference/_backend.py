@@ -125,8 +125,8 @@ class Backend(ABC):
     def frame_samples(self) -> int:
         return round(self.frame_seconds * self.sample_rate)
 
-    def batch_size(self, piece_seconds: float) -> BatchSize:
-        """What suits the device, for pieces of up to this length."""
+    def batch_size(self, piece_seconds: float, *, by_memory: bool) -> BatchSize:
+        """What suits the device, for pieces of up to this length; `by_memory`, as much as is free of it."""
         return BatchSize(rows=8) if self.max_samples else BatchSize()
 
     def identity(self) -> object:

@@ -113,14 +113,14 @@ class ModelBackend(Backend):
         self._greedy = _graph(self._searches.greedy, encoded, _WAVEFORMS[1])
         self._streamers: dict[int, Streamer] = {}
 
-    def batch_size(self, piece_seconds: float) -> BatchSize:
-        least = super().batch_size(piece_seconds)
+    def batch_size(self, piece_seconds: float, *, by_memory: bool) -> BatchSize:
+        least = super().batch_size(piece_seconds, by_memory=by_memory)
         if not self.on_gpu:
             return least
         # An estimate of the widest tensors, in float32: the feed-forward layers', and attention's scores.
         width, frames = self._model.encoder.output_dim, piece_seconds / self.frame_seconds
         frame_bytes = _SUBSAMPLING_BYTES + 128 * width + 16 * frames * max(width // 64, 4)
-        seconds = self._usable_bytes() / frame_bytes * self.frame_seconds
+        seconds = self._usable_bytes() / frame_bytes * self.frame_seconds if by_memory else 0
         seconds = min(max(seconds, least.seconds), _LARGEST_BATCH.seconds)
         rows = max(int(seconds / piece_seconds), 1) if self.max_samples else _LARGEST_BATCH.rows
         return BatchSize(seconds, rows)

@@ -302,7 +302,7 @@ class Recognizer:
 
     @functools.cached_property
     def _batch_size(self) -> BatchSize:
-        size = self._backend.batch_size(self._piece_seconds)
+        size = self._backend.batch_size(self._piece_seconds, by_memory=not self._batch_seconds)
         return size._replace(seconds=self._batch_seconds) if self._batch_seconds else size
 
     def _language_for(self, search: Search) -> str | None:

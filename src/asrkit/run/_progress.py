@@ -42,6 +42,7 @@ class Progress:
     recent_loss: float | None = None
     unlogged: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # A sum and a count.
     tried_on: str | None = None  # Stands for the machine and settings that the worst batches have passed.
+    fused_attention: list[str] | None = None  # The kinds that cuDNN runs, once a GPU has chosen.
 
     def add(self, metrics: Mapping[str, float]) -> None:
         """Take in an update that was applied."""

@@ -23,6 +23,7 @@ from asrkit._console import log
 from asrkit.errors import ConfigError
 
 MAX_BYTES = 2 * 2**30
+IMPORTED_AT = time.time_ns()  # With a cache, this comes before TensorFlow and any code that is traced.
 
 _VARIABLE, _FLAG = "ASRKIT_COMPILE_CACHE", "--tf_xla_persistent_cache_directory="
 _READ_ONLY_FLAG = "--tf_xla_persistent_cache_read_only=true"

@@ -18,7 +18,7 @@ import tensorflow as tf
 from asrkit._console import log
 from asrkit._files import atomic_file
 from asrkit.runtime._compilation import add_functions
-from asrkit.runtime._compile_cache import compile_cache_folder
+from asrkit.runtime._compile_cache import IMPORTED_AT, compile_cache_folder
 
 _VERSION = 1
 _CALL, _NOTES, _VARIABLE = "call", "notes", "variable_"
@@ -44,6 +44,8 @@ def kept_trace(
     """
     if key is None or (folder := compile_cache_folder()) is None:
         return trace()
+    if max(changed for _, _, changed in _source_state()) > IMPORTED_AT:
+        return trace()  # The code that runs may not be that of the files.
     facts = repr([_VERSION, _source_state(), tf.__version__, keras.__version__, key])
     file = folder / f"trace_{hashlib.sha256(facts.encode()).hexdigest()[:32]}.pb"
     try:
@@ -78,7 +80,7 @@ def kept_trace(
 def _source_state() -> list[tuple[str, int, int]]:
     """The version alone would miss an edit in a checkout."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    return [(str(file), (stat := file.stat()).st_size, stat.st_ctime_ns) for file in files]
 
 
 def _as_graph(function: Any, notes: Any, variables: Sequence[tf.Variable]) -> Any:

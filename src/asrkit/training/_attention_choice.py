@@ -17,6 +17,7 @@ from asrkit._console import log, note_progress
 from asrkit._files import atomic_file
 from asrkit.config import Config
 from asrkit.layers import AttentionKind
+from asrkit.run import Progress
 from asrkit.runtime import Runtime, machine_key
 from asrkit.training._step import TrainStep
 
@@ -30,18 +31,22 @@ _CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal
 
 
 def choose_attention(
-    step: TrainStep, runtime: Runtime, config: Config, batches: Sequence[tuple[int, int]]
+    step: TrainStep, runtime: Runtime, config: Config, batches: Sequence[tuple[int, int]], progress: Progress
 ) -> None:
     """Have `step` use cuDNN's attention where it is right and faster, and say which form runs.
 
     Args:
         batches: The rows and samples of the run's batches, the longest first.
+        progress: It keeps the choice. The forms round differently, so a new timing does not change a run's.
     """
     if runtime.target != "gpu" or not config.train.xla or not config.train.fused_attention:
         return
     graph = step.accumulate_graph(step.parameters.is_thawed(step.last_clock.step)).graph
-    chosen = []
+    earlier, chosen = progress.fused_attention, []
     for kind in AttentionKind.all_in(graph):
+        if earlier is not None and kind.scope not in earlier:
+            log.info("Attention (%s) runs in its plain form, as it has so far in this run.", kind)
+            continue
         shapes = []
         for rows, samples in dict.fromkeys([batches[0], batches[-1]]):
             frames = int(step.model.output_lengths(np.array([samples]))[0])
@@ -50,7 +55,7 @@ def choose_attention(
         answer = min(runtime.gather(answer), key=lambda each: each.get("speedup", 0))
         if "fault" in answer:
             log.info("Attention (%s) runs in its plain form, not cuDNN's: %s.", kind, answer["fault"])
-        elif answer["speedup"] < _LEAST_SPEEDUP:
+        elif earlier is None and answer["speedup"] < _LEAST_SPEEDUP:
             log.info(
                 "Attention (%s) runs in its plain form: cuDNN's is %.2f× as fast.", kind, answer["speedup"]
             )
@@ -62,6 +67,7 @@ def choose_attention(
             )
             chosen.append(kind)
     step.accumulator.fused_attention = frozenset(chosen)
+    progress.fused_attention = [kind.scope for kind in chosen]
 
 
 def _kept_answer(job: dict[str, Any], runtime: Runtime) -> dict[str, Any]:

@@ -149,6 +149,10 @@ class Accumulator:
             widths = {"audio": [sizes.samples], "labels": [sizes.labels]}
             shapes = ([sizes.rows, *widths.get(name, [])] for name in Batch._fields)
             batch = Batch(*(tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, batch, strict=True)))
+            frames = int(self._parameters.model.output_lengths(np.array([sizes.samples]))[0])
+            optional = {
+                k: tf.TensorSpec([sizes.rows, frames, x.shape[2]], x.dtype) for k, x in optional.items()
+            }
         return [batch, tf.TensorSpec([], tf.int64), tf.TensorSpec([1 + len(Clock._fields)]), optional]
 
     def _variables(self, local: int) -> list[tf.Variable]:

@@ -41,7 +41,7 @@ def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progres
     elif steps == "auto":
         steps = _steps_for_host(task.model, task.data, runtime) if runtime.target == "cpu" else 1
     batches = [(shape.rows, shape.samples) for shape in task.data.shapes(Split(runtime.replicas))]
-    choose_attention(step, runtime, task.config, batches)
+    choose_attention(step, runtime, task.config, batches, progress)
     return Split(runtime.replicas, steps, runtime.local_replicas)
 
 

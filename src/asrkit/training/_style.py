@@ -14,13 +14,12 @@ from asrkit._files import check_version, write_text
 from asrkit.config import Config
 from asrkit.data import Shards
 from asrkit.errors import RunError
-from asrkit.inference import Recognizer
 from asrkit.run import HEARD, writing
 from asrkit.runtime import Runtime
 from asrkit.text import as_sentence, restyle
 from asrkit.training._corpora import Corpora
 from asrkit.training._start import load_original
-from asrkit.training._validation import longest_first, transcribe_together
+from asrkit.training._validation import longest_first, steady_recognizer, transcribe_together
 
 VERSION = 1
 
@@ -70,7 +69,7 @@ def hear(corpora: Sequence[Shards], config: Config, runtime: Runtime, resumed: b
     heard: list[str] = runtime.gather(_take_up(path, header, resumed) if runtime.is_chief else [])[0]
     if waiting := places[len(heard) :]:
         log.info("Transcribing %d training utterances with %s, for its style", len(waiting), config.init_from)
-        recognizers = {runtime.devices[0]: Recognizer(*load_original(config))}
+        recognizers = {runtime.devices[0]: steady_recognizer(*load_original(config))}
         with progress("Transcribing", len(waiting)) as advance:
             for texts in transcribe_together(recognizers, waiting, runtime):
                 if runtime.is_chief:

@@ -18,7 +18,9 @@ def trace_key(task: Task, runtime: Runtime) -> object:
     ):
         return None
     # The length of a run reaches the graphs only through the clock, and making it longer is a common restart.
-    config = task.config.model_dump(mode="json", exclude={"run_dir": True, "train": {"max_steps", "max_epochs"}})
+    config = task.config.model_dump(
+        mode="json", exclude={"run_dir": True, "train": {"max_steps", "max_epochs"}}
+    )
     weights = [(name, tuple(weight.shape)) for name, weight in parameters.everything.items()]
     devices = runtime.target, runtime.devices, runtime.replicas
     return config, model.get_config(), task.tokenizer.pieces, weights, parameters.stepped_names(True), devices

@@ -58,9 +58,9 @@ class Trainer:
         if checkpoint and self._is_over():
             refuse_changes_to_a_finished_run(task, checkpoint, self._limits())
         self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
-        self.step = TrainStep(
-            task.parameters, runtime, config, self.total_steps, self.front, trace_key(task, runtime)
-        )
+        # A model that was given may have been changed in ways that no setting shows.
+        key = trace_key(task, runtime) if given.model is None else None
+        self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front, key)
         if checkpoint:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
@@ -215,10 +215,15 @@ class Trainer:
                 self.monitor.beat()
                 if self._is_due(step):
                     break
-        finally:
-            if self.step.is_whole:
-                for update, outcome in self.launcher.collect(pace):
-                    self._book(update, outcome, pace)
+        except BaseException:
+            # What was done is kept. To examine a failed update would take the other workers too.
+            for update, outcome in self.launcher.collect(pace) if self.step.is_whole else ():
+                if not outcome.applied and self.runtime.worker_count > 1:
+                    break
+                self._book(update, outcome, pace)
+            raise
+        for update, outcome in self.launcher.collect(pace):
+            self._book(update, outcome, pace)
         return progress.step > before
 
     def _is_due(self, step: int) -> bool:

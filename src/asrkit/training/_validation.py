@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from asrkit._console import progress
 from asrkit.data import Shards
-from asrkit.inference import Recognizer
+from asrkit.inference import BatchSize, Recognizer
 from asrkit.models import SpeechModel
 from asrkit.run import Scores
 from asrkit.runtime import Runtime, graph_options
@@ -73,13 +73,18 @@ class DevResult:
         return metrics
 
 
+def steady_recognizer(model: SpeechModel, tokenizer: Tokenizer) -> Recognizer:
+    """Batches of another size round otherwise, so free memory must have no say in what a run hears."""
+    return Recognizer(model, tokenizer, batch_seconds=BatchSize().seconds)
+
+
 class Validator:
     """Scores a model's current weights on the dev corpora."""
 
     def __init__(self, model: SpeechModel, tokenizer: Tokenizer, dev: Dev, runtime: Runtime) -> None:
         # Replicas on one CPU would only get in each other's way.
         devices = runtime.devices if runtime.target == "gpu" else runtime.devices[:1]
-        self._recognizers = {device: Recognizer(model, tokenizer) for device in devices}
+        self._recognizers = {device: steady_recognizer(model, tokenizer) for device in devices}
         self._dev, self._runtime, self._places = (
             dev.corpora,
             runtime,

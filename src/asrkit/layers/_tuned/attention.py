@@ -19,7 +19,8 @@ def attend(
     if not current_options().for_gpu or query.dtype == tf.float32:
         return _attend(query, key, value, mask, bias)
     kind = fused_attention.AttentionKind.of(query, mask, bias)
-    if kind in current_options().fused_attention:
+    has_sizes = query.shape.is_fully_defined() and key.shape.is_fully_defined()  # Not so inside a loop.
+    if kind in current_options().fused_attention and has_sizes:
         return fused_attention.attend(query, key, value, mask, bias)
     with tf.name_scope(kind.scope if kind else "attention"):  # So that the trainer can find what to check.
         return _attend_in_tiles(query, key, value, mask, bias)

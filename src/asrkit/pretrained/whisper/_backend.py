@@ -67,12 +67,12 @@ class WhisperBackend(ModelBackend):
         self.has_word_times, self.times_by_attention = True, self._ctc is None
         self.writes_timestamps = self._search.timestamps is not None and self.times_by_attention
 
-    def batch_size(self, piece_seconds: float) -> BatchSize:
+    def batch_size(self, piece_seconds: float, *, by_memory: bool) -> BatchSize:
         """The encoder takes a few rows at a time, so a batch is as large as the decoder's cache allows."""
         decoder = self._head
         assert isinstance(decoder, WhisperDecoder)
         row_bytes = 16 * decoder.max_positions * decoder.dim * decoder.depth  # Keys and values, as they grow.
-        fitting = int(self._usable_bytes() / row_bytes) if self.on_gpu else 0
+        fitting = int(self._usable_bytes() / row_bytes) if self.on_gpu and by_memory else 0
         rows = min(max(fitting, _FEWEST_ROWS), _MOST_ROWS)
         return BatchSize(rows * piece_seconds, rows) if self.on_gpu else BatchSize(rows=rows)
 
