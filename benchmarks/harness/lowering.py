@@ -93,10 +93,11 @@ def trace(step: TrainStep, batch: Batch) -> tuple[tf.Graph, tf.Graph]:
         graphs.append(tf.compat.v1.get_default_graph())
         return step_copy(*arguments)
 
+    # The trainer's graph takes any shape, and XLA learns the shapes as it runs. Here nothing runs.
+    accumulate = step.accumulator.trace(True, Sizes.of(batch)).graph.graph
     with mock.patch.object(step._applier, "_step_copy", recorded):
         step.apply_graph(True)
-    # The trainer's graph takes any shape, and XLA learns the shapes as it runs. Here nothing runs.
-    return step.accumulator.trace(True, Sizes.of(batch)).graph.graph, graphs[0]
+    return accumulate, graphs[0]
 
 
 def write_programs(step: TrainStep, batch: Batch, folder: Path) -> dict[str, Any]:
