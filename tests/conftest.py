@@ -15,6 +15,8 @@ import_quietly()
 
 import tensorflow as tf  # noqa: E402
 
+from asrkit.runtime import _compile_cache  # noqa: E402
+
 # Replica tests need these, and TensorFlow fixes its devices at the first op.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
@@ -55,10 +57,11 @@ def without_grappler(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keeps shards and compiled code out of the user's own cache."""
+    """Keeps shards and compiled code out of the user's own cache. Runs in this process share their traces."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ASRKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("ASRKIT_COMPILE_CACHE", raising=False)
+        patch.setattr(_compile_cache, "_folder", tmp_path_factory.mktemp("traces"))
         yield
 
 
