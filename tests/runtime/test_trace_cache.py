@@ -1,11 +1,12 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from asrkit.runtime import _compile_cache, _trace_cache, compiled, graph_options, kept_trace
-from asrkit.training import Objective, train
+from asrkit.runtime import _compile_cache, _devices, _trace_cache, compiled, graph_options, kept_trace
+from asrkit.training import Objective, _trainer, train
 from asrkit.training._apply import Applier
 from asrkit.training._gradients import Accumulator
 from tests import tiny
@@ -61,6 +62,21 @@ def test_a_restart_traces_nothing_and_ends_as_a_run_that_keeps_nothing(tmp_path,
     np.testing.assert_equal(
         *(stored_weights(newest_checkpoint(tmp_path / name)) for name in ("run", "plain"))
     )
+
+
+def test_two_gpus_share_one_kept_trace_and_learn_what_a_cpu_does(tmp_path, folder, monkeypatch):
+    config = write_config(tmp_path)
+    settings = "data.dev=[]", "train.max_steps=2", "model.dropout=0", "optimizer.name=sgd"
+    run(config, *settings, f"run_dir={tmp_path / 'cpu'}")
+    kept = len(list(folder.iterdir()))
+    monkeypatch.setattr(_devices, "claim_devices", lambda _: ("gpu", ["/CPU:0", "/CPU:1"]))
+    monkeypatch.setattr(_trainer, "peak_memory", lambda _: {})
+    # On a CPU, two FFTs inside XLA at once can each wait for a thread that the other holds.
+    monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor", lambda _, name: ThreadPoolExecutor(1, name))
+    run(config, *settings, "train.xla=true", "train.log_every=2")
+    assert len(list(folder.iterdir())) == kept + 1
+    for name, expected in stored_weights(tmp_path / "cpu/model").items():
+        np.testing.assert_allclose(stored_weights(tmp_path / "run/model")[name], expected, atol=1e-4)
 
 
 class Mine(Objective):
