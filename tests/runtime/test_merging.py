@@ -61,7 +61,11 @@ def test_what_would_compile_for_each_batch_is_left_as_it_is_and_named(function, 
     ("parts", "precision", "tolerance"),
     [
         (("conformer", "stateless_transducer"), "float32", 1e-4),
-        (("transformer", "transformer"), "bfloat16", 0.03),
+        (
+            ("conformer", "ctc"),
+            "bfloat16",
+            0.03,
+        ),  # In a ReLU block, rounding switches whole units on and off.
     ],
 )
 def test_an_update_for_a_gpu_has_the_gradients_of_the_plain_one(parts, precision, tolerance):
