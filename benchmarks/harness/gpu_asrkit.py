@@ -71,7 +71,7 @@ def time_update(job: Job, runtime: Runtime) -> dict:
     clocks, launched = map(step.clock, itertools.count()), []
 
     def wait() -> None:
-        outcome = step.read(launched[-1], lambda: micro_batches)
+        outcome = step.read(launched[-1])
         launched.clear()
         if not outcome.applied or not math.isfinite(outcome.metrics["loss"]):
             raise SystemExit(f"An update was skipped: {outcome.metrics}")

@@ -287,10 +287,8 @@ class Recognizer:
         group = pool = (self._batch_seconds or BatchSize().seconds) * (_POOL_BATCHES if in_bulk else 1)
         threads = 0
         if in_bulk and self._backend.on_gpu:
-            pool, threads = (
-                max(group, _GPU_POOL_BATCHES * size.seconds),
-                min(os.cpu_count() or 1, _MOST_READERS),
-            )
+            pool = max(group, _GPU_POOL_BATCHES * size.seconds)
+            threads = min(os.cpu_count() or 1, _MOST_READERS)
         return decode(
             reader,
             map(in_its_language, recordings),

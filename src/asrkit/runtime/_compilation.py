@@ -25,7 +25,7 @@ class GraphOptions:
 
 
 CPU_FORM = "cpu_form"  # The name scope by which the placement audit knows one.
-XLA_FLAG = "_XlaMustCompile"
+_XLA_FLAG = "_XlaMustCompile"
 
 _options: ContextVar[GraphOptions] = ContextVar("graph_options")
 _inside_xla: ContextVar[bool] = ContextVar("inside_xla", default=False)
@@ -55,12 +55,14 @@ def merging() -> Iterator[None]:
         _merging.reset(token)
 
 
+def is_compiled(definition: Any) -> bool:
+    """Whether a `NodeDef` or a `FunctionDef` is marked for XLA."""
+    return _XLA_FLAG in definition.attr and definition.attr[_XLA_FLAG].b
+
+
 def is_compiled_call(op: tf.Operation) -> bool:
     """Whether `op` runs an XLA program."""
-    if not op.type.endswith("PartitionedCall"):
-        return False
-    attributes = op.node_def.attr
-    return XLA_FLAG in attributes and attributes[XLA_FLAG].b
+    return op.type.endswith("PartitionedCall") and is_compiled(op.node_def)
 
 
 def add_functions(library: Any) -> None:

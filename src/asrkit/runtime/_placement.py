@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from asrkit.errors import DeviceError
-from asrkit.runtime._compilation import CPU_FORM, XLA_FLAG
+from asrkit.runtime._compilation import CPU_FORM, is_compiled
 
 _IN_CPU_FORM = re.compile(rf"(?:gradient_tape/)?(?P<layer>(?:.*?/)??){CPU_FORM}(?:_\d+)?/(?P<form>\w+)/")
 
@@ -63,7 +63,7 @@ def audit(function: tf.types.experimental.ConcreteFunction) -> list[Finding]:
         )
     graph = function.graph.as_graph_def()
     library = {definition.signature.name: definition for definition in graph.library.function}
-    nodes = _walk(graph.node, "", _is_compiled(function.function_def), library, set())
+    nodes = _walk(graph.node, "", is_compiled(function.function_def), library, set())
     findings: dict[str, Finding] = {}
     for node, name, xla in nodes:
         if place := _IN_CPU_FORM.match(name):
@@ -88,7 +88,7 @@ def _walk(
         else:
             yield node, name, xla
         for callee in sorted(filter(library.__contains__, callees)):
-            inside = xla or _is_compiled(node) or _is_compiled(library[callee])
+            inside = xla or is_compiled(node) or is_compiled(library[callee])
             if (callee, inside) not in seen:
                 seen.add((callee, inside))
                 yield from _walk(library[callee].node_def, name.rpartition("/")[0], inside, library, seen)
@@ -99,10 +99,6 @@ def _full_name(scope: str, name: str) -> str:
     outer, inner = scope.split("/") if scope else [], name.split("/")
     repeated = max(n for n in range(len(outer) + 1) if outer[len(outer) - n :] == inner[:n])
     return "/".join([*outer, *inner[repeated:]])
-
-
-def _is_compiled(definition: Any) -> bool:
-    return XLA_FLAG in definition.attr and definition.attr[XLA_FLAG].b
 
 
 def _problem(node: Any, xla: bool) -> str | None:

@@ -127,7 +127,7 @@ class Accumulator:
         results += [future.result() for future in running]
         self._shapes_seen.add(shape)
         vectors, rates, _, moved = zip(*(sums for sums, _ in results), strict=True)
-        return Totals(list(vectors), list(rates), [each for _, each in results], self._averaged(moved))
+        return Totals(list(vectors), rate, list(rates), [each for _, each in results], self._averaged(moved))
 
     def _averaged(self, moved: Sequence[Mapping[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
         """What a user's layers have assigned to their own weights, over the replicas."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections import deque
 from collections.abc import Generator, Iterator
 
@@ -77,16 +76,18 @@ class Launcher:
         """The launched updates that count, in order. One that has failed comes with its batches."""
         while self._launched:
             update, launched = self._launched[0]
-            whole = functools.cache(functools.partial(self._read_again, update.position))
             with pace.timing("learning"):
-                outcome = self._step.read(launched, lambda: whole().micro_batches)  # noqa: B023
+                outcome = self._step.read(launched)
+            if not outcome.applied and not outcome.overflowed:
+                update = self._read_again(update.position)
+                outcome = self._step.with_faults(outcome, launched, update.micro_batches)
             self._launched.popleft()
             if outcome.halted:  # The devices have let the later ones pass.
                 self._launched.clear()
                 self.close()
                 self._step.carry_on()
             if not outcome.overflowed:
-                yield update if outcome.applied else whole(), outcome
+                yield update, outcome
 
     def _read_again(self, position: Position) -> Update:
         with contextlib.closing(self._data.updates(self.split, position)) as updates:

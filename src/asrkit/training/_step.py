@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Launched(NamedTuple):
     """An update that the devices may still be working on."""
 
     clock: Clock
+    lr: float
     stepped: Stepped
     failures: list[list[tf.Tensor]]
 
@@ -93,11 +94,14 @@ class TrainStep:
     def update(self, micro_batches: MicroBatches, step: int, epoch: int = 0) -> Outcome:
         """Make an update, and wait for it. `step` updates came before this one."""
         while True:
-            outcome = self.read(self.launch(micro_batches, self.clock(step, epoch)), lambda: micro_batches)
+            launched = self.launch(micro_batches, self.clock(step, epoch))
+            outcome = self.read(launched)
             if outcome.halted:
                 self.carry_on()
-            if not outcome.overflowed:
+            if outcome.applied:
                 return outcome
+            if not outcome.overflowed:
+                return self.with_faults(outcome, launched, micro_batches)
 
     def launch(self, micro_batches: MicroBatches, clock: Clock) -> Launched:
         """Hand an update to the devices. If they have halted, it changes nothing."""
@@ -122,7 +126,7 @@ class TrainStep:
         stepped = self._step(totals, clock, in_earnest=True)
         self._move_unlearned(totals.moved, stepped.applied)
         self.is_whole = True
-        return Launched(clock, stepped, totals.failures)
+        return Launched(clock, totals.lr, stepped, totals.failures)
 
     def rehearse(self, totals: Totals) -> None:
         """Go through `apply` for the last update, change nothing, and wait for it."""
@@ -151,24 +155,34 @@ class TrainStep:
         for weight, value in zip(self._counters, before, strict=True):
             weight.value.assign(tf.where(applied, weight.value, value))
 
-    def read(self, launched: Launched, micro_batches: Callable[[], MicroBatches]) -> Outcome:
-        """Wait for an update. Its `micro_batches` are asked for only if it has failed."""
+    def read(self, launched: Launched) -> Outcome:
+        """Wait for an update."""
         applied, overflowed, halted, norm, loss_scale, *counted = launched.stepped.report.numpy().tolist()
         tally, traced = Tally.of(counted), self.traced(self.parameters.is_thawed(launched.clock.step))
         metrics = {name: x / max(tally.targets, 1) for name, x in zip(traced.terms, tally.terms, strict=True)}
-        metrics |= {"gradient_norm": norm, "lr": self.rate(launched.clock)}
-        faults = {}
-        if not applied and not overflowed and traced.checks:
-            verdicts = [
-                (batch, failures[number])
-                for number, batches in enumerate(micro_batches())
-                for batch, failures in zip(batches, launched.failures, strict=True)
-            ]
-            faults = _asserts.faults(verdicts, traced.checks, len(traced.terms))
-        bad_input, squares = tally.bad_rows > 0, launched.stepped.squares
         return Outcome(
-            bool(applied), bool(overflowed), bool(halted), loss_scale, metrics, bad_input, faults, squares
+            applied=bool(applied),
+            overflowed=bool(overflowed),
+            halted=bool(halted),
+            loss_scale=loss_scale,
+            metrics=metrics | {"gradient_norm": norm, "lr": launched.lr},
+            bad_input=tally.bad_rows > 0,
+            faults={},
+            squares=launched.stepped.squares,
         )
+
+    def with_faults(self, outcome: Outcome, launched: Launched, micro_batches: MicroBatches) -> Outcome:
+        """The outcome of an update that has failed, with the utterances at fault."""
+        traced = self.traced(self.parameters.is_thawed(launched.clock.step))
+        if not traced.checks:
+            return outcome
+        verdicts = [
+            (batch, failures[number])
+            for number, batches in enumerate(micro_batches)
+            for batch, failures in zip(batches, launched.failures, strict=True)
+        ]
+        faults = _asserts.faults(verdicts, traced.checks, len(traced.terms))
+        return dataclasses.replace(outcome, faults=faults)
 
     @property
     def guard(self) -> Guard:

@@ -32,12 +32,14 @@ class Totals:
 
     Attributes:
         sums: The vector of each replica.
-        rates: The learning rate on each replica's device. Sent by itself, it would wait for the sums.
+        lr: The learning rate.
+        rates: The same on each replica's device. Sent by itself, it would wait for the sums.
         failures: For each replica and micro-batch, the first check that each row failed.
         moved: What a user's layers have assigned to their own weights, such as a moving mean.
     """
 
     sums: list[tf.Tensor]
+    lr: float
     rates: list[tf.Tensor]
     failures: list[list[tf.Tensor]]
     moved: dict[str, tf.Tensor]
