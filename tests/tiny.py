@@ -12,12 +12,23 @@ from asrkit.text import train_tokenizer
 TOKENIZER = train_tokenizer(["abc de"], kind="characters")
 
 _CHEAP = {"subsampling_kind": "conv1d"}
+_ZIPFORMER = {"type": "zipformer", "dims": 16, "feed_forward_dims": 16, "heads": 2, "kernel_sizes": 3}
+_ZIPFORMER |= {
+    "layers": 1,
+    "query_dim": 4,
+    "value_dim": 4,
+    "position_dim": 8,
+    "embedding_channels": [2, 4, 8],
+}
 ENCODERS = {
     "conformer": {"type": "conformer", "dim": 16, "layers": 2, "heads": 2, "kernel_size": 3},
     "causal": {"type": "conformer", "dim": 16, "layers": 1, "heads": 2, "kernel_size": 3, **_CHEAP}
     | {"causal": True, "chunk_sizes": [2, 3, 0], "left_context": 4},
     "fastconformer": {"type": "fastconformer", "dim": 16, "layers": 1, "heads": 2, "kernel_size": 3}
     | {"subsampling_channels": 8, "attention_context": 3},
+    "zipformer": _ZIPFORMER | {"downsampling": [1, 2], "dims": [24, 16]},
+    "causal_zipformer": _ZIPFORMER
+    | {"downsampling": [2], "causal": True, "chunk_sizes": [4, 2, 0], "left_contexts": [4, 0]},
     "transformer": {"type": "transformer", "dim": 16, "layers": 1, "heads": 2, **_CHEAP},
     "lstm": {"type": "rnn", "layers": 2, "units": 16, "subsampling": 2, "time_reduction": [2], **_CHEAP},
     "bigru": {"type": "rnn", "cell": "gru", "layers": 1, "units": 16, "bidirectional": True, **_CHEAP}

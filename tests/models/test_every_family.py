@@ -25,6 +25,8 @@ PAIRINGS = [
     ("conformer", "lstm_transducer"),
     ("causal", "stateless_transducer"),
     ("fastconformer", "tdt"),
+    ("zipformer", "ctc"),
+    ("causal_zipformer", "ctc"),
     ("lstm", "gru_transducer"),
     ("bigru", "las"),
     ("deepspeech", "gru_las"),

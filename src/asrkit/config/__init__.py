@@ -24,5 +24,6 @@ from asrkit.config._schema import (
 )
 from asrkit.config._section import Mark
 from asrkit.config._stated import Stated, by_key, make_config, spelled_out
+from asrkit.config._zipformer import ZipformerSettings, ZipformerShape
 
 __all__ = ["Config", "dump_config", "load_config"]

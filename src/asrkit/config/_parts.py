@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from asrkit.config._section import ImportPath, Mark, Rate, Section, Share
+from asrkit.config._section import ImportPath, Mark, PartSettings, Rate, Section, Share
+from asrkit.config._zipformer import ZipformerSettings
 
 DROPOUT = 0.1
 
@@ -43,8 +44,10 @@ class ParakeetFrontendSettings(_MelBands):
 
 
 class SpecAugmentSettings(Section):
-    """SpecAugment's masks."""
+    """SpecAugment's masks, and its time warping."""
 
+    time_warp: Annotated[NonNegativeInt, Mark.CHOSEN] = 0
+    """Move a frame by up to this many, or a fifth of the utterance, and stretch both sides to fit."""
     frequency_masks: Annotated[NonNegativeInt, Mark.CHOSEN] = 2
     """SpecAugment masks across frequency."""
     frequency_share: Annotated[Share, Mark.CHOSEN] = 0.3
@@ -55,12 +58,7 @@ class SpecAugmentSettings(Section):
     """Widest such mask, as a share of the utterance."""
 
 
-class _Part(Section):
-    dropout: Rate | None = None
-    """This part's own rate, in place of `model.dropout`."""
-
-
-class _Subsampled(_Part):
+class _Subsampled(PartSettings):
     subsampling: Literal[1, 2, 4, 8] = 4
     """Feature frames per frame after the strided convolutions."""
     subsampling_kind: Literal["conv2d", "conv1d"] = "conv2d"
@@ -107,7 +105,7 @@ class ConformerSettings(_Attending, _Subsampled):
         return self
 
 
-class FastConformerSettings(_Attending, _Part):
+class FastConformerSettings(_Attending, PartSettings):
     """FastConformer: a Conformer behind 8× depthwise-separable subsampling."""
 
     type: Literal["fastconformer"]
@@ -150,7 +148,7 @@ class RNNSettings(_Subsampled):
     """Frames to stack into one after each layer: `[1, 2]` halves the rate after the second layer."""
 
 
-class DeepSpeechSettings(_Part):
+class DeepSpeechSettings(PartSettings):
     """DeepSpeech: dense layers over a window of frames, a recurrent layer, one more dense layer."""
 
     type: Literal["deepspeech"]
@@ -183,7 +181,7 @@ class CustomSettings(ClassSettings):
     type: Literal["custom"]
 
 
-class _Head(_Part):
+class _Head(PartSettings):
     loss_weight: PositiveFloat = 1.0
     """This head's weight in the total loss."""
 
@@ -220,6 +218,8 @@ class _Transducer(_Head):
     """Label positions per frame in the band."""
     simple_weight: PositiveFloat = 0.5
     """Weight of the simple joiner's loss after the warm-up."""
+    label_only_scale: Share = 0.0
+    """Share of the simple joiner's log-probabilities that comes from the predictor alone (icefall: 0.25)."""
     pruned_warmup_steps: NonNegativeInt = 2000
     """Updates over which the pruned term's weight rises from 0.1 to 1 and the simple term's falls from 1."""
     predictor_delay_steps: NonNegativeInt = 0
@@ -300,6 +300,7 @@ class TransformerDecoderSettings(_Attending, AttentionSettings):
 EncoderSettings = Annotated[
     ConformerSettings
     | FastConformerSettings
+    | ZipformerSettings
     | TransformerSettings
     | RNNSettings
     | DeepSpeechSettings

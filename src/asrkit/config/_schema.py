@@ -81,24 +81,29 @@ class TokenizerSettings(Section):
 class OptimizerSettings(Section):
     """The update rule and its schedule. Schedules count updates."""
 
-    name: Annotated[Literal["adamw", "adam", "sgd", "muon"] | ImportPath, Mark.CHOSEN, Mark.DEFINES_RUN] = (
-        "adamw"
-    )
+    name: Annotated[
+        Literal["adamw", "adam", "sgd", "muon", "scaled_adam"] | ImportPath, Mark.CHOSEN, Mark.DEFINES_RUN
+    ] = "adamw"
     """The update rule, or the import path of your own `UpdateRule`. `muon` orthogonalises the steps of hidden
-    matrices, and uses AdamW for the rest."""
+    matrices, and uses AdamW for the rest. `scaled_adam` steps each weight in proportion to its size."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own update rule."""
     lr: Annotated[PositiveFloat, Mark.CHOSEN] = 1e-3
     """Peak learning rate."""
     schedule: Annotated[
-        Literal["cosine", "inverse_root", "constant", "linear", "wsd"] | ImportPath, Mark.CHOSEN
+        Literal["cosine", "inverse_root", "constant", "linear", "wsd", "eden"] | ImportPath, Mark.CHOSEN
     ] = "cosine"
     """What follows the warm-up, or the import path of your own `Schedule`. At the last update, cosine has
-    fallen to 1% of the peak, and linear and `wsd` (warm-up, stable, decay) to almost 0."""
+    fallen to 1% of the peak, and linear and `wsd` (warm-up, stable, decay) to almost 0. `eden` falls with
+    the updates and the epochs, wherever the run ends."""
     schedule_options: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for your own schedule."""
     decay_share: Annotated[float, Field(gt=0, le=1)] = 0.2
     """With `wsd`: the last share of the updates, over which the rate falls."""
+    lr_batches: PositiveFloat = 7500.0
+    """With `eden`: the updates after which the rate begins to fall as their inverse root."""
+    lr_epochs: PositiveFloat = 3.5
+    """With `eden`: the same in epochs."""
     warmup_steps: Annotated[NonNegativeInt | None, Mark.CHOSEN] = None
     """Updates of linear warm-up: a tenth of the run, and at most 10,000."""
     weight_decay: Annotated[NonNegativeFloat | None, Mark.CHOSEN] = None
@@ -111,6 +116,8 @@ class OptimizerSettings(Section):
     """SGD's momentum."""
     clip_norm: Annotated[PositiveFloat | None, Mark.CHOSEN] = 5.0
     """Limit on the global norm of the whole update's gradient; `null` turns clipping off."""
+    clipping_scale: PositiveFloat | None = 2.0
+    """With `scaled_adam`: limit the norm to this many times the median of recent ones, unless `null`."""
 
     def warmup_for(self, total_steps: int) -> int:
         return min(total_steps // 10, 10_000) if self.warmup_steps is None else self.warmup_steps
@@ -337,6 +344,7 @@ class Config(Section):
         changing = {
             "finetune.freeze_steps": self.finetune.freeze_steps,
             "data.join_seconds": self.data.join_seconds,
+            "augment.time_warp": self.augment.time_warp,
             "augment.noise": self.augment.noise,
             "augment.reverb": self.augment.reverb,
         }
@@ -363,6 +371,8 @@ class Config(Section):
             raise ValueError("finetune.corpus_languages needs an entry for each corpus under data.train")
         if len(self.finetune.interpolation) > 1 and self.data.goes_without_dev:
             raise ValueError("finetune.interpolation has several shares, and no dev corpus to choose by")
+        if self.finetune.distillation_weight and self.augment.time_warp:
+            raise ValueError("augment.time_warp moves the frames that distillation compares: set one")
         if self.finetune.distillation_weight and self.objective:
             raise ValueError("finetune.distillation_weight is an objective of its own: set it or objective")
         return self

@@ -30,3 +30,8 @@ class Section(BaseModel):
     """A frozen group of settings that refuses unknown keys. Attribute docstrings become the reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class PartSettings(Section):
+    dropout: Rate | None = None
+    """This part's own rate, in place of `model.dropout`."""

@@ -1,6 +1,6 @@
 """Each part's settings with nothing stated. The layers' constructors take their defaults from these."""
 
-from asrkit.config import _parts
+from asrkit.config import _parts, _zipformer
 
 DROPOUT = _parts.DROPOUT  # A part's own `dropout` is None in its settings, which stands for the model's.
 
@@ -10,6 +10,7 @@ SPEC_AUGMENT = _parts.SpecAugmentSettings()
 
 CONFORMER = _parts.ConformerSettings()
 FASTCONFORMER = _parts.FastConformerSettings(type="fastconformer")
+ZIPFORMER = _zipformer.ZipformerSettings(type="zipformer")
 TRANSFORMER = _parts.TransformerSettings(type="transformer")
 RNN = _parts.RNNSettings(type="rnn")
 DEEPSPEECH = _parts.DeepSpeechSettings(type="deepspeech")

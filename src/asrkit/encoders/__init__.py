@@ -6,6 +6,7 @@ from asrkit.encoders._custom import CustomEncoder
 from asrkit.encoders._fastconformer import FastConformerEncoder
 from asrkit.encoders._recurrent import DeepSpeechEncoder, RNNEncoder
 from asrkit.encoders._transformer import TransformerEncoder
+from asrkit.encoders._zipformer import ZipformerEncoder
 
 __all__ = [
     "ConformerEncoder",
@@ -14,4 +15,5 @@ __all__ = [
     "FastConformerEncoder",
     "RNNEncoder",
     "TransformerEncoder",
+    "ZipformerEncoder",
 ]

@@ -23,6 +23,10 @@ class Encoder(Module):
         gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
         takes_full: Whether it is faster with the option `full=True`, which says that no row has padding.
         takes_packed: Whether the option `packed=True` spares inference most of its work on padding.
+        has_one_rate: Whether all its blocks work at the output's frame rate and width.
+        stream_lookahead: Feature frames past a chunk's end that it needs; a chunk's at most. If there are
+            any, a stream begins with silence, so that its first step ends after that many real frames. Each
+            step encodes the chunk that has just become complete, and one empty step ends the stream.
     """
 
     output_dim: int
@@ -30,9 +34,16 @@ class Encoder(Module):
     gains_from_batches = True
     takes_full = False
     takes_packed = False
+    has_one_rate = True
+    stream_lookahead = 0
 
     def __init__(self, *, name: str = "encoder", **kwargs: Any) -> None:
         super().__init__(name=name, **kwargs)
+
+    @classmethod
+    def trained_arguments(cls) -> dict[str, Any]:
+        """The arguments that change when it is loaded as a trained model, such as a warm-up's length."""
+        return {}
 
     def output_lengths(self, lengths: Any) -> Any:
         """Output frames for a number of feature frames: an integer, an array or a tensor."""

@@ -143,9 +143,9 @@ class _Comparison:
         """Each step of the model's starts from the export's state, so that differences do not add up."""
         if self._export.manifest.chunk_samples is None:
             return
-        size, state, step = self._export.streamer(None)
+        size, state, step, _ = self._export.streamer(None)
         original = ModelBackend(self._model, self._export.manifest.head)
-        _, given, wanted_step = original.streamer(size // original.frame_samples)
+        _, given, wanted_step, _ = original.streamer(size // original.frame_samples)
         for start in range(0, len(audio), size):
             place, chunk = f"{start / original.sample_rate:.2f} s into a stream", audio[start : start + size]
             padded = np.pad(chunk, (0, size - len(chunk)))

@@ -76,4 +76,5 @@ def describe(format: str, model: SpeechModel, request: Request) -> Manifest:
         has_word_times=original.has_word_times,
         chunk_samples=None if obstacle else frames * original.frame_samples,
         streaming_obstacle=obstacle,
+        lookahead_samples=0 if obstacle else model.encoder.stream_lookahead * model.frontend.hop,
     )

@@ -36,11 +36,15 @@ class Streamer(NamedTuple):
 
     `step(audio, length, state)` takes `[chunk_samples]` float32, of which only the last chunk has fewer than
     all in use. It gives the new labels, with frames counted from the chunk's start, and the next state.
+
+    With `lookahead_samples`, the first chunk is silence but for that many at its end. Each step's labels are
+    then those of the chunk that ends so long before its audio does, and an empty step gives the last ones.
     """
 
     chunk_samples: int
     first_state: Any
     step: Callable[[np.ndarray, int, Any], tuple[Decoded, Any]]
+    lookahead_samples: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

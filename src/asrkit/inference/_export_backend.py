@@ -80,7 +80,7 @@ class ExportBackend(Backend):
             outputs = self.run("stream_step", audio=audio, length=np.array(length, np.int32), **state)
             return labels_of(outputs), {name: outputs[name] for name in state}
 
-        return Streamer(samples, self.run("stream_start"), step)
+        return Streamer(samples, self.run("stream_start"), step, self.manifest.lookahead_samples)
 
 
 def labels_of(outputs: Arrays) -> Decoded:

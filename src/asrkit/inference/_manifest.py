@@ -35,6 +35,7 @@ class Manifest:
     Attributes:
         weights: "float32" or "int8".
         chunk_samples: What its `stream_step` takes. If it has none, `streaming_obstacle` says why.
+        lookahead_samples: As in `Streamer`.
     """
 
     # An ONNX file's `doc_string`, which lies before the graph and so can be read without loading that.
@@ -52,6 +53,7 @@ class Manifest:
     has_word_times: bool
     chunk_samples: int | None
     streaming_obstacle: str | None
+    lookahead_samples: int = 0
 
 
 def apparent_format(path: Path) -> str | None:

@@ -185,7 +185,8 @@ class ModelBackend(Backend):
                 labels, state = graph(audio, length, state)
                 return unpack(labels)[0], state
 
-            self._streamers[samples] = Streamer(samples, None, functools.partial(step, self))
+            lookahead = model.encoder.stream_lookahead * model.frontend.hop
+            self._streamers[samples] = Streamer(samples, None, functools.partial(step, self), lookahead)
         return self._streamers[samples]._replace(first_state=first)
 
     def _encode_batch(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:

@@ -49,8 +49,11 @@ class Stream:
         self._piece_bytes = tokenizer.piece_bytes()
         self.text, self.sample_rate = "", backend.sample_rate if sample_rate is None else sample_rate
         self.chunk_ms = 1000 * self._streamer.chunk_samples / backend.sample_rate
-        self._state, self._samples = self._streamer.first_state, 0
-        self._pending = self._conform([])  # Which also refuses an impossible rate.
+        chunk, _, _, lookahead = self._streamer
+        silence = chunk - lookahead if lookahead else 0
+        self._state, self._samples = self._streamer.first_state, -silence
+        self._next_frame = -chunk // backend.frame_samples if lookahead else 0
+        self._pending = np.pad(self._conform([]), (silence, 0))  # Which also refuses an impossible rate.
         self._resampler = None
         if self.sample_rate != backend.sample_rate:
             self._resampler = soxr.ResampleStream(self.sample_rate, backend.sample_rate, 1, quality="HQ")
@@ -76,6 +79,8 @@ class Stream:
                 self._take(self._resampler.resample_chunk(np.empty(0, np.float32), last=True))
             if len(self._pending):
                 self._step(self._pending)
+            if self._streamer.lookahead_samples:
+                self._step(self._pending[:0])
             labels = Decoded(tuple(self._ids), tuple(self._log_probs), tuple(self._frames))
             seconds = self._samples / self._backend.sample_rate
             words = to_words(labels, self._piece_bytes, self._backend.frame_seconds, 0.0, seconds)
@@ -110,7 +115,6 @@ class Stream:
         labels, self._state = self._streamer.step(padded, len(chunk), self._state)
         self._ids += labels.ids
         self._log_probs += labels.log_probs
-        self._frames += [
-            self._samples // self._backend.frame_samples + frame for frame in labels.frames or ()
-        ]
+        self._frames += [self._next_frame + frame for frame in labels.frames or ()]
+        self._next_frame += len(padded) // self._backend.frame_samples
         self._samples += len(chunk)

@@ -1,11 +1,21 @@
 """Keras layers over `(x, lengths)`, batch first. In training they take a `seed`, or draw a fresh one."""
 
-from asrkit.layers._attention import attend, chunk_mask, relative_offsets, split_heads
+from asrkit.layers._attention import (
+    attend,
+    attention_weights,
+    chunk_mask,
+    merge_heads,
+    relative_offsets,
+    relative_scores,
+    split_heads,
+    weighted_values,
+)
 from asrkit.layers._clock import Clock, clock_at, current_clock
 from asrkit.layers._conformer import ConformerBlock, ConformerContext
-from asrkit.layers._convolution import convolve
+from asrkit.layers._convolution import convolve, convolve_2d, depthwise_convolve, depthwise_convolve_2d
 from asrkit.layers._frontend import Frontend, LogMel
 from asrkit.layers._functional import (
+    add_bias,
     dense,
     embed,
     gelu,
@@ -15,6 +25,7 @@ from asrkit.layers._functional import (
     valid_frames,
     zero_padding,
 )
+from asrkit.layers._kaldi import KALDI_HOP, KALDI_RATE, KALDI_WINDOW, kaldi_log_mel
 from asrkit.layers._learning import Dependence, current_learning, learning
 from asrkit.layers._mel import mel_filters
 from asrkit.layers._module import (

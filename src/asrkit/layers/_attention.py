@@ -45,6 +45,18 @@ def attend(
     return keep(merge_heads(tf.matmul(weights, value)))
 
 
+def attention_weights(query: tf.Tensor, key: tf.Tensor, mask: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """softmax(query · keyᵀ + bias), `[B, H, T, S]`, for weights that serve several sets of values."""
+    if inside_xla():
+        return tuned.attention_weights(query, key, mask, bias)
+    return keep(masked_softmax(tf.matmul(query, key, transpose_b=True) + bias, mask))
+
+
+def weighted_values(weights: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """`[B, H, T, S]` and `[B, H, S, d]` to `[B, H, T, d]`."""
+    return keep(tuned.weighted_values(weights, value) if inside_xla() else tf.matmul(weights, value))
+
+
 def relative_offsets(queries: tf.Tensor | int, keys: tf.Tensor | int) -> tf.Tensor:
     """`[S + T]`: every query-minus-key distance, falling, and one spare. The queries are the last keys."""
     return tf.range(keys - 1, -queries - 1, -1)
@@ -78,7 +90,7 @@ def _relative_shift(by_offset: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
     return rows[..., 1 : 1 + keys]
 
 
-def chunk_mask(frames: tf.Tensor, chunk_sizes: tf.Tensor, left_context: int) -> tf.Tensor:
+def chunk_mask(frames: tf.Tensor, chunk_sizes: tf.Tensor, left_context: tf.Tensor | int) -> tf.Tensor:
     """`[B, 1, T, T]`: a frame sees its chunk and `left_context` frames before it. Size 0 is one big chunk."""
     sizes = tf.where(chunk_sizes > 0, chunk_sizes, frames)[:, None, None, None]
     keys = tf.range(frames)

@@ -1,4 +1,4 @@
-"""Convolutions over time, as pure functions. Kernels have their taps first."""
+"""Convolutions over time, or over time and frequency, as pure functions. Kernels have their taps first."""
 
 import tensorflow as tf
 
@@ -26,3 +26,19 @@ def depthwise_convolve(p: Params, x: tf.Tensor) -> tf.Tensor:
     else:
         y = keep(tf.nn.depthwise_conv2d(x[:, None], kernel[None, :, :, None], [1] * 4, "VALID")[:, 0])
     return add_bias(p, y)
+
+
+def convolve_2d(p: Params, x: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
+    """`[B, T, F, I]` to `[B, T', F', O]`, by a kernel `[3, 3, I, O]`, with no padding."""
+    kernel = tf.cast(p["kernel"], x.dtype)
+    if inside_xla() and not current_options().for_gpu:
+        return add_bias(p, keep(tuned.convolve_by_patches(x, kernel, strides)))
+    return add_bias(p, keep(tf.nn.conv2d(x, kernel, strides, "VALID")))
+
+
+def depthwise_convolve_2d(p: Params, x: tf.Tensor) -> tf.Tensor:
+    """`[B, K - 1 + T, L - 1 + F, D]` to `[B, T, F, D]`, by a kernel `[K, L, D]`."""
+    kernel = tf.cast(p["kernel"], x.dtype)
+    if inside_xla() and not current_options().for_gpu:
+        return add_bias(p, keep(tuned.depthwise_by_rows(x, kernel)))
+    return add_bias(p, keep(tf.nn.depthwise_conv2d(x, tf.expand_dims(kernel, 3), [1] * 4, "VALID")))

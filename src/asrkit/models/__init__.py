@@ -8,7 +8,7 @@ from asrkit.models._migration import with_defaults
 from asrkit.models._model import SpeechModel
 from asrkit.models._objective import Objective
 from asrkit.models._parts import CUSTOM, PARTS, Spec, build_part, head_names, part_class
-from asrkit.models._spec import build_model, describe_model
+from asrkit.models._spec import as_trained, build_model, describe_model
 from asrkit.models._tdt import TDTHead
 from asrkit.models._terms import label_counts
 from asrkit.models._transducer import TransducerHead

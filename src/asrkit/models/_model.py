@@ -164,7 +164,8 @@ class SpeechModel(keras.Model):
 
         x = features
         if self.augment is not None:
-            x, _ = self.augment(x, frames, training=training, seeds=augment_seeds)
+            warp = {"warp_seeds": fold(seeds, 0)} if views > 1 and self.augment.time_warp else {}
+            x, _ = self.augment(x, frames, training=training, seeds=augment_seeds, **warp)
         options = self.encoder.training_options(fold(seeds, 2)) if training else {}
         if self.frontend.fills_rows and self.encoder.takes_full:
             options["full"] = True

@@ -20,6 +20,7 @@ from asrkit.encoders import (
     FastConformerEncoder,
     RNNEncoder,
     TransformerEncoder,
+    ZipformerEncoder,
 )
 from asrkit.errors import ModelError
 from asrkit.layers import Frontend, LogMel, Module
@@ -38,6 +39,7 @@ PARTS: dict[str, dict[str, type[Module]]] = {
     "encoder": {
         "conformer": ConformerEncoder,
         "fastconformer": FastConformerEncoder,
+        "zipformer": ZipformerEncoder,
         "transformer": TransformerEncoder,
         "rnn": RNNEncoder,
         "deepspeech": DeepSpeechEncoder,

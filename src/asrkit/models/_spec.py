@@ -1,5 +1,6 @@
 """A model as plain data, and back. A spec maps each part's name to its `type` and keyword arguments."""
 
+from asrkit.encoders import Encoder
 from asrkit.errors import AsrkitError, ModelError
 from asrkit.layers import SpecAugment
 from asrkit.models._model import SpeechModel
@@ -21,3 +22,9 @@ def build_model(spec: Spec, *, precision: str = "float32", augment: SpecAugment 
 def describe_model(model: SpeechModel) -> Spec:
     """The spec that builds `model` again, with every default spelled out, so that defaults may change."""
     return {name: describe_part(name, part) for name, part in model.parts.items()}
+
+
+def as_trained(spec: Spec) -> Spec:
+    """The spec of a model that has been trained. More training must not take it through its warm-up again."""
+    cls = PARTS["encoder"].get(spec["encoder"]["type"], Encoder)
+    return spec | {"encoder": spec["encoder"] | (cls.trained_arguments() if issubclass(cls, Encoder) else {})}

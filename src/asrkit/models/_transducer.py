@@ -63,6 +63,7 @@ class TransducerHead(Head):
         loss: str = defaults.TRANSDUCER.loss,
         band_width: int = defaults.TRANSDUCER.band_width,
         simple_weight: float = defaults.TRANSDUCER.simple_weight,
+        label_only_scale: float = defaults.TRANSDUCER.label_only_scale,
         pruned_warmup_steps: int = 0,
         predictor_delay_steps: int = defaults.TRANSDUCER.predictor_delay_steps,
         predictor_fade_steps: int = defaults.TRANSDUCER.predictor_fade_steps,
@@ -79,7 +80,7 @@ class TransducerHead(Head):
         self.activation = one_of("activation", activation, ("tanh", "relu"))
         self.pruned = one_of("loss", loss, ("pruned", "exact")) == "pruned"
         self.monotonic, self.band_width, self.simple_weight = monotonic, band_width, simple_weight
-        self.pruned_warmup_steps = pruned_warmup_steps
+        self.label_only_scale, self.pruned_warmup_steps = label_only_scale, pruned_warmup_steps
         self.predictor_delay_steps, self.predictor_fade_steps = predictor_delay_steps, predictor_fade_steps
         self.predictor_drop_share, self.label_noise = predictor_drop_share, label_noise
         self.rnn = None
@@ -197,7 +198,7 @@ class TransducerHead(Head):
         simple = dense(p["simple"]["encoder"], encoded), dense(p["simple"]["predictor"], predicted)
         # The trainer has left out the rows that the band cannot cover, so it need not wait to ask.
         lattice |= {"band_width": self.band_width, "fallback": current_learning() is None}
-        terms = pruned_rnnt_loss(*joint, *simple, *targets, **lattice)
+        terms = pruned_rnnt_loss(*joint, *simple, *targets, label_only_scale=self.label_only_scale, **lattice)
         # Until the simple joiner has learned where the band lies, the pruned term is mostly noise.
         warm = tf.minimum(p["updates"] / self.pruned_warmup_steps, 1.0) if self.pruned_warmup_steps else 1.0
         total = (1 + warm * (self.simple_weight - 1)) * terms.simple + (0.1 + 0.9 * warm) * terms.pruned

@@ -97,12 +97,11 @@ class Optimizer:
         if decay and not rule.decoupled_decay:
             gradient += decay * weights
         own = {name: value for name, value in slots.items() if name != _AVERAGE}
-        direction, after = rule.direction(gradient, own, weights=weights, count=count, names=stack.names)
-        if decay and rule.decoupled_decay:
-            direction += decay * weights
         if set(stack.lr_multipliers) != {1.0}:
             lr *= np.array(stack.lr_multipliers, np.float32).reshape([-1] + [1] * len(stack.shape))
-        updated = weights - lr * direction
+        updated, after = rule.step(gradient, own, weights=weights, count=count, names=stack.names, lr=lr)
+        if decay and rule.decoupled_decay:
+            updated -= lr * decay * weights
         if not self._average_steps:
             return updated, after
         # Early on, the window is the last fifth or so of the run, so the random start soon leaves it.

@@ -52,6 +52,20 @@ class UpdateRule:
         """
         raise NotImplementedError(f"{type(self).__name__} must define direction.")
 
+    def step(
+        self,
+        gradient: tf.Tensor,
+        slots: Slots,
+        *,
+        weights: tf.Tensor,
+        count: tf.Tensor,
+        names: Sequence[str],
+        lr: tf.Tensor,
+    ) -> tuple[tf.Tensor, Slots]:
+        """The new weights and state. Write this in place of `direction` if the rule must know the rate."""
+        direction, after = self.direction(gradient, slots, weights=weights, count=count, names=names)
+        return weights - lr * direction, after
+
 
 class SGD(UpdateRule):
     def __init__(self, momentum: float) -> None:

@@ -2,8 +2,6 @@
 
 import math
 
-from asrkit._choices import choose
-from asrkit.config import OptimizerSettings
 from asrkit.layers import Clock
 
 _COSINE_FLOOR = 0.01
@@ -55,31 +53,3 @@ class WarmupStableDecay(Schedule):
 class Linear(WarmupStableDecay):
     def __init__(self) -> None:
         super().__init__(decay_share=1.0)
-
-
-SCHEDULES: dict[str, type[Schedule]] = {
-    "constant": Schedule,
-    "cosine": Cosine,
-    "inverse_root": InverseRoot,
-    "linear": Linear,
-    "wsd": WarmupStableDecay,
-}
-
-
-class LearningRate:
-    """The rate of each update of a run."""
-
-    def __init__(self, settings: OptimizerSettings, total_steps: int) -> None:
-        self._peak, self.total_steps = settings.lr, total_steps
-        self.warmup_steps = settings.warmup_for(total_steps)
-        self._schedule = choose(
-            "schedule",
-            settings.schedule,
-            SCHEDULES,
-            Schedule,
-            settings.schedule_options,
-            settings.model_dump(),
-        )
-
-    def __call__(self, clock: Clock) -> float:
-        return self._peak * float(self._schedule.at(clock, self.warmup_steps, self.total_steps))

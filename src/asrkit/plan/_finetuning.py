@@ -102,6 +102,8 @@ def _regularisation(draft: Draft, start: StartFacts, has_new_head: bool) -> None
 
 
 def _rate(draft: Draft, start: StartFacts | None, new_heads: tuple[str, ...]) -> None:
+    if draft.config.optimizer.name == "scaled_adam":
+        draft.choose({"optimizer.lr": 0.0045}, "icefall's rate for ScaledAdam on a trained model")
     rate = _SMALL_MODELS_RATE if start and start.parameters < _SMALL_MODEL else _RATE
     if new_heads:
         draft.choose(

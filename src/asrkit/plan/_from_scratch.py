@@ -5,7 +5,7 @@ The choices for under three hours were measured on AN4. The others follow publis
 
 import math
 
-from asrkit.config import DROPOUT
+from asrkit.config import DROPOUT, ZipformerSettings
 from asrkit.plan._draft import Draft
 from asrkit.plan._facts import Facts
 from asrkit.plan._length import choose_length
@@ -20,6 +20,7 @@ _ENCODERS = (  # Up to so many hours.
 _FEATURES_PER_SECOND, _FRAMES_PER_LABEL, _CHARACTERS_PER_PIECE = 100, 1.75, 2
 _TUNED_WIDTH, _TUNED_RATE, _UNKNOWN_WIDTH = 96, 6e-3, 256
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS, _LEAST_BATCH_SECONDS, _UPDATES_IN_EPOCH = 120, 300, 30, 75
+_CR_CTC_WARP, _CR_CTC_MASKS, _CR_CTC_MASKED_SHARE = 80, 2.5, 0.375  # Yao et al. 2024.
 _EPOCHS, _MOST_EPOCHS, _ENOUGH_UPDATES = 40, 200, 3000
 
 
@@ -67,14 +68,24 @@ def _regularisation(draft: Draft, facts: Facts) -> None:
     draft.choose({"model.dropout": DROPOUT}, "the usual rate for a model from scratch")
     seconds = facts.seconds / facts.utterances
     masks = min(max(round(seconds), 2), 10)
+    if (ctc := draft.config.model.ctc) and ctc.consistency_weight:
+        masks = round(_CR_CTC_MASKS * masks)
+        share = min(draft.config.augment.time_share, round(_CR_CTC_MASKED_SHARE / masks, 3))
+        views = {"augment.time_warp": _CR_CTC_WARP, "augment.time_masks": masks, "augment.time_share": share}
+        draft.choose(views, "CR-CTC's two views are warped alike, and then masked more than usual")
     draft.choose({"augment.time_masks": masks}, f"for utterances of {seconds:.1f} s on average")
     if facts.hours < _SMALL_HOURS:
         draft.choose({"augment.frequency_share": 0.2}, "narrow masks suit a small corpus")
 
 
 def _optimizer(draft: Draft, facts: Facts) -> None:
+    if isinstance(draft.config.model.encoder, ZipformerSettings):
+        draft.choose({"optimizer.name": "scaled_adam"}, "a Zipformer was designed with ScaledAdam")
     draft.choose({"optimizer.name": "muon"}, "from scratch, Muon needs the fewest updates")
     config = draft.config
+    if config.optimizer.name == "scaled_adam":
+        usual = {"optimizer.lr": 0.045, "optimizer.schedule": "eden", "optimizer.clip_norm": None}
+        draft.choose(usual, "ScaledAdam's usual setting")
     if config.optimizer.name != "muon":
         return
     encoder = config.model.encoder if facts.given_model == "no" else None

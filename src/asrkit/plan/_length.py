@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 
+from asrkit.config import ZipformerSettings
 from asrkit.plan._draft import Draft
 from asrkit.plan._facts import Costs, Facts
 
 _FEWEST_UPDATES = 40
+_ZIPFORMER_BATCH_SECONDS, _EDEN_WARM_UP = 600, 500  # icefall's: its schedules count updates of that size.
 _MOST_STRETCH = 3  # Spare minutes may lengthen a run by this factor. More would only overfit.
 _EVALUATIONS, _EVALUATION_SHARE, _LEAST_TRAINING_SHARE = 4, 0.1, 0.5
 _EVALUATION_UPDATES, _CHECKPOINT_UPDATES, _CHECKPOINT_SECONDS = (100, 5000), (25, 1000), 120
@@ -65,6 +67,14 @@ def plan_schedules(draft: Draft, facts: Facts) -> None:
     warm_ups = {"optimizer.warmup_steps": config.optimizer.warmup_for(updates)}
     if (head := config.model.transducer) and head.loss == "pruned":
         warm_ups["model.transducer.pruned_warmup_steps"] = min(updates // 10, head.pruned_warmup_steps)
+    if isinstance(config.model.encoder, ZipformerSettings) and facts.given_model == "no":
+        usual = round(
+            config.model.encoder.warmup_steps * _ZIPFORMER_BATCH_SECONDS / config.train.batch_seconds
+        )
+        is_trained = facts.start is not None and facts.start.spec["encoder"]["type"] == "zipformer"
+        warm_ups["model.encoder.warmup_steps"] = 0 if is_trained else min(updates // 10, usual)
+    if config.optimizer.schedule == "eden":
+        warm_ups["optimizer.warmup_steps"] = min(updates // 10, _EDEN_WARM_UP)
     draft.choose(warm_ups, "a warm-up takes a tenth of the run at most")
 
     minutes = draft.stated.values.get("train.minutes")

@@ -1,6 +1,6 @@
 """Published model families. Each has a folder with all that is particular to it, and registers itself."""
 
-from asrkit.pretrained import parakeet, wav2vec2, whisper
+from asrkit.pretrained import icefall, parakeet, wav2vec2, whisper
 from asrkit.pretrained._adapter import ADAPTER_CONFIG
 from asrkit.pretrained._arrays import LazyArrays
 from asrkit.pretrained._checkpoint import CONFIG, PublishedCheckpoint

@@ -24,7 +24,7 @@ _SETTINGS = [
     "vocab.json",
 ]
 # A cached model that lacks these still loads when the hub cannot be reached.
-_OPTIONAL = ["special_tokens_map.json"]
+_OPTIONAL = ["special_tokens_map.json", "tokens.txt", "bpe.model"]
 _WAITS = 1, 2, 4, 8, 16  # Seconds before each new try, unless the hub says how long.
 _LONGEST_WAIT = 60
 _TOO_MANY_REQUESTS = 429

@@ -11,7 +11,7 @@ from asrkit._console import log
 from asrkit._files import surviving_folder
 from asrkit.errors import AsrkitError, ConfigError, ModelError
 from asrkit.layers import uninitialized
-from asrkit.models import CUSTOM, Spec, SpeechModel, build_model, head_names
+from asrkit.models import CUSTOM, Spec, SpeechModel, as_trained, build_model, head_names
 from asrkit.pretrained import ADAPTER_CONFIG, CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
 from asrkit.store._folder import SETTINGS, assign_weights, checked_values, read_folder
 from asrkit.store._hub import fetch_files, fetch_settings, is_hub_id
@@ -68,7 +68,8 @@ def read_model(source: str | os.PathLike[str], *, trust_code: bool = False, **op
             "it, pass --trust-code (in Python, trust_code=True; in a config, trust_code: true)."
         )
     weights = checked_values(stored.weights, source)
-    return dataclasses.replace(stored, spec=_with_options(stored.spec, source, options), weights=weights)
+    spec = _with_options(as_trained(stored.spec), source, options)
+    return dataclasses.replace(stored, spec=spec, weights=weights)
 
 
 def _with_options(spec: Spec, source: object, options: Mapping[str, Any]) -> Spec:
@@ -143,10 +144,11 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
         raise ModelError(
             f"{checkpoint.name} cannot be imported: {cause}. Copy or download it again."
         ) from error
-    if head_names(stored.spec) and stored.tokenizer.vocab_size != checkpoint.config["vocab_size"]:
+    sizes = {stored.spec[name]["vocab_size"] for name in head_names(stored.spec)}
+    if other_sizes := sizes - {stored.tokenizer.vocab_size}:
         raise ModelError(
             f"The tokenizer of {checkpoint.name} has {stored.tokenizer.vocab_size} tokens, but the model has "
-            f"{checkpoint.config['vocab_size']}. Use the tokenizer that it was trained with."
+            f"{min(other_sizes)}. Use the tokenizer that it was trained with."
         )
     exported = checkpoint.config.get("asrkit", {})  # What asrkit's own exports add.
     family = exported.get("family", families[kind].name)

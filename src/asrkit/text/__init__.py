@@ -10,6 +10,7 @@ from asrkit.text._pretrained import PretrainedTokenizer
 from asrkit.text._pretrained_pieces import PretrainedPieceTokenizer
 from asrkit.text._restyle import as_sentence, restyle
 from asrkit.text._scorers import NGramScorer, Scorer, SumScorer
+from asrkit.text._sentencepiece import SentencePieceTokenizer
 from asrkit.text._spoken_numbers import write_numbers
 from asrkit.text._tokenizer import Tokenizer, letter_cases, match_case, vocabulary_cases
 from asrkit.text._training import train_tokenizer

@@ -27,7 +27,9 @@ class SentencePieceTokenizer(Tokenizer):
         super().__init__(
             pieces=pieces,
             surfaces=[
-                b"" if index in (blank, unknown) else piece.replace(SPACE_PIECE, " ").encode()
+                b""
+                if index in (blank, unknown) or self._processor.is_control(index)
+                else piece.replace(SPACE_PIECE, " ").encode()
                 for index, piece in enumerate(pieces)
             ],
             blank=blank,

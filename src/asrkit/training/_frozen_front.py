@@ -35,6 +35,8 @@ class FrozenFront:
     block: Module
 
     def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
+        if not parameters.model.encoder.has_one_rate:
+            raise ConfigError("finetune.cache_frozen needs an encoder whose blocks share one frame rate.")
         _check_nothing_is_drawn(parameters)
         self._parameters, self._model = parameters, parameters.model
         self._folder = config.run_dir / "frozen_outputs"

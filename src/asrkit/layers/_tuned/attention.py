@@ -84,6 +84,30 @@ def _attend(
     return average(scores, value)
 
 
+def attention_weights(query: tf.Tensor, key: tf.Tensor, mask: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """The backward pass reads the weights that were kept, and so never needs the scores."""
+
+    @tf.custom_gradient
+    def softmax(scores: tf.Tensor) -> Any:
+        weights = keep(masked_softmax(scores, mask))
+
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            wide, upstream = tf.cast(weights, tf.float32), tf.cast(upstream, tf.float32)
+            return tf.cast(wide * (upstream - tf.reduce_sum(upstream * wide, -1, True)), scores.dtype)
+
+        return weights, backward
+
+    return softmax(_dot_products(query, key) + bias)
+
+
+@tf.custom_gradient
+def weighted_values(weights: tf.Tensor, value: tf.Tensor) -> Any:
+    def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.matmul(upstream, value, transpose_b=True), _sum_over_queries(weights, upstream)
+
+    return tf.matmul(weights, value), backward
+
+
 def relative_scores(query: tf.Tensor, positions: tf.Tensor, keys: tf.Tensor | int) -> tf.Tensor:
     """The position term `[B, H, T, S]`, from `positions` `[H, 1 + S + T, d]`, whose first row is spare.
 

@@ -85,18 +85,47 @@ def with_gradient_by_patches(
 
         def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             upstream = tf.raw_ops.ReluGrad(gradients=upstream, features=y)
-            shape, (_, _, inputs, outputs) = tf.shape(x), kernel.shape
-            cells = tf.reshape(tf.range(tf.reduce_prod(shape[:3])), shape[:3])
-            corners = tf.reshape(cells[:, :-2:2, :-2:2], [-1, 1])
-            window = tf.reshape(tf.range(3)[:, None] * shape[2] + tf.range(3), [9])
-            patches = tf.reshape(tf.gather(tf.reshape(x, [-1, inputs]), corners + window), [-1, 9 * inputs])
-            rows = tf.reshape(upstream, [-1, outputs])
-            return (
-                tf.nn.conv2d_transpose(upstream, kernel, shape, 2, "VALID"),
-                tf.reshape(tf.matmul(patches, rows, transpose_a=True), kernel.shape),
-                tf.reduce_sum(rows, 0),
-            )
+            of_bias = tf.reduce_sum(tf.reshape(upstream, [-1, kernel.shape[3]]), 0)
+            return *_gradients_by_patches(x, kernel, upstream, (2, 2)), of_bias
 
         return y, backward
 
     return convolve(x, kernel, bias)
+
+
+@cpu_form
+def depthwise_by_rows(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A depthwise convolution over time and frequency, as one over frequency for each row of the kernel."""
+    (rows, columns, dim), bands = kernel.shape, x.shape[2]
+    frames = tf.shape(x)[1] - (rows - 1)
+    shifted = (tf.reshape(x[:, row : row + frames], [-1, bands, dim]) for row in range(rows))
+    y = tf.add_n([depthwise_by_shifts(*pair) for pair in zip(shifted, tf.unstack(kernel), strict=True)])
+    return tf.reshape(y, [-1, frames, bands - (columns - 1), dim])
+
+
+@cpu_form
+def convolve_by_patches(x: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
+    """`tf.nn.conv2d` with no padding, whose kernel's gradient is a matrix product."""
+
+    @tf.custom_gradient
+    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return _gradients_by_patches(x, kernel, upstream, strides)
+
+        return tf.nn.conv2d(x, kernel, strides, "VALID"), backward
+
+    return convolve(x, kernel)
+
+
+def _gradients_by_patches(
+    x: tf.Tensor, kernel: tf.Tensor, upstream: tf.Tensor, strides: tuple[int, int]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of `x` and of a 3 × 3 `kernel`."""
+    shape, (_, _, inputs, outputs) = tf.shape(x), kernel.shape
+    cells = tf.reshape(tf.range(tf.reduce_prod(shape[:3])), shape[:3])
+    corners = tf.reshape(cells[:, : -2 : strides[0], : -2 : strides[1]], [-1, 1])
+    window = tf.reshape(tf.range(3)[:, None] * shape[2] + tf.range(3), [9])
+    patches = tf.reshape(tf.gather(tf.reshape(x, [-1, inputs]), corners + window), [-1, 9 * inputs])
+    of_kernel = tf.matmul(patches, tf.reshape(upstream, [-1, outputs]), transpose_a=True)
+    of_x = tf.nn.conv2d_transpose(upstream, kernel, shape, strides, "VALID")
+    return of_x, tf.reshape(of_kernel, kernel.shape)

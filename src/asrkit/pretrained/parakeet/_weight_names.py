@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from asrkit.models import Spec
+from asrkit.pretrained._layouts import Permuted, Regrouped, pointwise, squeezed
 from asrkit.pretrained._weight_names import Link, linear, norm, projections
 
 
@@ -16,7 +17,7 @@ def weight_names(spec: Spec) -> list[Link]:
     for index in range(encoder["layers"]):
         table += _block(f"encoder/block_{index}", f"encoder.layers.{index}", encoder)
     if "ctc" in spec:
-        table += _pointwise("ctc/output", "ctc_head", bias=True)
+        table += pointwise("ctc/output", "ctc_head", bias=True)
     if "transducer" in spec:
         table += _transducer(spec["transducer"])
     return table
@@ -30,13 +31,13 @@ def _subsampling(encoder: Mapping[str, Any]) -> list[Link]:
         convolutions.append((f"pointwise_{stage}", 3 * stage, (2, 3, 1, 0)))
     table: list[Link] = []
     for name, index, axes in convolutions:
-        table.append(_Permuted(f"{ours}/{name}/kernel", [f"{theirs}.layers.{index}.weight"], axes=axes))
+        table.append(Permuted(f"{ours}/{name}/kernel", [f"{theirs}.layers.{index}.weight"], axes=axes))
         table.append(Link(f"{ours}/{name}/bias", [f"{theirs}.layers.{index}.bias"]))
     # Its inputs are published by channel and then band. Here they lie by band and then channel.
     channels = encoder["subsampling_channels"]
     return [
         *table,
-        _Regrouped(f"{ours}/projection/kernel", [f"{theirs}.linear.weight"], inputs=(channels, -1)),
+        Regrouped(f"{ours}/projection/kernel", [f"{theirs}.linear.weight"], inputs=(channels, -1)),
         Link(f"{ours}/projection/bias", [f"{theirs}.linear.bias"]),
     ]
 
@@ -56,7 +57,7 @@ def _block(ours: str, theirs: str, encoder: Mapping[str, Any]) -> list[Link]:
         *norm(f"{module}/norm", f"{theirs}.norm_self_att"),
         *projections(f"{module}/input", published, "qkv", bias=bias),
         # Published position embeddings alternate sines and cosines. Here all the sines come first.
-        _Regrouped(f"{module}/position/kernel", [f"{published}.relative_k_proj.weight"], inputs=(-1, 2)),
+        Regrouped(f"{module}/position/kernel", [f"{published}.relative_k_proj.weight"], inputs=(-1, 2)),
         _ByHead(f"{module}/content_bias", [f"{published}.bias_u"], heads=heads),
         _ByHead(f"{module}/position_bias", [f"{published}.bias_v"], heads=heads),
         *linear(f"{module}/output", f"{published}.o_proj", bias=bias),
@@ -66,12 +67,12 @@ def _block(ours: str, theirs: str, encoder: Mapping[str, Any]) -> list[Link]:
     return [
         *table,
         *norm(f"{module}/norm", f"{theirs}.norm_conv"),
-        *_pointwise(f"{module}/input", f"{published}.pointwise_conv1", bias=bias),
-        *_squeezed(f"{module}/depthwise", f"{published}.depthwise_conv", axis=1, bias=bias),
+        *pointwise(f"{module}/input", f"{published}.pointwise_conv1", bias=bias),
+        *squeezed(f"{module}/depthwise", f"{published}.depthwise_conv", axis=1, bias=bias),
         *norm(f"{module}/depthwise_norm", f"{published}.norm"),
         Link(f"{module}/depthwise_norm/mean", [f"{published}.norm.running_mean"]),
         Link(f"{module}/depthwise_norm/variance", [f"{published}.norm.running_var"]),
-        *_pointwise(f"{module}/output", f"{published}.pointwise_conv2", bias=bias),
+        *pointwise(f"{module}/output", f"{published}.pointwise_conv2", bias=bias),
         *norm(f"{ours}/norm", f"{theirs}.norm_out"),
     ]
 
@@ -93,57 +94,6 @@ def _transducer(head: Mapping[str, Any]) -> list[Link]:
     for name, rows in ("output", slice(tokens)), ("duration", slice(tokens, None)):
         table += [dataclasses.replace(link, rows=rows) for link in linear(f"transducer/{name}", "joint.head")]
     return table
-
-
-def _pointwise(ours: str, theirs: str, *, bias: bool) -> list[Link]:
-    """A convolution of one tap, as a dense layer."""
-    return _squeezed(ours, theirs, axis=2, bias=bias)
-
-
-def _squeezed(ours: str, theirs: str, *, axis: int, bias: bool) -> list[Link]:
-    _, *biases = linear(ours, theirs, bias=bias)
-    return [_Squeezed(f"{ours}/kernel", [f"{theirs}.weight"], axis=axis), *biases]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Squeezed(Link):
-    """A matrix that is published transposed, with one more axis, of size 1."""
-
-    axis: int
-
-    def join(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
-        return tensors[0].squeeze(self.axis).T
-
-    def split(self, weight: np.ndarray) -> list[np.ndarray]:
-        return [np.expand_dims(weight.T, self.axis)]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Permuted(Link):
-    """A kernel that has the published one's `axes`, in that order."""
-
-    axes: tuple[int, ...]
-
-    def join(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
-        return tensors[0].transpose(self.axes)
-
-    def split(self, weight: np.ndarray) -> list[np.ndarray]:
-        return [weight.transpose(np.argsort(self.axes))]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Regrouped(Link):
-    """A dense kernel whose published inputs are a grid of the shape `inputs` by rows, and ours by columns."""
-
-    inputs: tuple[int, int]
-
-    def join(self, tensors: Sequence[np.ndarray]) -> np.ndarray:
-        (kernel,) = tensors
-        return kernel.reshape(len(kernel), *self.inputs).swapaxes(1, 2).reshape(kernel.shape).T
-
-    def split(self, weight: np.ndarray) -> list[np.ndarray]:
-        kernel = weight.T
-        return [kernel.reshape(len(kernel), *self.inputs[::-1]).swapaxes(1, 2).reshape(kernel.shape)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
