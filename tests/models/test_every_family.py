@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from asrkit.decoding import searches_for, unpack
 from asrkit.inference import Recognizer
+from asrkit.layers import Clock, clock_at
 from asrkit.runtime import graph_options
 from asrkit.runtime._placement import audit, can_audit
 from asrkit.store import load_model, save_model
@@ -42,7 +43,7 @@ def shared_model(pairing):
 
 
 def loss_and_gradients(model, batch):
-    with tf.GradientTape() as tape:
+    with clock_at(Clock(tf.constant(0.0))), tf.GradientTape() as tape:
         losses = model(batch, training=True)["loss"]
     gradients = tape.gradient(losses, model.trainable_weights)
     return losses.numpy(), [np.asarray(tf.convert_to_tensor(gradient)) for gradient in gradients]
@@ -64,8 +65,9 @@ def test_an_utterance_alone_equals_the_same_among_others_and_garbage(pairing):
         loss, own = loss_and_gradients(model, alone)
         summed = [a + b for a, b in zip(summed, own, strict=True)]
         np.testing.assert_allclose(together[row], loss[0], rtol=1e-4)
-        expected = model.encode(alone.audio, alone.audio_lengths)[0][0]
-        np.testing.assert_allclose(encoded[row, : frames[row]], expected, atol=1e-4)
+        (expected,), (length,) = model.encode(alone.audio, alone.audio_lengths)
+        assert len(expected) == max(length, 1)
+        np.testing.assert_allclose(encoded[row, : frames[row]], expected[:length], atol=1e-4)
     assert together[3] == 0
     for weight, batched, separate in zip(model.trainable_weights, gradients, summed, strict=True):
         assert np.abs(batched).max() > 0, f"{weight.path} gets no gradient"

@@ -37,8 +37,8 @@ def convolve_2d(p: Params, x: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:
 
 
 def depthwise_convolve_2d(p: Params, x: tf.Tensor) -> tf.Tensor:
-    """`[B, K - 1 + T, L - 1 + F, D]` to `[B, T, F, D]`, by a kernel `[K, L, D]`."""
+    """`[B, T, F, D]` to the same, by a centred kernel `[K, L, D]` of odd sizes."""
     kernel = tf.cast(p["kernel"], x.dtype)
     if inside_xla() and not current_options().for_gpu:
-        return add_bias(p, keep(tuned.depthwise_by_rows(x, kernel)))
-    return add_bias(p, keep(tf.nn.depthwise_conv2d(x, tf.expand_dims(kernel, 3), [1] * 4, "VALID")))
+        return add_bias(p, keep(tuned.depthwise_by_product(x, kernel)))
+    return add_bias(p, keep(tf.nn.depthwise_conv2d(x, tf.expand_dims(kernel, 3), [1] * 4, "SAME")))

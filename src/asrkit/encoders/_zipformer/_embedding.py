@@ -35,7 +35,7 @@ def embed(p: Params, x: tf.Tensor, context: _Context, *, rate: float) -> tf.Tens
         x, lengths = convolve_2d(p[f"conv_{index}"], x, strides), (lengths - 3) // strides[0] + 1
         if index == 0 and progress:
             x = _with_weaker_gradient(x)
-        training = Training(progress, _by_cell(valid_frames(lengths, tf.shape(x)[1]), x))
+        training = _on_cells(progress, valid_frames(lengths, tf.shape(x)[1]), x)
         x = _as_map(swoosh_r(training.balance(_as_cells(x), magnitude=(0.2, largest))), x)
     x = _convnext(p["convnext"], x, frame_mask, progress)
 
@@ -48,8 +48,8 @@ def embed(p: Params, x: tf.Tensor, context: _Context, *, rate: float) -> tf.Tens
 def _convnext(p: Params, x: tf.Tensor, frame_mask: tf.Tensor, progress: Progress | None) -> tf.Tensor:
     """Liu et al. 2022, on `[B, T, F, C]`."""
     x *= tf.cast(tf.reshape(frame_mask, [-1, tf.shape(x)[1], 1, 1]), x.dtype)
-    training = Training(progress and progress.folded(1), _by_cell(frame_mask, x))
-    y = depthwise_convolve_2d(p["depthwise"], tf.pad(x, [[0, 0], [REACH, REACH], [REACH, REACH], [0, 0]]))
+    training = _on_cells(progress and progress.folded(1), frame_mask, x)
+    y = depthwise_convolve_2d(p["depthwise"], x)
     y = training.balance(dense(p["expand"], _as_cells(y)), positive=(0.3, 1.0), magnitude=(0.75, 5.0))
     y = _as_cells(x) + training.skip(dense(p["contract"], swoosh_l(y)), {0: 0.2, 20000: 0.015})
     y = _as_map(training.balance(y, positive=(0.4, 0.6), magnitude=(1.0, 6.0)), x)
@@ -74,9 +74,11 @@ def _as_map(cells: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(cells, [-1, tf.shape(like)[1], like.shape[2], like.shape[3]])
 
 
-def _by_cell(frame_mask: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """A mask `[B, T]` for the cells of `x`."""
-    return tf.reshape(tf.tile(tf.expand_dims(frame_mask, 2), [1, 1, x.shape[2]]), [tf.shape(x)[0], -1])
+def _on_cells(progress: Progress | None, frame_mask: tf.Tensor, x: tf.Tensor) -> Training:
+    """For `_as_cells(x)`. A sample will do for the statistics: one cell of a frame, in each band by turns."""
+    bands = x.shape[2]
+    cell_mask = tf.reshape(tf.tile(tf.expand_dims(frame_mask, 2), [1, 1, bands]), [tf.shape(x)[0], -1])
+    return Training(progress, cell_mask, stride=bands + 1)
 
 
 class ZipformerEmbedding(ZipformerModule):
@@ -92,7 +94,8 @@ class ZipformerEmbedding(ZipformerModule):
         if bands < 1:
             raise ValueError(f"a Zipformer needs at least 7 features in a frame, not {self.feature_dim}")
         for index, (inputs, outputs) in enumerate(zip([1, *self.channels], self.channels, strict=False)):
-            self.add_taps(f"conv_{index}", 3, 3, inputs, outputs)
+            # These gains keep normalised features at their size. icefall's would bury them under the biases.
+            self.add_taps(f"conv_{index}", 3, 3, inputs, outputs, gain=6.0 if index else 1.7)
         self.add_taps("convnext/depthwise", 2 * REACH + 1, 2 * REACH + 1, width)
         self.add_projection("convnext/expand", width, 3 * width)
         self.add_projection("convnext/contract", 3 * width, width, gain=0.01)

@@ -32,7 +32,7 @@ def _with_gradient(x: tf.Tensor, rule: Callable[[tf.Tensor, tf.Tensor], tf.Tenso
 
 
 def balance(
-    x: tf.Tensor, frame_mask: tf.Tensor, *, positive: Range, magnitude: Range, strength: Any
+    x: tf.Tensor, frame_mask: tf.Tensor, *, positive: Range, magnitude: Range, strength: Any, stride: int = 1
 ) -> tf.Tensor:
     """The balancer (the paper's appendix A.3.1), for each channel of `[B, T, D]`.
 
@@ -40,11 +40,12 @@ def balance(
         positive: The least and the greatest share of a channel's values that may be positive.
         magnitude: The same for their mean absolute value.
         strength: The addition's root mean square, as a share of the gradient's size.
+        stride: The statistics are of every so many frames.
     """
 
     def rule(x: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
-        shares = _shares(frame_mask)
-        mean, square = tf.matmul(shares, x), tf.matmul(shares, tf.square(x)) + _TINY
+        shares, sample = _shares(frame_mask[:, ::stride]), x[:, ::stride]
+        mean, square = tf.matmul(shares, sample), tf.matmul(shares, tf.square(sample)) + _TINY
         # Rounding may leave a constant channel with a variance far below its real one.
         variance = tf.maximum(square - tf.square(mean), 1e-5 * square)
         deviation = tf.sqrt(variance)

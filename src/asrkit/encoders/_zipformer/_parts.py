@@ -74,8 +74,8 @@ class ZipformerModule(Module):
 
     def add_taps(self, path: str, *shape: int, gain: float = 1.0) -> None:
         """A convolution whose output channels are the last axis."""
-        bound = gain / math.sqrt(math.prod(shape[:-1]))
-        self.add_param(f"{path}/kernel", shape, _uniform(bound))
+        bound = 1 / math.sqrt(math.prod(shape[:-1]))
+        self.add_param(f"{path}/kernel", shape, _uniform(gain * bound))
         self.add_param(f"{path}/bias", shape[-1:], _uniform(bound))
 
     def add_bias_norm(self, path: str, dim: int) -> None:

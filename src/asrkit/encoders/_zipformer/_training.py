@@ -55,11 +55,15 @@ class Training:
     Args:
         frame_mask: `[B, T]`, false in the padding.
         dropout: The rate that the schedule ends at.
+        stride: Balancers take their statistics from every so many frames.
     """
 
-    def __init__(self, progress: Progress | None, frame_mask: tf.Tensor, dropout: float = 0.0) -> None:
+    def __init__(
+        self, progress: Progress | None, frame_mask: tf.Tensor, dropout: float = 0.0, *, stride: int = 1
+    ) -> None:
         self._step, self._seeds = progress or (None, None)
-        self._frame_mask, self._dropout, self._draws = frame_mask, dropout, itertools.count()
+        self._frame_mask, self._dropout, self._stride = frame_mask, dropout, stride
+        self._draws = itertools.count()
 
     def survivors(self, rate: Any, width: int = 1) -> tf.Tensor | None:
         """`[B, 1, width]`, each false with the probability `rate`; or `None` if nothing is drawn."""
@@ -96,6 +100,7 @@ class Training:
             positive=(value_at(self._step, positive[0]), value_at(self._step, positive[1])),
             magnitude=(value_at(self._step, magnitude[0]), value_at(self._step, magnitude[1])),
             strength=_BALANCER_STRENGTH * value_at(self._step, share),
+            stride=self._stride,
         )
 
     def whiten(self, x: tf.Tensor, first: float, last: float, strength: float = 0.01) -> tf.Tensor:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from asrkit.runtime import cpu_form
+from asrkit.runtime import cpu_form, keep
 
 _NARROW_TAPS = 8
 
@@ -94,13 +95,27 @@ def with_gradient_by_patches(
 
 
 @cpu_form
-def depthwise_by_rows(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """A depthwise convolution over time and frequency, as one over frequency for each row of the kernel."""
+def depthwise_by_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A centred depthwise convolution of `[B, T, F, D]`, as one matrix product for each channel.
+
+    Each product takes a span of frames, with all their bands, through a banded matrix. That is five times the
+    arithmetic, and still, with its gradients, many times faster than XLA's grouped convolution.
+    """
     (rows, columns, dim), bands = kernel.shape, x.shape[2]
-    frames = tf.shape(x)[1] - (rows - 1)
-    shifted = (tf.reshape(x[:, row : row + frames], [-1, bands, dim]) for row in range(rows))
-    y = tf.add_n([depthwise_by_shifts(*pair) for pair in zip(shifted, tf.unstack(kernel), strict=True)])
-    return tf.reshape(y, [-1, frames, bands - (columns - 1), dim])
+    batch, frames, span = tf.shape(x)[0], tf.shape(x)[1], rows - 1
+    in_time = np.arange(2 * span)[:, None, None] - np.arange(span)[:, None] == np.arange(rows)
+    in_bands = (
+        np.arange(bands)[:, None, None] - np.arange(bands)[:, None] == np.arange(columns) - columns // 2
+    )
+    matrix = tf.einsum("ijd,fgj->dfgi", kernel, tf.constant(in_bands, kernel.dtype))
+    matrix = tf.einsum("dfgi,sti->dsftg", matrix, tf.constant(in_time, kernel.dtype))
+
+    spans = (frames + span - 1) // span
+    x = tf.pad(x, [[0, 0], [rows // 2, (spans + 1) * span - frames - rows // 2], [0, 0], [0, 0]])
+    x = tf.reshape(tf.transpose(tf.reshape(x, [-1, dim])), [dim, batch, spans + 1, span * bands])
+    pairs = keep(tf.reshape(tf.concat([x[:, :, :-1], x[:, :, 1:]], 3), [dim, -1, 2 * span * bands]))
+    y = tf.matmul(pairs, keep(tf.reshape(matrix, [dim, 2 * span * bands, span * bands])))
+    return tf.reshape(tf.transpose(tf.reshape(y, [dim, -1])), [batch, -1, bands, dim])[:, :frames]
 
 
 @cpu_form
@@ -114,7 +129,7 @@ def convolve_by_patches(x: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int
 
         return tf.nn.conv2d(x, kernel, strides, "VALID"), backward
 
-    return convolve(x, kernel)
+    return convolve(keep(x), kernel)  # Or XLA would work out x again for each of the nine taps.
 
 
 def _gradients_by_patches(
