@@ -132,3 +132,8 @@ def _is_utf8(line: bytes) -> bool:
 @functools.lru_cache(maxsize=64)  # A manifest is read several times, and a folder has many transcripts.
 def _tell_code_page(folder: str, codec: str) -> None:
     log.info("%s: reading text that is not UTF-8 as %s. `--encoding` names another.", folder, codec)
+
+
+def first_bytes(path: os.PathLike[str]) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(4096)

@@ -13,13 +13,14 @@ from asrkit.inference import Recognizer
 from asrkit.models import build_model
 from asrkit.store import load_model
 from tests import tiny
-from tests.store.checkpoints import wav2vec2, whisper, write
+from tests.store.checkpoints import w2v_bert, wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
 
 WAVEFORMS = [tiny.speech("abc de"), tiny.speech("e", 1)[:901], tiny.speech("ed cab ba", 2), tiny.speech("a")]
 PUBLISHED = {
     "whisper": whisper(decoder_layers=1),
     "wav2vec2": wav2vec2(),
+    "w2v_bert": w2v_bert(adapter_dim=8, layers=1),
     "parakeet_ctc": parakeet("ctc"),
     "parakeet_tdt": parakeet("tdt"),
 }

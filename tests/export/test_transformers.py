@@ -23,7 +23,7 @@ from asrkit.store import family_of, load_model, read_model, weight_values
 from asrkit.text import CharacterTokenizer, PretrainedPieceTokenizer, train_tokenizer
 from tests import tiny
 from tests.export.models import WAVEFORMS, assert_same_transcripts, whisper_with_ctc
-from tests.store.checkpoints import CONTROLS, headless, wav2vec2, whisper, write
+from tests.store.checkpoints import CONTROLS, headless, mms, wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
 
 RELEASED = Path(__file__).parents[1] / "release" / "0.1.0" / "models"
@@ -31,6 +31,7 @@ SENTENCES = ["a bad cab", "dead beaded decade", "abba added a bead", "ace faced 
 PUBLISHED = {
     "whisper": whisper(),
     "wav2vec2": wav2vec2(),
+    "mms": mms(),
     "parakeet_ctc": parakeet("ctc"),
     "parakeet_rnnt": parakeet("rnnt"),
     "parakeet_tdt": parakeet("tdt"),

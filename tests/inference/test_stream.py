@@ -43,6 +43,7 @@ def cuttings(size, chunk):
         ("causal", "lstm_transducer", 3),
         ("causal", "ctc", 1),
         ("causal", "ctc", 8),
+        ("causal_zipformer", "ctc", 4),
         ("lstm", "stateless_transducer", 2),
     ],
 )
@@ -50,7 +51,7 @@ def test_a_stream_gives_the_chunk_masked_whole_however_it_is_cut(encoder, head, 
     model = lively(encoder, head)
     recognizer, options = (
         Recognizer(model, tiny.TOKENIZER),
-        {"chunk_size": chunk} if encoder == "causal" else {},
+        {"chunk_size": chunk} if "causal" in encoder else {},
     )
     # Whole chunks, one sample more, a ragged end, and less than one frame.
     for size in 640 * chunk * 5, 640 * chunk * 5 + 1, len(AUDIO), 100:

@@ -240,3 +240,69 @@ def test_less_speech_gets_more_epochs_and_spare_minutes_do_not_overfit():
 
 def test_the_rate_falls_only_beyond_two_epochs():
     assert [chosen(f"train.max_epochs={x}", start=whisper()).optimizer.lr for x in (1, 8)] == [6e-5, 3e-5]
+
+
+ZIPFORMER = "model.encoder={type: zipformer}"
+
+
+def test_a_zipformer_gets_icefalls_optimizer_and_warm_ups_that_fit_the_run():
+    short = chosen(ZIPFORMER, "train.max_steps=3000")
+    assert (short.optimizer.name, short.optimizer.schedule, short.optimizer.lr) == (
+        "scaled_adam",
+        "eden",
+        0.045,
+    )
+    assert (short.model.encoder.warmup_steps, short.optimizer.warmup_steps) == (300, 300)
+    long = chosen(ZIPFORMER, "train.max_steps=100000", "train.batch_seconds=2400")
+    assert (long.model.encoder.warmup_steps, long.optimizer.warmup_steps) == (1000, 500)
+    trained = model(spec={"frontend": {}, "encoder": {"type": "zipformer"}, "ctc": {}})
+    assert chosen(ZIPFORMER, start=trained).model.encoder.warmup_steps == 0
+
+
+def test_cr_ctc_gets_time_warping_and_more_time_masks():
+    plain, paired = (chosen(f"model.ctc.consistency_weight={weight}").augment for weight in (0, 0.2))
+    assert (plain.time_warp, paired.time_warp, paired.time_masks) == (0, 80, 2.5 * plain.time_masks)
+    assert paired.time_masks * paired.time_share == pytest.approx(0.375, abs=0.01)
+
+
+def w2v_bert():
+    spec = {"frontend": {}, "encoder": {"layers": 24, "adapter_layers": 0, "dropout": 0.0}}
+    blocks = {f"encoder/block_{number}/attention/input/kernel": 24_000_000 for number in range(24)}
+    start = model("w2v_bert", 580e6, spec, decodes=False)
+    return dataclasses.replace(start, learnable=blocks | {"encoder/projection/kernel": 160_000})
+
+
+def test_on_a_cpu_w2v_bert_loses_its_upper_blocks_and_only_the_top_of_the_rest_learns():
+    config = chosen(start=w2v_bert())
+    tuning, depth = config.finetune, config.finetune.encoder_layers
+    assert (
+        12 <= depth < 24 and tuning.cache_frozen and tuning.lora is None and config.augment.speeds == (1.0,)
+    )
+    assert set(tuning.freeze) == {"encoder/projection", *(f"encoder/block_{n}" for n in range(depth - 1))}
+    assert chosen("finetune.encoder_layers=3", start=w2v_bert()).finetune.freeze[-1] == "encoder/block_1"
+    for stated in "augment.time_masks=2", "augment.noise.folder=/noise", "finetune.cache_frozen=false":
+        assert not chosen(stated, start=w2v_bert()).finetune.cache_frozen
+
+
+def test_on_a_gpu_all_of_w2v_bert_learns():
+    tuning = chosen(start=w2v_bert(), devices=GPUS).finetune
+    assert (tuning.encoder_layers, tuning.freeze, tuning.cache_frozen, tuning.lora) == (None, (), False, None)
+
+
+def test_the_minutes_pay_for_the_frozen_blocks_first_and_an_overrun_is_announced():
+    costs = Costs(spent=0, start=0, update=1.0, evaluation=0, updates_in_epoch=300, once=1200)
+    assert chosen("train.minutes=60", start=w2v_bert(), costs=costs).train.max_steps == 2400
+    notes = [
+        x.reason for x in plan("train.minutes=20", start=w2v_bert(), costs=costs).choices if not x.settings
+    ]
+    assert len(notes) == 1 and "about 20 minutes" in notes[0] and "about 30, and not 20" in notes[0]
+
+
+def test_a_script_that_a_model_cannot_write_has_a_better_start_named():
+    def notes(start, fit):
+        return [x.reason for x in plan(start=start, corpora=[corpus(fit=fit)]).choices if not x.settings]
+
+    assert "facebook/w2v-bert-2.0" in notes(whisper(), UNWRITABLE)[0]
+    assert (
+        notes(whisper(), WRITABLE) == notes(dataclasses.replace(w2v_bert(), decodes=True), UNWRITABLE) == []
+    )

@@ -139,6 +139,73 @@ def hubert_with_ctc():
     return files | {"config.json": config, "model.safetensors": tensors}
 
 
+def mms():
+    """Its English lies in the main file. Turkish has a file of its own, and one more letter."""
+    files, shapes = wav2vec2(large=True), {}
+    for name in (f"wav2vec2.encoder.layers.{index}.adapter_layer" for index in range(2)):
+        shapes |= layer_shapes(f"{name}.norm", DIM) | layer_shapes(f"{name}.linear_1", 3, DIM)
+        shapes |= layer_shapes(f"{name}.linear_2", DIM, 3)
+    turkish = random_tensors(layer_shapes("lm_head", len(LETTERS) + 1, DIM) | shapes)
+    vocab = {"eng": files["vocab.json"], "tur": files["vocab.json"] | {"Ç": len(LETTERS)}}
+    return files | {
+        "config.json": files["config.json"] | {"adapter_attn_dim": 3},
+        "vocab.json": vocab,
+        "tokenizer_config.json": {"target_lang": "eng"},
+        "model.safetensors": files["model.safetensors"] | random_tensors(shapes),
+        "adapter.tur.safetensors": turkish,
+    }
+
+
+def w2v_bert(*, head=True, adapter_dim=None, layers=2):
+    def feed_forward(name, dim):
+        shapes = layer_shapes(f"{name}.intermediate_dense", 24, dim) | layer_shapes(f"{name}_layer_norm", dim)
+        return shapes | layer_shapes(f"{name}.output_dense", dim, 24)
+
+    def attention(name, dim):
+        parts = (layer_shapes(f"{name}.linear_{part}", dim, dim) for part in ("q", "k", "v", "out"))
+        return layer_shapes(f"{name}_layer_norm", dim) | {k: x for part in parts for k, x in part.items()}
+
+    shapes = layer_shapes("feature_projection.layer_norm", 160) | {"masked_spec_embed": (DIM,)}
+    shapes |= layer_shapes("feature_projection.projection", DIM, 160)
+    for name in (f"encoder.layers.{index}" for index in range(layers)):
+        shapes |= feed_forward(f"{name}.ffn1", DIM) | feed_forward(f"{name}.ffn2", DIM)
+        shapes |= attention(f"{name}.self_attn", DIM) | layer_shapes(f"{name}.final_layer_norm", DIM)
+        shapes[f"{name}.self_attn.distance_embedding.weight"] = 8, DIM // 2
+        for norm in "layer_norm", "depthwise_layer_norm":
+            shapes |= layer_shapes(f"{name}.conv_module.{norm}", DIM)
+        shapes[f"{name}.conv_module.pointwise_conv1.weight"] = 2 * DIM, DIM, 1
+        shapes[f"{name}.conv_module.depthwise_conv.weight"] = DIM, 1, 5
+        shapes[f"{name}.conv_module.pointwise_conv2.weight"] = DIM, DIM, 1
+    config = {"model_type": "wav2vec2-bert", "hidden_size": DIM, "num_hidden_layers": layers}
+    config |= {"num_attention_heads": 2, "intermediate_size": 24, "conv_depthwise_kernel_size": 5}
+    config |= {"left_max_position_embeddings": 5, "right_max_position_embeddings": 2, "hidden_dropout": 0.0}
+    if dim := adapter_dim:
+        config |= {"add_adapter": True, "num_adapter_layers": 1, "output_hidden_size": dim}
+        name = "adapter.layers.0"
+        shapes |= feed_forward(f"{name}.ffn", dim) | attention(f"{name}.self_attn", dim)
+        shapes |= layer_shapes(f"{name}.residual_layer_norm", dim)
+        for pool in "residual_conv", "self_attn_conv":
+            shapes |= layer_shapes(f"{name}.{pool}", 2 * dim, dim, 3)
+        if dim != DIM:
+            shapes |= layer_shapes("adapter.proj", dim, DIM) | layer_shapes("adapter.proj_layer_norm", dim)
+    files = {"preprocessor_config.json": {"num_mel_bins": 80, "stride": 2}}
+    if head:
+        shapes = {f"wav2vec2_bert.{name}": shape for name, shape in shapes.items()}
+        shapes |= layer_shapes("lm_head", len(LETTERS), adapter_dim or DIM)
+        config |= {"vocab_size": len(LETTERS), "pad_token_id": len(LETTERS) - 1}
+        files["vocab.json"] = {token: index for index, token in enumerate(LETTERS)}
+    config["architectures"] = ["Wav2Vec2BertForCTC" if head else "Wav2Vec2BertModel"]
+    return files | {"config.json": config, "model.safetensors": random_tensors(shapes)}
+
+
+W2V_BERT_CASES = {
+    "headless": w2v_bert(head=False),
+    "ctc": w2v_bert(),
+    "adapter": w2v_bert(adapter_dim=DIM),
+    "narrow_adapter": w2v_bert(adapter_dim=8),
+}
+W2V_BERT_SAMPLES = 4001, 4161, 4321, 4481  # From 23 to 26 windows: each remainder of the two halvings.
+
 ENCODER_CASES = {name: headless(name) for name in ("Wav2Vec2ForPreTraining", "Wav2Vec2Model", "HubertModel")}
 ENCODER_CASES["HubertForCTC"] = hubert_with_ctc()
 

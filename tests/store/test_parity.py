@@ -11,7 +11,16 @@ from asrkit.decoding import greedy_search, unpack
 from asrkit.inference import Recognizer
 from asrkit.store import load_model
 from tests.store import parakeet_checkpoints as parakeet
-from tests.store.checkpoints import CASES, ENCODER_CASES, LABELS, case_audio, write
+from tests.store.checkpoints import (
+    CASES,
+    ENCODER_CASES,
+    LABELS,
+    W2V_BERT_CASES,
+    W2V_BERT_SAMPLES,
+    case_audio,
+    mms,
+    write,
+)
 
 pytestmark = pytest.mark.grappler
 
@@ -59,6 +68,28 @@ def test_parakeet_gives_the_logits_and_the_greedy_labels_of_transformers(head, t
     assert len(set(found.ids)) > 1
     assert list(found.ids) == OUTPUTS[f"parakeet_{head}_ids"].tolist()
     assert list(found.frames) == OUTPUTS[f"parakeet_{head}_frames"].tolist()
+
+
+@pytest.mark.parametrize("name", W2V_BERT_CASES)
+def test_w2v_bert_gives_among_garbage_what_transformers_gives_alone(name, tmp_path):
+    model, _ = load_model(write(tmp_path, W2V_BERT_CASES[name]))
+    lengths = np.array([*W2V_BERT_SAMPLES, 0])
+    audio = np.where(np.arange(5000) < lengths[:, None], parakeet.AUDIO[:5000], np.nan)
+    found, frames = model.encode(audio, lengths)
+    found = model.ctc.logits(found) if model.ctc else found
+    assert np.isfinite(found).all()
+    for row, samples in enumerate(W2V_BERT_SAMPLES):
+        np.testing.assert_allclose(
+            found[row, : frames[row]], OUTPUTS[f"w2v_bert_{name}_{samples}"], atol=1e-3
+        )
+
+
+@pytest.mark.parametrize(("language", "code"), [(None, "eng"), ("tur", "tur")])
+def test_mms_gives_the_logits_of_transformers_with_each_adapter(language, code, tmp_path):
+    model, tokenizer = load_model(write(tmp_path, mms()), language=language)
+    encoded, _ = model.encode(parakeet.AUDIO[None, :4001], [4001])
+    np.testing.assert_allclose(model.ctc.logits(encoded)[0], OUTPUTS[f"mms_{code}"], atol=2e-4)
+    assert ("Ç" in tokenizer.pieces) == (code == "tur")
 
 
 @pytest.mark.hub

@@ -4,6 +4,7 @@ Each case becomes a folder as transformers saves it, in shards, with its logits 
 of the other checkpoints, which the tests write for themselves, go into outputs.npz.
 """
 
+import itertools
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,7 +14,17 @@ import torch
 import transformers
 
 from tests.store import parakeet_checkpoints as parakeet
-from tests.store.checkpoints import CASES, CONTROLS, ENCODER_CASES, LABELS, case_audio, write
+from tests.store.checkpoints import (
+    CASES,
+    CONTROLS,
+    ENCODER_CASES,
+    LABELS,
+    W2V_BERT_CASES,
+    W2V_BERT_SAMPLES,
+    case_audio,
+    mms,
+    write,
+)
 
 
 def write_case(case, folder):
@@ -69,10 +80,28 @@ def parakeet_outputs(head):
     }
 
 
+@torch.no_grad()
+def w2v_bert_output(files, samples):
+    extractor = transformers.SeamlessM4TFeatureExtractor()
+    inputs = extractor(parakeet.AUDIO[:samples], sampling_rate=16000, return_tensors="pt")
+    return load(files["config.json"]["architectures"][0], files)(**inputs)[0][0].numpy()
+
+
+@torch.no_grad()
+def mms_logits(**language):
+    with tempfile.TemporaryDirectory() as folder:
+        files = write(Path(folder), mms())
+        model = transformers.Wav2Vec2ForCTC.from_pretrained(files, ignore_mismatched_sizes=True, **language)
+    return model.eval()(torch.tensor(parakeet.AUDIO[None, :4001])).logits[0].numpy()
+
+
 def write_outputs(path):
     outputs = {name: encoder_output(name, files) for name, files in ENCODER_CASES.items()}
     for head in parakeet.HEADS:
         outputs |= {f"parakeet_{head}_{name}": x for name, x in parakeet_outputs(head).items()}
+    for (name, files), samples in itertools.product(W2V_BERT_CASES.items(), W2V_BERT_SAMPLES):
+        outputs[f"w2v_bert_{name}_{samples}"] = w2v_bert_output(files, samples)
+    outputs |= {"mms_eng": mms_logits(), "mms_tur": mms_logits(target_lang="tur")}
     np.savez(path, **outputs)
 
 

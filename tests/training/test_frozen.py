@@ -123,7 +123,7 @@ def test_a_cached_front_learns_the_same_runs_once_and_resumes_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("model.dropout=0.1", "Set model.dropout=0"),
+        ("augment.time_warp=5", "time_warp changes the output"),
         ("augment.time_masks=1", "augment.time_masks=0"),
         ("finetune.freeze_steps=2", "freeze_steps changes the output"),
         ("finetune.freeze=[encoder/block_0]", "begins with no frozen"),

@@ -10,8 +10,9 @@ from asrkit.training._blueprint import make_spec
 
 PAPER_SIZES = {"small": 10.3e6, "medium": 30.7e6, "large": 118.8e6}
 HEADS_BY_WORD = {
+    "zipformer_large": "transducer",
     **dict.fromkeys(["transducer", "tdt", "quick"], "transducer"),
-    **dict.fromkeys(["ctc", "deepspeech"], "ctc"),
+    **dict.fromkeys(["ctc", "deepspeech", "zipformer"], "ctc"),
     **dict.fromkeys(["las", "transformer"], "attention"),
 }
 

@@ -1,5 +1,6 @@
 """Decode, repair and resample audio: the one loader that training and inference share."""
 
+from asrkit.audio._clip import CLIP_RATE, as_data_url
 from asrkit.audio._loader import AudioInfo, conform_audio, load_audio, probe_audio, stream_audio
 from asrkit.audio._repair import HUGE_PEAK, LOUDEST_FLOAT
 from asrkit.audio._speech import SPOILED, Spoiled, has_speech, spoiled

@@ -17,6 +17,7 @@ _COMMANDS = {
     "label": "_label",
     "serve": "_serve",
     "export": "_export",
+    "average": "_average",
     "inspect": "_inspect",
     "prepare": "_prepare",
     "doctor": "_doctor",

@@ -9,9 +9,8 @@ import typer
 from asrkit._left_out import MAX_SKIPPED_SHARE
 from asrkit.cli._app import printable
 from asrkit.cli._evaluate import Vad, vad_for
-from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
+from asrkit.cli._options import ColumnOption, EncodingOption, MaxSkippedShare, parse_columns
 from asrkit.cli._recognition import Device, Language, Precision, TrustCode, load_recognizer
-from asrkit.cli._skipped import MaxSkippedShare, check_problems
 from asrkit.errors import ConfigError
 
 
@@ -34,7 +33,7 @@ def compare(
 ) -> None:
     """Say whether two runs, models or hypothesis files differ significantly in their error rates."""
     from asrkit import scoring
-    from asrkit.corpora import read_corpus
+    from asrkit.corpora import check_problems, read_corpus
     from asrkit.text import scoring_normalizer
 
     scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asrkit._console import console
+from asrkit._console import console, escape_controls
 from asrkit._ledger import RecordedOutput
 from asrkit._left_out import MAX_SKIPPED_SHARE
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
 from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, OverwriteOption, parse_columns
-from asrkit.cli._skipped import check_problems
 from asrkit.errors import ConfigError, CorpusError
 
 if TYPE_CHECKING:
@@ -38,6 +37,15 @@ def evaluate(
         Path | None, typer.Option(help="Write each utterance's text, as JSON Lines.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write an error report, as one HTML page.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="Also score by speaker, language, length, or a column of the table."
+        ),
+    ] = None,
+    keywords: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Give recall and precision for the term on each line.")
+    ] = None,
     overwrite: OverwriteOption = False,
     max_skipped_share: Annotated[
         float, typer.Option(min=0, max=1, help="Write no file if more of the corpus than this is unreadable.")
@@ -76,9 +84,11 @@ def evaluate(
     from asrkit.corpora import read_corpus
     from asrkit.text import scoring_normalizer
 
-    source = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
+    source = read_corpus(corpus, columns=parse_columns(column), encoding=encoding, extras=by is not None)
     outputs = _outputs(source, hypotheses, report, overwrite)
     scoring_normalizer(normalizer)  # A wrong name should not wait for TensorFlow.
+    values = None if by is None else inference.column_values(source, by)
+    terms = None if keywords is None else _terms(keywords, normalizer, encoding)
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(
         beam=beam,
@@ -120,6 +130,8 @@ def evaluate(
             output.inputs["tuning"] = normalizer
         if option == "--report":
             output.inputs["normalizer"] = normalizer
+            output.inputs |= {"--by": [by, values]} if by else {}
+            output.inputs |= {"--keywords": terms} if terms else {}
         output.check()
     options: dict[str, Any] = search | {"normalizer": normalizer, "detect": detect}
     tuning = inference.tune_lm(recognizer, source, **options) if tune_lm else None
@@ -129,12 +141,21 @@ def evaluate(
             output.left_out = [problem.id for problem in result.problems]
             with output.writing() as aside:
                 if option == "--report":
-                    result.write_report(aside, title=f"{model} on {corpus}")
+                    result.write_report(aside, title=f"{model} on {corpus}", by=by, keywords=terms)
                 else:
                     scoring.write_hypotheses(aside, result.hypotheses)
     finally:  # Neither a refusal nor a full standard output should cost the other results.
         figures = _figures(result) | (_tuned_figures(tuning, search) if tuning else {})
-        print(shared.json_line(figures) if as_json else _as_text(figures), end="")
+        tables = ""
+        if by is not None:
+            groups = result.by(by)
+            figures["by"] = {value: group.as_dict() for value, group in groups.items()}
+            tables += _table(scoring.group_rows(by, groups))
+        if terms:
+            found = result.keywords(terms)
+            figures["keywords"] = {term: each.as_dict() for term, each in found.items()}
+            tables += _table(scoring.keyword_rows(found))
+        print(shared.json_line(figures) if as_json else _as_text(figures) + tables, end="")
     problems = [problem for problem in result.problems if not problem.intended]
     for problem in problems[:_LISTED_PROBLEMS]:
         console.print(printable(f"error: {problem.id}: {problem.reason}"), style="red")
@@ -152,8 +173,20 @@ def vad_for(corpus: "Corpus", vad: str | None) -> str | None:
     return vad if vad is not None or has_long_recordings(corpus) else "off"
 
 
+def _terms(file: Path, normalizer: str, encoding: str | None) -> list[str]:
+    from asrkit._textfiles import read_lines
+    from asrkit.scoring import check_keywords
+
+    terms = [line.strip() for _, line in read_lines(file, encoding=encoding) if line.strip()]
+    try:
+        check_keywords(terms, normalizer)
+    except ConfigError as error:
+        raise ConfigError(f"--keywords {file}: {error}") from error
+    return terms
+
+
 def _check_tuning(search: dict[str, Any]) -> None:
-    if "lm" not in search:
+    if not search.get("lm"):
         raise typer.BadParameter("it needs --lm.", param_hint="--tune-lm")
     for name in "lm_weight", "word_bonus":
         if name in search:
@@ -183,6 +216,7 @@ def _outputs(
 
 def _check_corpus(corpus: "Corpus", outputs: list[RecordedOutput], max_share: float) -> None:
     """Read it once, which is quick beside transcribing it, and refuse what could not be written then."""
+    from asrkit.corpora import check_problems
     from asrkit.inference import readable_parts
 
     parts, problems = readable_parts(corpus)
@@ -237,3 +271,10 @@ def _as_text(figures: dict[str, Any]) -> str:
         lines.append(f"Without the language model: {metric.upper()} {without:.2%}{verdict}")
         lines.append(f"Best flags: {printable(figures['flags'])}")
     return "".join(f"{line}\n" for line in lines)
+
+
+def _table(rows: list[list[str]]) -> str:
+    """After an empty line. The names come last, since no padding suits every script."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join([*map(str.rjust, row[1:], widths[1:]), escape_controls(row[0])]) for row in rows)
+    return "\n" + "".join(f"{line}\n" for line in lines)

@@ -12,7 +12,7 @@ from asrkit.cli._hints import command, short
 from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
 
 if TYPE_CHECKING:
-    from asrkit.finetuning import Gain
+    from asrkit.finetuning import Gain, LanguageModelGain
 
 _SETTING = re.compile(r"[A-Za-z_][\w.]*\s*=")
 
@@ -34,6 +34,10 @@ def finetune(
         float | None,
         typer.Option(metavar="N", help="About how long to take. By default, the amount of speech decides."),
     ] = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="More text for the language model, with a sentence on each line."),
+    ] = None,
     column: ColumnOption = None,
     encoding: EncodingOption = None,
 ) -> None:
@@ -46,11 +50,21 @@ def finetune(
         raise typer.BadParameter("name a corpus to learn from.", param_hint="CORPUS")
     columns = parse_columns(column)
     gain = finetuning.finetune(
-        model, corpora, out, dev=dev, minutes=minutes, columns=columns, encoding=encoding, overrides=overrides
+        model,
+        corpora,
+        out,
+        dev=dev,
+        minutes=minutes,
+        text=text or (),
+        columns=columns,
+        encoding=encoding,
+        overrides=overrides,
     )
     if not gain.run.is_chief:
         return
     print(_verdict(gain), flush=True)
+    if lm := gain.language_model:
+        print(_language_model_verdict(lm), flush=True)
     run_dir, form = short(gain.run.config.run_dir), _export_format(gain)
     exported = f"{run_dir}-{form}" if form == "transformers" else f"{run_dir}.onnx"
     log.info(
@@ -69,6 +83,15 @@ def _verdict(gain: "Gain") -> str:
     return (
         f"{opening} {gain.before:.2%} before, {gain.after:.2%} after. The change is "
         f"{100 * (gain.after - gain.before):+.2f} points (95% interval {low:+.2f} to {high:+.2f}).{doubt}"
+    )
+
+
+def _language_model_verdict(gain: "LanguageModelGain") -> str:
+    if not gain.kept:
+        return "A language model did not help, so none is kept. More text may help: give --text FILE."
+    return (
+        f"A language model takes the {gain.metric.upper()} from {gain.without:.2%} to {gain.with_it:.2%}. "
+        "It lies in the model's folder, and is used unless --lm is off."
     )
 
 

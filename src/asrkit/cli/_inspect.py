@@ -12,7 +12,14 @@ import typer
 from asrkit._console import escape_controls, log, progress
 from asrkit.cli import _recognition as shared
 from asrkit.cli._app import printable
-from asrkit.cli._options import ColumnOption, CorpusArgument, EncodingOption, parse_columns
+from asrkit.cli._options import (
+    ColumnOption,
+    CorpusArgument,
+    EncodingOption,
+    OverwriteOption,
+    ReviewOption,
+    parse_columns,
+)
 from asrkit.errors import CorpusError
 
 _SHOWN, _MOST_SUSPECTS = 10, 100
@@ -35,6 +42,8 @@ def inspect(
             "--model", metavar="MODEL", help="Rank the transcripts by how far they are from what it hears."
         ),
     ] = None,
+    review: ReviewOption = None,
+    overwrite: OverwriteOption = False,
     head: shared.Head = None,
     language: shared.Language = None,
     device: shared.Device = "auto",
@@ -46,9 +55,16 @@ def inspect(
 
     if as_json and as_list:
         raise typer.BadParameter("give --json or --list, not both.")
-    if model is None and (head or language):
-        raise typer.BadParameter("it needs --model.", param_hint="--head" if head else "--language")
-    opened = read_corpus(corpus, columns=parse_columns(column), encoding=encoding)
+    for option, value in ("--review", review), ("--head", head), ("--language", language):
+        if value and model is None:
+            raise typer.BadParameter("it needs --model.", param_hint=option)
+    opened = read_corpus(corpus, columns=parse_columns(column), encoding=encoding, extras=review is not None)
+    page = None
+    if review:
+        from asrkit.labelling import ReviewPage
+
+        page = ReviewPage(review, overwrite=overwrite)
+        page.check_corpus(opened)
     recognizer = None
     if model is not None:
         recognizer = shared.load_recognizer(
@@ -76,7 +92,11 @@ def inspect(
     if recognizer and report["utterances"]:
         from asrkit.labelling import rank_transcripts
 
-        report["suspects"] = list(map(dataclasses.asdict, rank_transcripts(recognizer, opened)))
+        suspects = rank_transcripts(recognizer, opened)
+        report["suspects"] = list(map(dataclasses.asdict, suspects))
+        if page:
+            page.write_for_corpus(opened, suspects)
+            log.info("Open %s in a browser to correct them.", review)
     if as_json:
         text = json.dumps(report, indent=2, ensure_ascii=False)
         print(_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text))

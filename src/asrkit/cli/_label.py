@@ -7,6 +7,7 @@ import typer
 
 from asrkit._console import log
 from asrkit.cli import _recognition as shared
+from asrkit.cli._options import ReviewOption
 from asrkit.errors import AudioError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def label(
         bool,
         typer.Option("--overwrite", help="Label anew the recordings that the corpus has from other inputs."),
     ] = False,
+    review: ReviewOption = None,
     max_seconds: Annotated[float, typer.Option(min=1, help="The longest piece.")] = 15.0,
     min_confidence: Annotated[
         float | None,
@@ -66,6 +68,7 @@ def label(
     weights = {"lm_weight": lm_weight, "word_bonus": word_bonus, "hotword_weight": hotword_weight}
     search = shared.search_options(beam=beam, lm=lm, hotwords=hotwords, **weights)
     labelling.check_labelling(sources, out, overwrite)  # Before a model is downloaded.
+    page = labelling.ReviewPage(review, overwrite=overwrite) if review else None
     recognizer = shared.load_recognizer(
         model,
         trust_code=trust_code,
@@ -92,6 +95,9 @@ def label(
         **search,
     )
     _report(result)
+    if page:
+        page.write_for_labels(result.manifest, result.skipped)
+        log.info("Open %s in a browser to correct the labels.", review)
     print(result.manifest)
     if result.problems:
         raise AudioError(

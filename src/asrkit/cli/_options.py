@@ -1,5 +1,6 @@
 """Arguments and options of the commands that take a corpus or write an output."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,9 +20,18 @@ EncodingOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The encoding of the corpus's text files, as in cp1250 or gbk."),
 ]
+MaxSkippedShare = Annotated[
+    float, typer.Option(min=0, max=1, help="Stop if more of a corpus than this cannot be used.")
+]
 OverwriteOption = Annotated[
     bool,
     typer.Option("--overwrite", help="Replace an output that has other inputs, was edited, or is yours."),
+]
+ReviewOption = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PAGE.html", help="Write a page on which to hear, correct and drop the worst labels."
+    ),
 ]
 
 

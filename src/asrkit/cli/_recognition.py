@@ -39,7 +39,9 @@ Head = Annotated[
     str | None, typer.Option(help="transducer, attention or ctc, for a model with several heads.")
 ]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the classes that the model names.")]
-Language = Annotated[str | None, typer.Option(help="For Whisper: the language spoken, such as de.")]
+Language = Annotated[
+    str | None, typer.Option(help="The language spoken: for Whisper as in de, for MMS as in deu.")
+]
 Prompt = Annotated[
     str | None,
     typer.Option(metavar="TEXT", help="For Whisper: text to go on from, with names as they are spelled."),
@@ -70,9 +72,15 @@ Precision = Annotated[
     str, typer.Option(help="float32, bfloat16, float16, or auto for bfloat16 on GPUs from Ampere on.")
 ]
 Beam = Annotated[
-    int | None, typer.Option(help="The beam's width. By default 1, or 8 with --lm or --hotwords.")
+    int | None, typer.Option(help="The beam's width. By default 1, or 8 with a language model or --hotwords.")
 ]
-Lm = Annotated[Path | None, typer.Option(help="An ARPA language model, such as `asrkit lm` writes.")]
+Lm = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE|off",
+        help="An ARPA language model, such as `asrkit lm` writes. By default, the model's own if it has one.",
+    ),
+]
 LmWeight = Annotated[float | None, typer.Option(help="Its weight; by default 0.3.")]
 WordBonus = Annotated[float | None, typer.Option(help="What it adds for each word; by default 1.")]
 Hotwords = Annotated[
@@ -133,6 +141,8 @@ def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, A
     from asrkit.inference import Search
 
     given = {name: value for name, value in options.items() if value is not None}
+    if is_off := str(given.get("lm")) == "off":
+        del given["lm"]
     if hotwords:
         given["hotwords"] = [phrase for entry in hotwords for phrase in _phrases(entry)]
     for name, needed in ("lm_weight", "lm"), ("word_bonus", "lm"), ("hotword_weight", "hotwords"):
@@ -141,7 +151,7 @@ def search_options(*, hotwords: list[str] | None, **options: Any) -> dict[str, A
     Search(**given)  # What it refuses should not wait for TensorFlow.
     if "lm" in given and not os.path.isfile(given["lm"]):
         raise ConfigError(f"--lm {given['lm']}: there is no such file. `asrkit lm` writes one.")
-    return given
+    return given | {"lm": None} if is_off else given
 
 
 def subtitle_layout(form: Format, **options: int | None) -> dict[str, int]:

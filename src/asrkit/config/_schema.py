@@ -46,7 +46,11 @@ class NoiseSettings(Section):
 class AugmentSettings(SpecAugmentSettings):
     """Augmentation, drawn from the seed, the epoch and the utterance."""
 
-    speeds: Annotated[tuple[_Speed, ...], Field(min_length=1), Mark.PLANS_BATCHES] = (0.9, 1.0, 1.1)
+    speeds: Annotated[tuple[_Speed, ...], Field(min_length=1), Mark.CHOSEN, Mark.PLANS_BATCHES] = (
+        0.9,
+        1.0,
+        1.1,
+    )
     """Speed factors to draw from; `[1.0]` turns perturbation off."""
     noise: NoiseSettings | None = None
     reverb: ReverbSettings | None = None
@@ -208,13 +212,15 @@ def _as_list(value: Any) -> Any:
 class FinetuneSettings(Section):
     """Which weights learn, and how fast. A pattern is a weight's name, a part like `encoder`, or a glob."""
 
+    encoder_layers: Annotated[PositiveInt | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
+    """Keep only this many of the lowest layers of the encoder of `init_from`."""
     freeze: Annotated[tuple[str, ...], Mark.CHOSEN, Mark.DEFINES_RUN] = ()
     """Patterns for weights that do not learn."""
     freeze_steps: PositiveInt | None = None
     """Thaw them after this many updates."""
-    cache_frozen: bool = False
+    cache_frozen: Annotated[bool, Mark.CHOSEN] = False
     """Run the encoder's frozen first blocks once for each utterance, and keep their output in the run folder
-    until the run ends. It needs no dropout, and no augmentation but `augment.speeds`."""
+    until the run ends. They then have no dropout, and the only augmentation is `augment.speeds`."""
     lr_multipliers: Annotated[dict[str, PositiveFloat], Mark.CHOSEN] = Field(default_factory=dict)
     """Factors on the learning rate, by pattern. The last match counts."""
     layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -356,6 +362,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _there_is_a_start_to_keep(self) -> Self:
         asked = {
+            "finetune.encoder_layers": self.finetune.encoder_layers,
             "tokenizer.add": self.tokenizer.add,
             "tokenizer.add_missing": self.tokenizer.add_missing,
             "finetune.interpolation": any(self.finetune.interpolation),

@@ -4,13 +4,15 @@ import dataclasses
 import functools
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from asrkit._cache import default_cache_dir
 from asrkit.corpora._columns import check_roles
 from asrkit.corpora._detect import detect
 from asrkit.corpora._formats import READERS
+from asrkit.corpora._formats.prepared import prepared_utterances
 from asrkit.corpora._openslr import find_librispeech
 from asrkit.corpora._paths import to_location
 from asrkit.corpora._reader import ReadOptions
@@ -20,6 +22,7 @@ from asrkit.corpora._subsets import choose_subset
 from asrkit.corpora._utterance import Entry, Problem, Utterance
 from asrkit.errors import CorpusError
 from asrkit.quickstart import build_corpus
+from asrkit.shards import Shards
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +66,7 @@ def read_corpus(
     cache_dir: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
     transcripts: bool = True,
+    extras: bool = False,
 ) -> Corpus:
     """Open a manifest, a folder, a pattern of shards, the URL of any of these, or a corpus by name.
 
@@ -74,6 +78,7 @@ def read_corpus(
         cache_dir: Where named corpora and copies of remote files are kept.
         encoding: Of its text files, where that cannot be detected.
         transcripts: If False, audio needs none, and gets "" where it has none.
+        extras: Keep the other columns of a table, in each utterance's `extras`.
 
     Raises:
         CorpusError: The source is unreadable or ambiguous. A fault in one entry is a `Problem` instead.
@@ -89,7 +94,7 @@ def read_corpus(
     if encoding is not None:
         _check_encoding(encoding)
     cache = Path(cache_dir or default_cache_dir(), "corpora").expanduser().absolute()
-    options = ReadOptions(columns, encoding, transcripts, downloads=cache / "remote")
+    options = ReadOptions(columns, encoding, transcripts, downloads=cache / "remote", extras=extras)
     path = _find_named(source, cache) or to_location(source, options.downloads)
     try:
         name, paths, missing = detect(path, options)
@@ -108,6 +113,12 @@ def read_corpus(
     name = "audiofolder" if is_audio_folder else reader.dialect or name
     is_whole = hours is None and speakers is None
     return Corpus(source, name, path, entries, None if is_whole else subset)
+
+
+def prepared_corpus(parts: Sequence[Shards]) -> Corpus:
+    """Shards that are open already, or parts of them, as one corpus."""
+    source = " and ".join(shards.source for shards in parts)
+    return Corpus(source, "prepared", parts[0].path, lambda: chain(*map(prepared_utterances, parts)))
 
 
 def _check_encoding(encoding: str) -> None:

@@ -91,6 +91,16 @@ class Fields:
     def lacks_end_column(self) -> bool:
         return self.has("offset") and not {"duration", "end"} & self.roles.keys()
 
+    def for_grouping(self) -> dict[str, dict[str, str]]:
+        """An utterance's `extras` and `roles`."""
+        cells = enumerate(zip(self.row.names, self.row.cells, strict=False))
+        plain = {index: (name, str(cell)) for index, (name, cell) in cells if isinstance(cell, str | bool)}
+        labels = {self.roles.get(role) for role in ("speaker", "language", "channel")}
+        return {
+            "extras": dict(cell for index, cell in plain.items() if index not in self.roles.values()),
+            "roles": dict(cell for index, cell in plain.items() if index in labels),
+        }
+
     def unexplained_numbers(self) -> dict[str, str]:
         return {
             name: str(cell)

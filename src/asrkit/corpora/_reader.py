@@ -21,6 +21,7 @@ class ReadOptions:
     encoding: str | None
     transcripts: bool
     downloads: Path
+    extras: bool = False
 
 
 class Reader(abc.ABC):

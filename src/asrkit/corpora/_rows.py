@@ -119,7 +119,9 @@ class RowReader(Reader):
         except RowError as error:
             return error.problem(name, place)
         speaker, language = fields.text("speaker"), fields.text("language")
-        return Utterance(name, text or "", audio, speaker, place, language, self._longest_seconds(fields))
+        columns = fields.for_grouping() if self.options.extras else {}
+        longest = self._longest_seconds(fields)
+        return Utterance(name, text or "", audio, speaker, place, language, longest, **columns)
 
     def _longest_seconds(self, fields: Fields) -> float | None:
         """Given a duration and no offset, one of NeMo's loaders cuts the file, and the other does not."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -62,6 +63,8 @@ class Utterance:
 
     `language` is what its row says, as written there: "en", "sv-SE" or "English".
     `longest_seconds` is the most that its audio may last, by the duration in its row.
+    With `read_corpus(extras=True)`, `extras` has its row's other columns, and `roles` those that gave its
+    speaker, language and channel, under the table's own names.
     """
 
     id: str
@@ -71,6 +74,8 @@ class Utterance:
     place: str = field(default="", compare=False)
     language: str | None = None
     longest_seconds: float | None = field(default=None, compare=False, repr=False)
+    extras: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    roles: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("id", "text", "speaker"):

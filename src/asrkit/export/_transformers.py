@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -32,17 +33,18 @@ class Transformers(Format):
         spec = {name: stored.spec[name] for name in ("frontend", "encoder", request.head)}
         publication = publish(dataclasses.replace(stored, spec=spec))
         log.info("Writing the export")
-        _write(publication, {"longest_seconds": stored.longest_seconds, "family": stored.family}, path)
+        facts = {key: getattr(stored, key) for key in ("longest_seconds", "family", "provenance")}
+        _write(publication, facts, path)
         del stored, publication  # Their tensors make room for the copy.
         log.info("Importing it again, and comparing it with the model")
         return compare(lambda: _Imported(path, manifest, tokenizer), model, waveforms)
 
 
-def _write(publication: Publication, facts: dict[str, object], folder: Path) -> None:
+def _write(publication: Publication, facts: dict[str, Any], folder: Path) -> None:
     config, tensors = publication.files[CONFIG], publication.tensors
     own = config.get("asrkit", {}) | facts
     files = publication.files | {CONFIG: config | {"dtype": "float32", "asrkit": own}}
-    for name, content in (files | {"README.md": model_card(publication)}).items():
+    for name, content in (files | {"README.md": model_card(publication, facts["provenance"] or {})}).items():
         if isinstance(content, str):
             (folder / name).write_text(content, encoding="utf-8")
         else:

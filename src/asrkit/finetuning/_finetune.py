@@ -9,6 +9,7 @@ from pathlib import Path
 
 from asrkit.config import load_config
 from asrkit.errors import ConfigError
+from asrkit.finetuning._language_model import LanguageModelGain, Texts, add_language_model
 from asrkit.run import DEV_BEST, DEV_START
 from asrkit.scoring import difference_interval, read_hypotheses, score
 from asrkit.training import Callback, Run, train
@@ -25,6 +26,7 @@ class Gain:
         metric: "wer" or "cer".
         before: That of the model to start from, or None if it cannot decode.
         interval: The paired 95% interval of `after - before`.
+        language_model: What an n-gram model adds to `after`, if one was tried.
     """
 
     run: Run
@@ -33,6 +35,7 @@ class Gain:
     after: float
     interval: tuple[float, float] | None
     utterances: int
+    language_model: LanguageModelGain | None = None
 
 
 def finetune(
@@ -42,6 +45,7 @@ def finetune(
     *,
     dev: Source | None = None,
     minutes: float | None = None,
+    text: Source | Sequence[Source] = (),
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     overrides: Sequence[str] = (),
@@ -49,7 +53,8 @@ def finetune(
 ) -> Gain:
     """Fine-tune `model` on `corpus`, with settings that suit the two. The same call again resumes the run.
 
-    It is `train` with `init_from`, `data.train` and `run_dir` set, and a report of the gain.
+    It is `train` with `init_from`, `data.train` and `run_dir` set, and a report of the gain. A new CTC head
+    also gets a language model, which stays in the model's folder if it helps.
 
     Args:
         model: A Hugging Face id, a model folder or a run folder.
@@ -58,6 +63,7 @@ def finetune(
         dev: A corpus to score on. By default, a part of each corpus is held out.
         minutes: About how long to take, downloading and preparing aside. It is turned into updates once.
             By default, the length follows from the amount of speech.
+        text: More text for the language model, a sentence on each line. With it, any model gets one.
         columns, encoding: As for `read_corpus`, for every corpus.
         overrides: `key.path=value`, in place of what would be chosen.
     """
@@ -80,7 +86,14 @@ def finetune(
         raise ConfigError(
             "Fine-tuning needs a dev corpus to show its gain. Give --dev, or set data.dev_share."
         )
-    return _gain(train(config, callbacks=callbacks))
+    texts = Texts(list(map(os.fspath, [text] if isinstance(text, str | os.PathLike) else text)), encoding)
+    texts.check()
+    run = train(config, callbacks=callbacks)
+    gain = _gain(run)
+    has_new_ctc = next(iter(run.model.heads)) == "ctc" and "ctc" in run.new_heads
+    if run.is_chief and (has_new_ctc or texts.sources):
+        return dataclasses.replace(gain, language_model=add_language_model(run, texts))
+    return gain
 
 
 def _literal(path: Source) -> str:

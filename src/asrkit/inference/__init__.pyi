@@ -8,8 +8,10 @@ from ._backend import (
     padded as padded,
 )
 from ._detector import VoiceDetector as VoiceDetector, choose_detector as choose_detector
+from ._encodings import with_encoder as with_encoder
 from ._evaluation import (
     Evaluation as Evaluation,
+    column_values as column_values,
     evaluate as evaluate,
     has_long_recordings as has_long_recordings,
     readable_parts as readable_parts,
@@ -39,6 +41,7 @@ from ._model_backend import (
     on_device as on_device,
     with_frames as with_frames,
 )
+from ._own_lm import OWN_LM as OWN_LM, own_lm_record as own_lm_record, write_own_lm as write_own_lm
 from ._pauses import audible as audible, middle_pause as middle_pause
 from ._provenance import weights_digest as weights_digest
 from ._recognizer import Recognizer as Recognizer

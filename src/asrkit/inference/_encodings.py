@@ -26,11 +26,17 @@ def encoding_once(recognizer: Recognizer) -> Iterator[Recognizer]:
         yield recognizer
         return
     with tempfile.TemporaryDirectory(prefix="asrkit-encoded-") as folder:
-        backend: Any = copy.copy(recognizer._backend)
-        backend._encode_batch = _kept_in(Path(folder), backend._encode_batch)
-        twin = copy.copy(recognizer)
-        twin._backend = backend
-        yield twin
+        backend: Any = recognizer._backend
+        yield with_encoder(recognizer, _kept_in(Path(folder), backend._encode_batch))
+
+
+def with_encoder(recognizer: Recognizer, encode: Encode) -> Recognizer:
+    """A copy of a model's recogniser that gets its encoder's output and lengths from `encode`."""
+    backend: Any = copy.copy(recognizer._backend)
+    backend._encode_batch = encode
+    twin = copy.copy(recognizer)
+    twin._backend = backend
+    return twin
 
 
 def _kept_in(folder: Path, encode: Encode) -> Encode:

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,6 @@ from asrkit.errors import AudioError, CorpusError
 from asrkit.inference._backend import AUTO
 from asrkit.inference._recognizer import Recognizer
 from asrkit.inference._recording import LONGEST_UTTERANCE, Recording
-from asrkit.inference._search import search_from
 from asrkit.text import scoring_normalizer
 
 
@@ -30,7 +29,27 @@ class Evaluation:
     normalizer: str
     _utterances: Mapping[str, Utterance] = field(repr=False)
 
-    def write_report(self, path: str | os.PathLike[str], *, title: str = "Error report") -> None:
+    def by(self, column: str) -> Mapping[str, scoring.GroupScore]:
+        """A score for each "speaker", "language" or "length", or each value of a column of the corpus.
+
+        For a column, the corpus must have been read with `extras=True`.
+        """
+        values = column_values(self._utterances.values(), column)
+        key = scoring.length_of if values is None else lambda hypothesis: values[hypothesis.id]
+        return scoring.score_by(self.hypotheses, key, normalizer=self.normalizer)
+
+    def keywords(self, terms: Iterable[str]) -> dict[str, scoring.KeywordScore]:
+        """Recall and precision for each term."""
+        return scoring.score_keywords(self.hypotheses, terms, normalizer=self.normalizer)
+
+    def write_report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Error report",
+        by: str | None = None,
+        keywords: Iterable[str] | None = None,
+    ) -> None:
         """Write one self-contained HTML page, with the audio of the worst utterances."""
         scoring.write_report(
             path,
@@ -38,7 +57,26 @@ class Evaluation:
             title=title,
             normalizer=self.normalizer,
             audio=lambda name: self._utterances[name].load(),
+            by=None if by is None else (by, self.by(by)),
+            keywords=None if keywords is None else self.keywords(keywords),
         )
+
+
+def column_values(utterances: Iterable[Utterance], column: str) -> dict[str, str] | None:
+    """By id. `None` stands for "length", which is known once the audio is read. A table's own comes first."""
+    rows = {
+        each.id: {"speaker": each.speaker, "language": each.language, **each.roles, **each.extras}
+        for each in utterances
+    }
+    names = sorted({name for row in rows.values() for name, value in row.items() if value})
+    if same := [name for name in names if name.casefold() == column.casefold()]:
+        name = column if column in same else same[0]
+        return {key: (row.get(name) or "").strip() for key, row in rows.items()}
+    if column.casefold() in ("length", "duration"):
+        return None
+    raise CorpusError(
+        f"No utterance has a value for {column!r}. Score by one of: {', '.join(['length', *names])}."
+    )
 
 
 def _blocks(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
@@ -101,7 +139,7 @@ def evaluate(
         detect: Whether the recogniser's voice detector hears the audio first. By default it hears only long
             recordings, so that cut utterances score the model alone.
     """
-    options = search_from({"timestamps": "none", **search})
+    options = recognizer._search({"timestamps": "none", **search})
     scoring_normalizer(normalizer)  # A wrong name should not wait for the decoding.
     corpus = corpus if isinstance(corpus, Corpus) else read_corpus(corpus)
     entries = list(corpus.entries())

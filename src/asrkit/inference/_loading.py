@@ -13,6 +13,7 @@ from asrkit.errors import ConfigError, ModelError
 from asrkit.inference._detector import Vad, choose_detector
 from asrkit.inference._export_backend import open_export
 from asrkit.inference._manifest import SAVEDMODEL, apparent_format
+from asrkit.inference._own_lm import own_lm_options
 from asrkit.inference._recognizer import Recognizer
 from asrkit.inference._search import check_keywords
 
@@ -32,6 +33,7 @@ def load(
     device: str = "auto",
     precision: str = "auto",
     vad: Vad = None,
+    own_lm: bool = True,
     **options: Any,
 ) -> Recognizer:
     """A recogniser for a model folder, a run folder, a Hugging Face id or an export.
@@ -39,13 +41,15 @@ def load(
     Args:
         trust_code: Allow importing the user's encoder class that the folder names.
         head: "transducer", "attention" or "ctc"; by default the first of these that the model has.
-        language, task: For Whisper: a code such as "de", and "transcribe" or "translate".
+        language, task: For Whisper: a code such as "de", and "transcribe" or "translate". For MMS, the
+            language chooses the adapter, by a code such as "tur".
         short_context: For Whisper: encode only the audio's own length, and not 30 s.
         attention_context: For FastConformer models: the frames on each side to attend to.
         device: "auto" (the first GPU, or else the CPU), "cpu", "gpu" or "gpu:N". GPU memory grows on demand.
         precision: "float32", "bfloat16", "float16", or "auto" for bfloat16 on GPUs from Ampere on.
         vad: "on", "off", or the folder of the voice detector. By default `$ASRKIT_VAD`, or else "on". It is
             downloaded at its first use; for an export, only if "on" is asked for.
+        own_lm: Use the language model that `finetune` has left in the model's folder, if there is one.
         options: `piece_seconds` and `batch_seconds`, as in `Recognizer`.
     """
     check_keywords(options, [*inspect.signature(load).parameters][1:-1] + _RECOGNIZER_OPTIONS)
@@ -74,6 +78,8 @@ def load(
             precision = "bfloat16" if runtime.has_native_bfloat16(target) else "float32"
         with tf.device(device_name):
             network = store.build_stored(stored, model, precision=precision)
+        if own_lm and (folder := store.model_folder(model)):
+            options["own_lm"] = own_lm_options(folder)
         return Recognizer(
             network, stored.tokenizer, head=head, device=device, language=language, vad=vad, **options
         )

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -72,6 +72,8 @@ class Recognizer:
         device: "auto", "cpu", "gpu" or "gpu:N". By default, ops go wherever TensorFlow puts them.
         language: For Whisper: the language of every recording, whatever a corpus says of it.
         vad: "on" for a voice detector before the model, the folder of one, or "off".
+        own_lm: The `lm`, `lm_weight` and `word_bonus` of every search that does not say otherwise. A search
+            goes without them if it has `lm=None` or `beam=1`, or if it streams.
 
     Attributes:
         detector: The voice detector, or `None`.
@@ -89,6 +91,7 @@ class Recognizer:
         device: str | None = None,
         language: str | None = None,
         vad: Vad = "off",
+        own_lm: Mapping[str, Any] | None = None,
     ) -> None:
         for name, value in ("piece_seconds", piece_seconds), ("batch_seconds", batch_seconds):
             if value is not None and not 1 <= value < math.inf:
@@ -99,6 +102,7 @@ class Recognizer:
         self._piece_seconds = piece_seconds or min(max(trained, _SHORTEST_PIECE), _LONGEST_PIECE)
         self._batch_seconds, self._piece_bytes = batch_seconds, tokenizer.piece_bytes()
         self._prompting, self.detector = Prompting(self._backend, tokenizer, language), choose_detector(vad)
+        self._own_lm = dict(own_lm or {})
         # Reading a language model is slow, and a caller tends to repeat its options.
         self._scorer = functools.lru_cache(1)(lambda search: search.build_scorer(tokenizer))
 
@@ -136,7 +140,7 @@ class Recognizer:
             channel: The one channel of a file to hear, from 0. By default, their average.
             track: Which of a file's audio tracks to hear, from 0. By default, the one that a player plays.
         """
-        options = search_from(search)
+        options = self._search(search)
         recording, seconds = open_recording(audio, sample_rate, self.sample_rate, channel, track)
         with _bar("Transcribing", seconds) as advance:
             return next(_raising(self._run([recording], options, advance)))
@@ -150,7 +154,7 @@ class Recognizer:
         """
         recording, _ = open_recording(audio, sample_rate, self.sample_rate, None, None)
         recording.name = None
-        return Transcription(self._steps([recording], search_from(search), _ignore, in_bulk=False))
+        return Transcription(self._steps([recording], self._search(search), _ignore, in_bulk=False))
 
     def transcribe_batch(
         self,
@@ -178,7 +182,7 @@ class Recognizer:
             Recording.of_array(waveform, sample_rate, self.sample_rate, language=language, detect=detect)
             for waveform, language in zip(waveforms, languages or [None] * len(waveforms), strict=True)
         )
-        return list(_raising(self._run(recordings, search_from(search))))
+        return list(_raising(self._run(recordings, self._search(search))))
 
     def transcribe_files(
         self,
@@ -197,7 +201,7 @@ class Recognizer:
             track: Which of a file's audio tracks to hear, from 0. By default, the one that a player plays.
         """
         recordings = (Recording.of_file(path, self.sample_rate, channel, track) for path in paths)
-        return self._run(recordings, search_from(search), advance)
+        return self._run(recordings, self._search(search), advance)
 
     def align(
         self,
@@ -235,14 +239,14 @@ class Recognizer:
 
     def check(self, **search: Any) -> None:
         """Raise the ConfigError that transcribing with these options would, without decoding anything."""
-        self._prompting.check(search_from(search))
+        self._prompting.check(self._search(search))
 
     def provenance(self, **search: Any) -> dict[str, Any]:
         """What a transcript depends on besides its audio, as plain data: the `model` and the `options`.
 
         A model is known by its current weights, and a language model by its content, not by their paths.
         """
-        facts = search_facts(search_from(search))
+        facts = search_facts(self._search(search))
         options = {"language": self._prompting.language, "piece_seconds": self._piece_seconds} | facts
         if self.detector:
             options["vad"] = self.detector.identity()
@@ -256,6 +260,12 @@ class Recognizer:
             chunk_ms: How much audio the model takes at a time; by default, what it was trained for.
         """
         return Stream(self._backend, self.tokenizer, sample_rate, chunk_ms)
+
+    def _search(self, options: dict[str, Any]) -> Search:
+        search = search_from(options)
+        if "lm" in options or search.beam == 1 or search.streams:
+            return search
+        return search_from(self._own_lm | options)
 
     def _run(
         self, recordings: Iterable[Recording], search: Search, advance: Advance = _ignore

@@ -18,10 +18,12 @@ from asrkit.layers._functional import (
     add_bias,
     dense,
     embed,
+    feed_forward,
     gelu,
     layer_norm,
     masked_softmax,
     sinusoids,
+    swish,
     valid_frames,
     zero_padding,
 )

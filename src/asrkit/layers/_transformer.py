@@ -65,7 +65,10 @@ def transformer_block(
     x = residual("attention", self_attention, inputs["x"])
     if "cross_attention" in p:
         x = residual("cross_attention", cross_attention, x)
-    return residual("feed_forward", position_wise, x)
+    x = residual("feed_forward", position_wise, x)
+    if own := p.get("adapter"):
+        x += feed_forward(own, layer_norm(own["norm"], x), None, activation="relu", rate=0.0)
+    return x
 
 
 @register
@@ -78,6 +81,7 @@ class TransformerBlock(Module):
         activation: "relu", "gelu" or "swish".
         norm_first: Normalise each module's input, rather than the sum after it.
         memory_dim: For a decoder, the width of the encoder's output.
+        adapter_dim: The hidden width of one more, narrow feed-forward module (Houlsby et al. 2019).
 
     Example:
         >>> y, lengths = TransformerBlock(heads=4)(tf.zeros([2, 50, 144]), tf.constant([50, 31]))
@@ -95,13 +99,14 @@ class TransformerBlock(Module):
         activation: str = "relu",
         norm_first: bool = True,
         memory_dim: int | None = None,
+        adapter_dim: int | None = None,
         dropout: float = defaults.DROPOUT,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.heads, self.feed_forward_dim, self.memory_dim = heads, feed_forward_dim, memory_dim
         self.activation = one_of("activation", activation, tuple(ACTIVATIONS))
-        self.norm_first, self.dropout = norm_first, dropout
+        self.norm_first, self.adapter_dim, self.dropout = norm_first, adapter_dim, dropout
 
     def build(self, input_shape: Any) -> None:
         dim = self.dim = input_shape[-1]
@@ -118,6 +123,10 @@ class TransformerBlock(Module):
         self.add_norm("feed_forward/norm", dim)
         self.add_dense("feed_forward/expand", dim, self.feed_forward_dim or 4 * dim)
         self.add_dense("feed_forward/contract", self.feed_forward_dim or 4 * dim, dim)
+        if self.adapter_dim:
+            self.add_norm("adapter/norm", dim)
+            self.add_dense("adapter/expand", dim, self.adapter_dim)
+            self.add_dense("adapter/contract", self.adapter_dim, dim)
 
     def _constants(self) -> dict[str, Any]:
         names = {"heads": self.heads, "activation": self.activation, "norm_first": self.norm_first}

@@ -29,6 +29,9 @@ class Plan:
 
     def show(self) -> None:
         for settings, reason in self.choices:
+            if not settings:
+                log.warning("%s.", reason[0].upper() + reason[1:])
+                continue
             shown = (f"{key}={x if isinstance(x, str) else json.dumps(x)}" for key, x in settings.items())
             log.info("%s:\n    %s", reason[0].upper() + reason[1:], " ".join(shown))
 
@@ -36,10 +39,11 @@ class Plan:
 class Draft:
     def __init__(self, stated: Stated) -> None:
         self.stated, self._choices = stated, list[Advice]()
+        self._notes: list[Advice] = []
 
     @property
     def plan(self) -> Plan:
-        return Plan(self.stated, tuple(choice for choice in self._choices if choice.settings))
+        return Plan(self.stated, (*(choice for choice in self._choices if choice.settings), *self._notes))
 
     @property
     def config(self) -> Config:
@@ -55,6 +59,10 @@ class Draft:
     def choose(self, settings: Mapping[str, Any], reason: str) -> None:
         """Set those of the keys that are open. The reason must hold for each on its own."""
         self._choices.append(Advice({key: x for key, x in settings.items() if self.is_open(key)}, reason))
+
+    def note(self, advice: str) -> None:
+        """Tell the user what no setting can do."""
+        self._notes.append(Advice({}, advice))
 
     def take(self, advice: Iterable[Advice]) -> None:
         for settings, reason in advice:

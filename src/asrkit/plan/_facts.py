@@ -91,6 +91,7 @@ class Costs:
         spent: Since the clock began.
         start: What the trainer takes before its first update, evaluation aside.
         evaluation: One pass over the dev corpora.
+        once: What frozen blocks take to hear the corpora, if their output is kept.
     """
 
     spent: float
@@ -98,6 +99,7 @@ class Costs:
     update: float
     evaluation: float
     updates_in_epoch: int
+    once: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,8 @@
 """The settings for a run that starts from a trained model. Its family's advice comes before these rules."""
 
+import dataclasses
 import math
+import re
 
 from asrkit.adapt import is_matched
 from asrkit.plan._draft import Draft
@@ -25,6 +27,9 @@ def plan_finetuning(draft: Draft, facts: Facts) -> None:
     if start and facts.given_model == "no":
         if facts.labelled:
             new_heads = plan_vocabulary(draft, facts, start)
+        if start.family:
+            draft.take(FAMILIES[start.family].layout(start.spec, _situation(draft, facts, start, new_heads)))
+        start = _as_kept(start, draft.config.finetune.encoder_layers)
         _lora(draft, facts, start)
         situation = _situation(draft, facts, start, new_heads)
         if start.family:
@@ -43,6 +48,18 @@ def plan_finetuning(draft: Draft, facts: Facts) -> None:
     choose_length(draft, facts, lambda in_epoch: epochs * in_epoch)
     if not new_heads:
         _lower_the_rate(draft, total_updates(draft, facts) / updates_in_epoch(draft, facts))
+
+
+def _as_kept(start: StartFacts, layers: int | None) -> StartFacts:
+    """Without the blocks that `finetune.encoder_layers` leaves out."""
+
+    def is_kept(name: str) -> bool:
+        block = re.match(r"encoder/block_(\d+)/", name)
+        return not (layers and block) or int(block[1]) < layers
+
+    learnable = {name: size for name, size in start.learnable.items() if is_kept(name)}
+    dropped = sum(start.learnable.values()) - sum(learnable.values())
+    return dataclasses.replace(start, learnable=learnable, parameters=start.parameters - dropped)
 
 
 def _gpus_to_fill(facts: Facts) -> int:
@@ -77,7 +94,9 @@ def _lora(draft: Draft, facts: Facts, start: StartFacts) -> None:
 
 def _frozen(draft: Draft, start: StartFacts, situation: Situation) -> None:
     def freeze(parts: list[str], reason: str) -> None:
-        draft.revise("finetune.freeze", [*draft.config.finetune.freeze, *parts], reason)
+        frozen = draft.config.finetune.freeze
+        if new := [part for part in parts if part not in frozen]:
+            draft.revise("finetune.freeze", [*frozen, *new], reason)
 
     if "finetune.freeze" in draft.stated:
         return
@@ -87,7 +106,7 @@ def _frozen(draft: Draft, start: StartFacts, situation: Situation) -> None:
     blocks = [part for part in parts if part.startswith("encoder/block_")]
     if blocks and situation.is_large and not situation.gpus:
         top = blocks[len(blocks) // 2 :] if situation.uses_lora else blocks[-_TOP_BLOCKS:]
-        lower = [part for part in parts if part not in top]
+        lower = [part for part in parts if part not in top and not part.startswith("encoder/adapter")]
         freeze(lower, f"on a CPU, a large encoder learns in its top {len(top)} blocks")
 
 

@@ -35,6 +35,12 @@ def choose_length(draft: Draft, facts: Facts, wanted: Callable[[float], float]) 
     updates, reason = max(round(wanted(in_epoch)), _FEWEST_UPDATES), "for this much speech"
     if minutes and (costs := facts.costs):
         affordable = _affordable_updates(draft, costs, minutes)
+        if costs.once > (1 - _LEAST_TRAINING_SHARE) * 60 * minutes:
+            hearing, learning = costs.once / 60, affordable * costs.update / 60
+            draft.note(
+                f"the frozen blocks need about {hearing:.0f} minutes to hear the speech once, so the run "
+                f"will take about {hearing + learning:.0f}, and not {minutes:g}"
+            )
         is_capped = affordable > _MOST_STRETCH * updates
         why = "and more would overfit" if is_capped else f"for {minutes:g} minutes in all"
         updates, reason = (
@@ -57,7 +63,7 @@ def _evaluations(draft: Draft, costs: Costs, minutes: float) -> int:
 def _affordable_updates(draft: Draft, costs: Costs, minutes: float) -> int:
     evaluating = _evaluations(draft, costs, minutes) * _evaluation_seconds(draft, costs)
     before = costs.evaluation if draft.config.init_from else 0.0
-    left = 60 * minutes - costs.spent - costs.start - before - evaluating
+    left = 60 * minutes - costs.spent - costs.start - costs.once - before - evaluating
     return max(int(max(left, _LEAST_TRAINING_SHARE * 60 * minutes) / costs.update), 1)
 
 

@@ -18,7 +18,7 @@ def resolve(stated: Stated, facts: Facts) -> Plan:
     if facts.labelled:
         _dev(draft, facts)
     if stated.values.get("finetune.cache_frozen"):
-        nothing_drawn = {"model.dropout": 0.0, "augment.frequency_masks": 0, "augment.time_masks": 0}
+        nothing_drawn = {"augment.frequency_masks": 0, "augment.time_masks": 0}
         draft.choose(nothing_drawn, "the output that finetune.cache_frozen keeps must not vary")
     if facts.start or facts.given_model == "trained":
         plan_finetuning(draft, facts)

@@ -5,7 +5,9 @@ import unicodedata
 from asrkit.models import head_names
 from asrkit.plan._draft import Draft
 from asrkit.plan._facts import CorpusFacts, Facts, StartFacts
+from asrkit.pretrained import FAMILIES
 
+_START_FOR_ANY_SCRIPT = "facebook/w2v-bert-2.0"
 _MOST_LOST_LETTERS = 0.3
 _NOT_UNDERSTOOD = 0.7  # With such a CER, a model that spells a script in bytes never learned it.
 _FRAMES_PER_CHARACTER = 2  # CTC over characters needs about as many, for repeats and fast speakers.
@@ -20,6 +22,10 @@ def plan_vocabulary(draft: Draft, facts: Facts, start: StartFacts) -> tuple[str,
         _new_head(draft, facts, start, "the model has no head")
     elif unwritable >= facts.seconds / 2 and not config.tokenizer.extends:
         _new_head(draft, facts, start, "the model cannot write these transcripts")
+        if not (start.family and FAMILIES[start.family].learns_any_script):
+            draft.note(
+                f"for a script that this model never learned, {_START_FOR_ANY_SCRIPT} is the better start"
+            )
     elif not config.tokenizer.kind:
         _keep_vocabulary(draft, facts, start)
     config = draft.config

@@ -27,6 +27,8 @@ class PublishedCheckpoint:
 
     Attributes:
         base: For an adapter with no weights beside it, the checkpoint that has the files that it lacks.
+        language: The one that was asked for, which matters if it has weights for each.
+        revision: Its commit on the hub.
     """
 
     def __init__(
@@ -34,6 +36,8 @@ class PublishedCheckpoint:
     ) -> None:
         self.folder, self.name, self._fetch = folder, name or str(folder), fetch
         self.base: PublishedCheckpoint | None = None
+        self.language: str | None = None
+        self.revision = folder.name if fetch else None
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -112,6 +116,12 @@ class PublishedCheckpoint:
                     )
                 raise ModelError(f"In {self.name}, {cause}. Use a model in which they are tied.")
         return arrays
+
+    def other_tensors(self, name: str) -> LazyArrays:
+        """Those of a file beside the main weights."""
+        if self._fetch and not self._holds(name):
+            self._fetch([name])
+        return self._open(name)
 
     def _weight_files(self) -> list[str]:
         """One file comes before shards, as in transformers: an index may be left from an earlier save."""

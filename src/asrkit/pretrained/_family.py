@@ -23,6 +23,7 @@ class StoredModel:
     Attributes:
         family: That of the published checkpoint which its encoder's weights descend from, if any. Its layers
             do not tell: a model with a family's layers may have been trained from scratch.
+        provenance: Where it came from, as plain data.
     """
 
     spec: Spec
@@ -30,6 +31,7 @@ class StoredModel:
     tokenizer: Tokenizer
     longest_seconds: float | None = None
     family: str | None = None
+    provenance: dict[str, Any] | None = None
 
 
 class Family(ABC):
@@ -41,6 +43,7 @@ class Family(ABC):
         title: What messages call it.
         parts: Its own layers, by their place in a model.
         options: The keyword options of `load_model` that are its own.
+        learns_any_script: Whether it is the start to recommend for a script that other models cannot write.
     """
 
     name: ClassVar[str]
@@ -48,6 +51,7 @@ class Family(ABC):
     title: ClassVar[str]
     parts: ClassVar[Mapping[str, type[Module]]]
     options: ClassVar[tuple[str, ...]] = ()
+    learns_any_script: ClassVar[bool] = False
 
     @abstractmethod
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel: ...
@@ -55,6 +59,10 @@ class Family(ABC):
     @abstractmethod
     def weight_names(self, spec: Spec) -> list[Link]:
         """The table between the weights of the model that `spec` describes and the published tensors."""
+
+    def has_weights_by_language(self, checkpoint: PublishedCheckpoint) -> bool:
+        """If so, the option `language` becomes `checkpoint.language`, for `read`."""
+        return False
 
     def was_imported(self, spec: Spec) -> bool:
         """For folders that name no family: whether `spec` has an encoder that only `read` could give."""
@@ -74,6 +82,10 @@ class Family(ABC):
     def backend(self, head: Module) -> str | None:
         """The import path of the back end that decodes with `head`, if that needs this family's own."""
         return None
+
+    def layout(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
+        """Which of its layers a run keeps, and which of those learn. The need for LoRA follows from that."""
+        return ()
 
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
         """Settings for `asrkit finetune`, in place of its general ones."""

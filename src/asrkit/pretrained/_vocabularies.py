@@ -49,10 +49,11 @@ def read_ctc_tokenizer(checkpoint: PublishedCheckpoint) -> Tokenizer:
     roles = {key: _content(settings.get(key, usual)) for key, usual in _SPECIAL_ROLES.items()}
 
     vocab = checkpoint.read("vocab.json")
-    if settings.get("target_lang"):
-        vocab = vocab[settings["target_lang"]]
     # Tokenizers often add <s> and </s> past the end of the model's output.
     added = {x["content"]: x["id"] for x in added_tokens(checkpoint) if x["id"] < config["vocab_size"]}
+    if saved := settings.get("target_lang"):  # MMS has a vocabulary for each language.
+        language = checkpoint.language or saved
+        vocab, added = vocab[language], added if language == saved else {}
     vocab = {token: index for token, index in added.items() if index not in vocab.values()} | vocab
     tokenizer = CharacterTokenizer.from_wav2vec2(
         vocab,

@@ -18,7 +18,6 @@ from ._identity import (
     Identity as Identity,
     different_run as different_run,
     shared_settings as shared_settings,
-    weights_digest as weights_digest,
 )
 from ._logs import Logs as Logs, write_skipped as write_skipped
 from ._model_folder import Held as Held, ModelFolder as ModelFolder

@@ -1,11 +1,8 @@
 """What makes a run the same run: for a resume, and among workers."""
 
 import dataclasses
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
-
-import numpy as np
 
 from asrkit.config import (
     PATHS,
@@ -122,13 +119,6 @@ def different_run(config: Config, changes: Changes) -> RunError:
         "\n  ".join([f"{config.run_dir} holds a different run, so it cannot be resumed:", *lines])
         + f"\n{fix}"
     )
-
-
-def weights_digest(weights: Mapping[str, np.ndarray]) -> str:
-    digest = 0
-    for name in sorted(weights):
-        digest = zlib.crc32(np.ascontiguousarray(weights[name]).data, digest)
-    return f"{digest:08x}"
 
 
 def shared_settings(stated: Stated) -> dict[str, str]:

@@ -7,7 +7,7 @@ MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"
 
 _OPS = MEASURES | frozenset(
     """
-    Abs Add AddN AddV2 Atan Ceil Cos DivNoNan Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Log Log1p Maximum
+    Abs Add AddN AddV2 Atan2 Ceil Cos DivNoNan Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Log Log1p Maximum
     Minimum Mul MulNoNan Neg Pow RealDiv Reciprocal Round Rsqrt RsqrtGrad Sign Sin Sqrt SqrtGrad Square
     SquaredDifference Sub Elu EluGrad LeakyRelu LeakyReluGrad LogSoftmax Relu ReluGrad Sigmoid SigmoidGrad
     Softmax Softplus SoftplusGrad Tanh TanhGrad SoftmaxCrossEntropyWithLogits

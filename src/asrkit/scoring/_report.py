@@ -1,29 +1,26 @@
 """The error report: one HTML page that needs no other file and runs no script."""
 
-import base64
-import io
 import os
-from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
 
 import numpy as np
-import soundfile
 
 from asrkit._console import log
-from asrkit.audio import conform_audio
+from asrkit.audio import CLIP_RATE, as_data_url, conform_audio
 from asrkit.errors import AudioError, DataError
 from asrkit.scoring._bootstrap import interval
+from asrkit.scoring._groups import LENGTHS, UNKNOWN, GroupScore, group_rows, grouped, length_of
 from asrkit.scoring._hypotheses import write_result
+from asrkit.scoring._keywords import KeywordScore, keyword_rows
 from asrkit.scoring._score import Alignment, Hypothesis, Pair, align, metric_for, total
 
 _WORST_UTTERANCES = 20
 _VISIBLE_ROWS = 7
 _CONFUSIONS = 30
-_DURATION_EDGES = (0, 2, 4, 8, 12, 16, 30)
-_CLIP_RATE, _CLIP_SECONDS = 16_000, 120
+_CLIP_SECONDS = 120
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
 
 
@@ -85,21 +82,22 @@ def _bars(groups: Mapping[str, Sequence[Alignment]], unit: str) -> list[str]:
 
 
 def _by_speaker(alignments: Sequence[Alignment]) -> dict[str, list[Alignment]]:
-    groups = defaultdict(list)
-    if any(each.hypothesis.speaker for each in alignments):
-        for each in alignments:
-            groups[each.hypothesis.speaker or "(unknown)"].append(each)
-    return dict(sorted(groups.items(), key=lambda group: -_rate(group[1])))
+    groups = grouped(alignments, lambda hypothesis: hypothesis.speaker)
+    return {} if groups.keys() == {UNKNOWN} else dict(sorted(groups.items(), key=lambda x: -_rate(x[1])))
 
 
 def _by_duration(alignments: Sequence[Alignment]) -> dict[str, list[Alignment]]:
-    edges = _DURATION_EDGES
-    names = [*map("{} to {} s".format, edges, edges[1:]), f"{edges[-1]} s up"]
-    groups: dict[str, list[Alignment]] = {name: [] for name in names}
-    for each in alignments:
-        if each.hypothesis.seconds is not None:
-            groups[names[bisect_right(edges, each.hypothesis.seconds) - 1]].append(each)
-    return {name: group for name, group in groups.items() if group}
+    groups = grouped(alignments, length_of)
+    return {name: groups[name] for name in LENGTHS if name in groups}
+
+
+def _table(heading: str, rows: Sequence[Sequence[str]]) -> str:
+    """A card with a table, whose first row names the columns."""
+    header, *body = ("".join(f"<td><bdi>{escape(cell)}</bdi></td>" for cell in row) for row in rows)
+    table = f"<thead><tr>{header}</tr></thead>" + "".join(f"<tr>{row}</tr>" for row in body)
+    return (
+        f'<div class="card"><h2>{escape(heading)}</h2><div class="table"><table>{table}</table></div></div>'
+    )
 
 
 def _pair(pair: Pair) -> str:
@@ -120,17 +118,15 @@ def _confusions(alignments: Sequence[Alignment]) -> list[str]:
 
 def _player(name: str, audio: Callable[[str], np.ndarray], sample_rate: int) -> str:
     try:
-        samples = conform_audio(audio(name), sample_rate, sample_rate=_CLIP_RATE)
+        samples = conform_audio(audio(name), sample_rate, sample_rate=CLIP_RATE)
     except AudioError as error:
         log.warning("The report has no audio for %s: %s", name, error)
         return f"<small>No audio: {escape(str(error))}</small>"
     if not len(samples):
         return "<small>The recording is empty.</small>"
-    clip, file = samples[: _CLIP_SECONDS * _CLIP_RATE], io.BytesIO()
-    soundfile.write(file, clip / max(1.0, np.abs(clip).max()), _CLIP_RATE, format="MP3")
+    clip = samples[: _CLIP_SECONDS * CLIP_RATE]
     note = f"<small>first {_CLIP_SECONDS} s</small>" if len(clip) < len(samples) else ""
-    encoded = base64.b64encode(file.getvalue()).decode()
-    return f'{note}<audio controls src="data:audio/mpeg;base64,{encoded}"></audio>'
+    return f'{note}<audio controls src="{as_data_url(clip)}"></audio>'
 
 
 def _utterance(alignment: Alignment, unit: str, player: str) -> str:
@@ -155,11 +151,15 @@ def write_report(
     normalizer: str = "default",
     audio: Callable[[str], np.ndarray] | None = None,
     sample_rate: int = 16_000,
+    by: tuple[str, Mapping[str, GroupScore]] | None = None,
+    keywords: Mapping[str, KeywordScore] | None = None,
 ) -> None:
     """Write the page. It counts characters where `asrkit.text.error_unit` chooses CER.
 
     Args:
         audio: gives the samples, at `sample_rate`, for an utterance's id. Only the worst few are asked for.
+        by: a name, and what `score_by` gave.
+        keywords: what `score_keywords` gave.
     """
     hypotheses = list(hypotheses)
     if not hypotheses:
@@ -177,6 +177,9 @@ def write_report(
         _panel("By duration", _bars(_by_duration(alignments), unit)),
         _panel("Commonest confusions", _confusions(alignments)),
     ]
+    asked = _table(f"By {by[0]}", group_rows(*by)) if by else ""
+    asked += _table("Keywords", keyword_rows(keywords)) if keywords else ""
+    asked = f'<section class="panels">{asked}</section>' if asked else ""
     wrong = sorted((each for each in alignments if each.errors), key=lambda each: (-each.errors, each.words))
     worst = [
         _utterance(each, unit, _player(each.hypothesis.id, audio, sample_rate) if audio else "")
@@ -201,7 +204,7 @@ def write_report(
 <body>
 <h1>{escape(title)}</h1>
 <small>{" · ".join(facts)}</small>
-{_figures(alignments, unit)}
+{_figures(alignments, unit)}{asked}
 <section class="panels">{"".join(panels)}</section>
 <section class="worst"><header>{heading}</header>{"".join(worst)}</section>
 </body>

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import jiwer
 
 from asrkit.errors import DataError
-from asrkit.text import error_unit, is_unspaced, scoring_normalizer
+from asrkit.text import error_unit, is_unspaced, scoring_normalizer, space_characters
 
 Metric = Literal["wer", "cer"]
 
@@ -117,20 +117,35 @@ def require_references(references: Iterable[str], place: str, normalizer: str = 
         )
 
 
-def align(hypotheses: Iterable[Hypothesis], normalizer: str, *, characters: bool = False) -> list[Alignment]:
-    """Line up words or, with `characters`, treat each character that CER counts as a word."""
+def units(
+    text: str,
+    normalizer: str,
+    language: str | None,
+    *,
+    characters: bool = False,
+    split_unspaced: bool = False,
+) -> str:
+    """`text` as it is scored, with spaces between its units."""
+    text = scoring_normalizer(normalizer, language=language)(text)
+    if characters:
+        return " ".join(_spell(text.split()).replace(" ", "␣"))
+    return space_characters(text) if split_unspaced else text
+
+
+def align(hypotheses: Iterable[Hypothesis], normalizer: str, **options: bool) -> list[Alignment]:
+    """Line up words. With `characters`, each character that CER counts is a word; with `split_unspaced`, each
+    of a script that has no spaces."""
     hypotheses = list(hypotheses)
     scoring_normalizer(normalizer)  # A wrong name is an error even with nothing to score.
     if hypotheses:
         place = f"Scoring {len(hypotheses):,} utterance(s), from {hypotheses[0].id!r} on"
         require_references((each.reference for each in hypotheses), place, normalizer)
 
-    def units(text: str, language: str | None) -> str:
-        text = scoring_normalizer(normalizer, language=language)(text)
-        return " ".join(_spell(text.split()).replace(" ", "␣")) if characters else text
+    def spelled(text: str, language: str | None) -> str:
+        return units(text, normalizer, language, **options)
 
     return [
-        _align(each, units(each.reference, each.language), units(each.text, each.language))
+        _align(each, spelled(each.reference, each.language), spelled(each.text, each.language))
         for each in hypotheses
     ]
 

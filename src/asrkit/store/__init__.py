@@ -1,5 +1,6 @@
 """Model folders and the hub."""
 
+from asrkit.store._average import average_models
 from asrkit.store._folder import (
     FROZEN,
     as_stored,
@@ -13,6 +14,7 @@ from asrkit.store._folder import (
     write_arrays,
     write_model_files,
 )
-from asrkit.store._loading import build_stored, load_model, read_model
+from asrkit.store._loading import build_stored, load_model, model_folder, read_model
+from asrkit.store._provenance import as_base, remember, weights_digest, without_paths
 
-__all__ = ["load_model", "save_model"]
+__all__ = ["average_models", "load_model", "save_model"]

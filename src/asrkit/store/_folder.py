@@ -20,6 +20,7 @@ from asrkit.models import SpeechModel, describe_model, with_defaults
 from asrkit.pretrained import FAMILIES, LazyArrays, StoredModel
 from asrkit.shards import file_checksum
 from asrkit.store._migration import migrate
+from asrkit.store._provenance import recall
 from asrkit.text import Tokenizer, load_tokenizer
 
 # Version 2 keeps some weights in FROZEN. A folder with no such file is still written as version 1.
@@ -35,7 +36,8 @@ def save_model(model: SpeechModel, tokenizer: Tokenizer, folder: str | os.PathLi
 
 def as_stored(model: SpeechModel, weights: Mapping[str, np.ndarray], tokenizer: Tokenizer) -> StoredModel:
     """The inverse of `build_stored`, with these values for the weights."""
-    return StoredModel(describe_model(model), weights, tokenizer, model.longest_seconds, family_of(model))
+    facts = model.longest_seconds, family_of(model), recall(model, weights)
+    return StoredModel(describe_model(model), weights, tokenizer, *facts)
 
 
 def family_of(model: SpeechModel) -> str | None:
@@ -61,6 +63,7 @@ def write_model_files(stored: StoredModel, folder: Path) -> None:
     version = 2 if (folder / FROZEN).exists() else 1
     settings = {"format": FORMAT, "version": version, "asrkit": __version__, "model": stored.spec}
     settings |= {"family": stored.family, "longest_seconds": stored.longest_seconds}
+    settings["provenance"] = stored.provenance
     write_json(folder / SETTINGS, settings | {"checksums": _checksums(folder, version, stored.tokenizer)})
 
 
@@ -101,7 +104,8 @@ def read_folder(folder: Path) -> StoredModel:
                 f"In {folder}, {subject} is not the one that was saved: it fails its checksum. Copy the "
                 f'folder again or, if you changed it on purpose, delete "checksums" from {SETTINGS}.'
             )
-    return StoredModel(spec, weights, tokenizer, settings["longest_seconds"], settings["family"])
+    facts = settings["longest_seconds"], settings["family"], settings["provenance"]
+    return StoredModel(spec, weights, tokenizer, *facts)
 
 
 def checked_values(weights: Mapping[str, np.ndarray], source: object) -> LazyArrays:

@@ -12,9 +12,10 @@ from asrkit._files import surviving_folder
 from asrkit.errors import AsrkitError, ConfigError, ModelError
 from asrkit.layers import uninitialized
 from asrkit.models import CUSTOM, Spec, SpeechModel, as_trained, build_model, head_names
-from asrkit.pretrained import ADAPTER_CONFIG, CONFIG, FAMILIES, PublishedCheckpoint, StoredModel
+from asrkit.pretrained import ADAPTER_CONFIG, CONFIG, FAMILIES, Family, PublishedCheckpoint, StoredModel
 from asrkit.store._folder import SETTINGS, assign_weights, checked_values, read_folder
 from asrkit.store._hub import fetch_files, fetch_settings, is_hub_id
+from asrkit.store._provenance import remember
 from asrkit.text import Tokenizer
 
 
@@ -34,7 +35,7 @@ def load_model(
     Args:
         trust_code: Allow importing the user's classes that the folder names.
         short_context: Attend to each utterance's own length, not to 30 s. It needs fine-tuning that way.
-        language: A code such as "en", or "auto" to detect each utterance's.
+        language: A code such as "en", or "auto" to detect each utterance's. For MMS, the adapter: "tur".
         task: "transcribe", or "translate" into English.
         attention_context: Frames on each side that a FastConformer attends to, or 0 for all.
     """
@@ -54,13 +55,14 @@ def build_stored(stored: StoredModel, source: object, **options: Any) -> SpeechM
     with uninitialized():
         model = build_model(stored.spec, **options)
     model.longest_seconds, model.encoder.family = stored.longest_seconds, stored.family
+    remember(model, stored.provenance)
     assign_weights(model, stored.weights, source)
     return model
 
 
 def read_model(source: str | os.PathLike[str], *, trust_code: bool = False, **options: Any) -> StoredModel:
     """A model that is not built yet. `options` that are not `None` go to the families that own them."""
-    stored = _find_and_read(os.fspath(source))
+    stored, options = _find_and_read(os.fspath(source), options)
     custom = [str(part.get("path")) for part in stored.spec.values() if part["type"] == CUSTOM]
     if custom and not trust_code:
         raise ModelError(
@@ -82,17 +84,26 @@ def _with_options(spec: Spec, source: object, options: Mapping[str, Any]) -> Spe
     return spec
 
 
-def _find_and_read(source: str) -> StoredModel:
+def model_folder(source: str | os.PathLike[str]) -> Path | None:
+    """`source` if it is a model folder, or its `model/` if it is a run folder."""
     path = Path(source).expanduser()
-    for folder in path, surviving_folder(path / "model"):
-        if (folder / SETTINGS).is_file():
-            return read_folder(folder)
+    return next((x for x in (path, surviving_folder(path / "model")) if (x / SETTINGS).is_file()), None)
+
+
+def _find_and_read(source: str, options: dict[str, Any]) -> tuple[StoredModel, dict[str, Any]]:
+    """The model, and the options that reading it has not used up."""
+    if folder := model_folder(source):
+        return read_folder(folder), options
+    path = Path(source).expanduser()
     if (path / "config.yaml").is_file() and not _is_published(path):
         raise ModelError(f"The run in {path} has no model/ yet. It appears at the first evaluation.")
     if checkpoint := _find_published(source):
         if name := checkpoint.base_name():
             checkpoint.base = _find_base(name, source)
-        return _read_published(checkpoint)
+        family = _family_of(checkpoint)
+        if family.has_weights_by_language(checkpoint):
+            checkpoint.language, options = options.get("language"), options | {"language": None}
+        return _read_published(checkpoint, family), options
     state = f"It holds neither {SETTINGS} nor {CONFIG}" if path.is_dir() else "There is no such folder"
     example = f"{source}@main" if is_hub_id(f"{source}@main") else "openai/whisper-tiny"
     raise ModelError(
@@ -126,7 +137,7 @@ def _find_base(name: str, source: str) -> PublishedCheckpoint:
     return base
 
 
-def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
+def _family_of(checkpoint: PublishedCheckpoint) -> Family:
     kind = str(checkpoint.config.get("model_type"))
     families = {key: each for each in FAMILIES.values() for key in each.model_types or [each.name]}
     if kind not in families:
@@ -135,8 +146,12 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
             f"{checkpoint.name} has the model_type {kind!r}, an architecture that asrkit cannot import. "
             f"It imports: {', '.join(titles)}."
         )
+    return families[kind]
+
+
+def _read_published(checkpoint: PublishedCheckpoint, family: Family) -> StoredModel:
     try:
-        stored = families[kind].read(checkpoint)
+        stored = family.read(checkpoint)
     except AsrkitError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -151,5 +166,10 @@ def _read_published(checkpoint: PublishedCheckpoint) -> StoredModel:
             f"{min(other_sizes)}. Use the tokenizer that it was trained with."
         )
     exported = checkpoint.config.get("asrkit", {})  # What asrkit's own exports add.
-    family = exported.get("family", families[kind].name)
-    return dataclasses.replace(stored, longest_seconds=exported.get("longest_seconds"), family=family)
+    on_hub = {"name": checkpoint.name.partition("@")[0], "revision": checkpoint.revision}
+    return dataclasses.replace(
+        stored,
+        longest_seconds=exported.get("longest_seconds"),
+        family=exported.get("family", family.name),
+        provenance=(exported.get("provenance") or {}) | (on_hub if checkpoint.revision else {}) or None,
+    )

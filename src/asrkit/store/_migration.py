@@ -7,7 +7,7 @@ from asrkit.pretrained import FAMILIES
 
 def migrate(settings: dict[str, Any]) -> dict[str, Any]:
     """These keys came with no new version, since a release that does not know them can ignore them."""
-    settings = {"longest_seconds": None, "checksums": {}} | settings
+    settings = {"longest_seconds": None, "checksums": {}, "provenance": None} | settings
     if "family" not in settings:
         spec = settings["model"]
         settings["family"] = next((name for name, x in FAMILIES.items() if x.was_imported(spec)), None)

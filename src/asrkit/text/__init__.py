@@ -14,7 +14,7 @@ from asrkit.text._sentencepiece import SentencePieceTokenizer
 from asrkit.text._spoken_numbers import write_numbers
 from asrkit.text._tokenizer import Tokenizer, letter_cases, match_case, vocabulary_cases
 from asrkit.text._training import train_tokenizer
-from asrkit.text._writing import MARKER, error_unit, is_unspaced
+from asrkit.text._writing import MARKER, error_unit, is_unspaced, space_characters
 
 __all__ = [
     "HotwordScorer",

@@ -68,6 +68,13 @@ def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -
     spec = {"frontend": _part("frontend", FrontendSettings(), dropout)} | inherited | parts
     if "encoder" not in spec:
         raise ConfigError("model.encoder is null, and there is no init_from to take one from. Leave it out.")
+    if layers := config.finetune.encoder_layers:
+        whole = spec["encoder"].get("layers")
+        if not isinstance(whole, int):
+            raise ConfigError("finetune.encoder_layers needs an encoder with one stack of layers. Drop it.")
+        if layers > whole:
+            raise ConfigError(f"finetune.encoder_layers is {layers}, but the encoder has only {whole}.")
+        spec["encoder"]["layers"] = layers
 
     same_tokens = start is not None and tokenizer.pieces == start.tokenizer.pieces
     for name in head_names(spec):

@@ -1,6 +1,7 @@
 """Callbacks, and what they see of a run."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from asrkit.config import Config
@@ -8,6 +9,7 @@ from asrkit.text import Tokenizer
 
 if TYPE_CHECKING:
     from asrkit.models import SpeechModel
+    from asrkit.shards import Shards
 
 
 @dataclasses.dataclass
@@ -21,6 +23,8 @@ class Run:
         best_score: The lowest dev error rate so far, by `train.metric`.
         should_stop: A callback sets this to end the run, with a last evaluation and checkpoint.
         is_chief: Whether this is the worker that writes the run folder.
+        train_corpora, dev_corpora: What it learns from, and what it is scored on, less the guards.
+        new_heads: The heads that had no trained weights, or got another vocabulary.
     """
 
     config: Config
@@ -30,6 +34,9 @@ class Run:
     best_score: float | None = None
     should_stop: bool = False
     is_chief: bool = True
+    train_corpora: Sequence["Shards"] = dataclasses.field(default=(), repr=False)
+    dev_corpora: Sequence["Shards"] = dataclasses.field(default=(), repr=False)
+    new_heads: Sequence[str] = ()
 
 
 class Callback:

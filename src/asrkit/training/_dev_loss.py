@@ -12,6 +12,7 @@ from asrkit.errors import DataError
 from asrkit.models import label_counts
 from asrkit.runtime import Runtime, graph_options
 from asrkit.training._batches import plan_batches
+from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._style import as_taught
 from asrkit.training._task import Task
 
@@ -22,14 +23,16 @@ _FEW_UPDATES = 2  # Tracing takes longer than running so few op by op.
 class DevLoss:
     """It has no augmentation and no dropout, and leaves out the guards. Every worker computes the same."""
 
-    def __init__(self, task: Task, runtime: Runtime) -> None:
-        self._model, self._runtime = task.model, runtime
+    def __init__(self, task: Task, runtime: Runtime, front: FrozenFront | None = None) -> None:
+        self._model, self._runtime, self._front = task.model, runtime, front
         self._data = _dev_batches(task)
-        self._traced = tf.function(self._loss_and_targets, input_signature=[batch_spec()], autograph=False)
+        specs = [batch_spec(), [front.spec] if front else []]
+        self._traced = tf.function(self._loss_and_targets, input_signature=specs, autograph=False)
 
-    def _loss_and_targets(self, batch: Batch) -> tf.Tensor:
+    def _loss_and_targets(self, batch: Batch, kept: list[tf.Tensor]) -> tf.Tensor:
+        skipping = self._front.standing_in(*kept) if self._front else contextlib.nullcontext()
         # Compiling each of its shapes would take longer than it saves.
-        with graph_options(xla=False, target=self._runtime.target):
+        with graph_options(xla=False, target=self._runtime.target), skipping:
             losses = self._model(batch, training=False)["loss"]
         return tf.stack([tf.reduce_sum(losses), tf.reduce_sum(label_counts(batch) * batch.weights)])
 
@@ -44,7 +47,7 @@ class DevLoss:
         with contextlib.closing(reading) as updates, tf.device(self._runtime.devices[0]):
             for update in itertools.islice(updates, count):
                 for (batch,) in update.micro_batches:
-                    sums += compute(batch)
+                    sums += compute(batch, [self._front(batch)] if self._front else [])
                 note_progress()
         loss, targets = sums.numpy().tolist()
         return loss / targets if math.isfinite(loss) else None

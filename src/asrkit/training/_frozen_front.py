@@ -1,24 +1,33 @@
 """`finetune.cache_frozen`: the encoder's frozen first blocks run once for each waveform."""
 
+import functools
 import hashlib
+import os
 import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from asrkit._console import note_progress
 from asrkit._files import atomic_file
 from asrkit.adapt import Distillation, Parameters
 from asrkit.config import Config
-from asrkit.data import Batch, batch_spec
+from asrkit.data import Batch
 from asrkit.errors import ConfigError
 from asrkit.layers import Module, learning
 from asrkit.models import Objective
+from asrkit.run import writing
 from asrkit.runtime import Runtime, graph_options
 from asrkit.training._copies import device_copies
 
-_SUFFIX = ".frames"
+_SUFFIX, _ROWS_AT_ONCE = ".frames", 4
+_WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
 
 
 class FrozenFront:
@@ -41,8 +50,10 @@ class FrozenFront:
         self._parameters, self._model = parameters, parameters.model
         self._folder = config.run_dir / "frozen_outputs"
         parameters.mark_trainable(True)
-        with graph_options(xla=config.train.xla, target=runtime.target):
-            self._compute = tf.function(self._output, autograph=False).get_concrete_function(batch_spec())
+        # On a CPU, single utterances side by side waste nothing on padding, and compile nothing.
+        self._by_row = runtime.target == "cpu"
+        with graph_options(xla=config.train.xla and not self._by_row, target=runtime.target):
+            self._compute = tf.function(self._output, autograph=False).get_concrete_function(*_WAVEFORMS)
         encoder = self._model.encoder
         self.spec = tf.TensorSpec([None, None, encoder.output_dim], encoder.compute_dtype)
 
@@ -53,16 +64,53 @@ class FrozenFront:
         self._key = f"{checksum} {self.block.name} {encoder.compute_dtype}".encode()
 
     def __call__(self, batch: Batch) -> tf.Tensor:
-        audio, samples = np.asarray(batch.audio), np.asarray(batch.audio_lengths)
-        files = [self._file(row[:length]) for row, length in zip(audio, samples, strict=True)]
-        if not all(file.exists() for file in files):
-            computed, lengths = self._compute(batch).numpy(), np.asarray(self._model.output_lengths(samples))
-            for file, frames, length in zip(files, computed, lengths, strict=True):
-                if not file.exists():
-                    with atomic_file(file) as partial:
-                        partial.write_bytes(frames[:length].tobytes())
+        return self._padded(np.asarray(batch.audio), np.asarray(batch.audio_lengths))
 
-        longest = int(self._model.output_lengths(np.array([audio.shape[1]]))[0])
+    def standing_in(self, output: tf.Tensor) -> AbstractContextManager[object]:
+        """Within this, the model takes `output` for the block's, and does not run what leads up to it."""
+        return learning({}, [], {id(self.block): output})
+
+    def encode(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
+        """What `model.encode` gives."""
+        return self._encode(audio, lengths, self._padded(audio, lengths))
+
+    @functools.cached_property
+    def _encode(self) -> Any:
+        def encode(audio: tf.Tensor, lengths: tf.Tensor, output: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            with self.standing_in(output):
+                return self._model.encode(audio, lengths)
+
+        return tf.function(encode, input_signature=[*_WAVEFORMS, self.spec], autograph=False)
+
+    def compute(self, waveforms: Sequence[np.ndarray], width: int | None = None) -> list[np.ndarray]:
+        """Each one's output. In a batch, they are padded to `width`."""
+        samples = np.array(list(map(len, waveforms)), np.int32)
+
+        def padded(rows: Sequence[np.ndarray], width: int) -> np.ndarray:
+            audio = np.stack([np.pad(row, (0, width - len(row))) for row in rows])
+            lengths = np.array(list(map(len, rows)), np.int32)
+            computed = self._compute(tf.constant(audio, tf.float32), tf.constant(lengths)).numpy()
+            note_progress()
+            return computed
+
+        if self._by_row:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _ROWS_AT_ONCE)) as pool:
+                outputs = list(pool.map(lambda row: padded([row], max(len(row), 1))[0], waveforms))
+        else:
+            outputs = list(padded(waveforms, width or int(samples.max())))
+        return [x[:frames] for x, frames in zip(outputs, self._model.output_lengths(samples), strict=True)]
+
+    def _padded(self, audio: np.ndarray, samples: np.ndarray) -> tf.Tensor:
+        rows = [row[:length] for row, length in zip(audio, samples, strict=True)]
+        files = list(map(self._file, rows))
+        if missing := [index for index, file in enumerate(files) if not file.exists()]:
+            wanted = missing if self._by_row else range(len(rows))  # XLA has compiled for the whole batch.
+            outputs = dict(zip(wanted, self.compute([rows[i] for i in wanted], audio.shape[1]), strict=True))
+            for index in missing:
+                with writing(self._folder), atomic_file(files[index]) as partial:
+                    partial.write_bytes(outputs[index].tobytes())
+
+        longest = max(int(self._model.output_lengths(np.array([audio.shape[1]]))[0]), 1)
         width = self.spec.shape[2]
         output = np.zeros([len(files), longest, width], self.spec.dtype.as_numpy_dtype)
         for row, file in zip(output, files, strict=True):
@@ -80,8 +128,8 @@ class FrozenFront:
         digest = hashlib.blake2b(waveform.data, digest_size=16, key=self._key)
         return self._folder / f"{digest.hexdigest()}{_SUFFIX}"
 
-    def _output(self, batch: Batch) -> tf.Tensor:
-        """Trace the whole encoder. TensorFlow drops what comes after the block."""
+    def _output(self, audio: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """Trace the whole encoder, with no dropout. TensorFlow drops what comes after the block."""
         parameters = self._parameters
         values = {
             name: tf.convert_to_tensor(x) for name, x in device_copies(parameters.everything)[0].items()
@@ -90,7 +138,7 @@ class FrozenFront:
         standing, adapters = parameters.lora.in_training(values, learned)
         mapping = [(parameters.everything[name], value) for name, value in standing.items()]
         with keras.StatelessScope(mapping), learning(adapters, learned.values()) as update:
-            self._model.encode_batch(batch, tf.constant(0, tf.int64))
+            self._model.encode_batch(Batch(audio, lengths, *[tf.zeros_like(lengths, tf.int64)] * 5))
         for block in reversed(self._model.encoder.layers):
             if id(block) in update.outputs and update.outputs[id(block)] not in update.needs_gradient:
                 self.block = block
@@ -106,7 +154,6 @@ def _check_nothing_is_drawn(parameters: Parameters) -> None:
     has_masks = augment is not None and (augment.frequency_masks or augment.time_masks)
     obstacles = {
         "masks. Set augment.frequency_masks=0 and augment.time_masks=0": has_masks,
-        "dropout. Set model.dropout=0": getattr(model.encoder, "dropout", 0),
         "the chunk size that a causal encoder draws": model.encoder.training_options(tf.zeros([1], tf.int64)),
         "several views of an utterance": any(head.views > 1 for head in model.heads.values()),
         "whatever your objective does": type(parameters.objective) not in (Objective, Distillation),

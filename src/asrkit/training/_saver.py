@@ -19,9 +19,9 @@ from asrkit.run import (
     Progress,
     Snapshot,
     Variant,
-    weights_digest,
 )
-from asrkit.store import FROZEN, family_of, read_folder, shared_value
+from asrkit.store import FROZEN, family_of, read_folder, shared_value, weights_digest
+from asrkit.training._provenance import with_provenance
 from asrkit.training._start import read_original
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
@@ -55,7 +55,7 @@ class Saver:
         def write() -> None:
             self._checkpoints.save(snapshot)
             if model is not None:
-                self.folder.write(model, best)
+                self.folder.write(with_provenance(model, self._task, best), best)
 
         self._writing = self._thread.submit(write)
 
@@ -89,7 +89,7 @@ class Saver:
         if model is None:
             return found is not None
         log.info("%s is written again, with the weights of step %d.", self.folder.name, best.step)
-        self.folder.write(model, best)
+        self.folder.write(with_provenance(model, self._task, best), best)
         self.held = best
         return True
 
@@ -144,7 +144,7 @@ class Saver:
                 constants[file] = {
                     key: shared_value(parameters.everything[name]) for key, name in names.items()
                 }
-        model = self._finished_model(without=frozen)
+        model = dataclasses.replace(self._finished_model(without=frozen), provenance={"base": task.base})
         return Snapshot(
             model, self._step.state(), constants, copy.deepcopy(progress), task.identity, task.loaded
         )

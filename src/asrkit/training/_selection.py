@@ -6,10 +6,14 @@ from collections.abc import Callable
 from asrkit.adapt import broken_guards
 from asrkit.data import Split
 from asrkit.errors import RunError
+from asrkit.models import head_names
+from asrkit.pretrained import backend_path
 from asrkit.run import LATEST, Progress, Variant
 from asrkit.runtime import Runtime
+from asrkit.store import build_stored
 from asrkit.training._dev_loss import DevLoss
-from asrkit.training._start import load_original
+from asrkit.training._frozen_front import FrozenFront
+from asrkit.training._start import read_original
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 from asrkit.training._validation import DevResult, Validator
@@ -33,11 +37,16 @@ class Choice:
 
 
 class Selector:
-    def __init__(self, task: Task, step: TrainStep, runtime: Runtime, progress: Progress) -> None:
+    def __init__(
+        self, task: Task, step: TrainStep, runtime: Runtime, progress: Progress, front: FrozenFront | None
+    ) -> None:
         self._task, self._step, self._runtime, self._progress = task, step, runtime, progress
         self._metric = task.config.train.metric
-        self.validator = Validator(task.model, task.tokenizer, task.dev, runtime)
-        self._loss = DevLoss(task, runtime)
+        # A GPU hears dev in no time, and a family's own back end may encode in its own way.
+        is_plain = not any(map(backend_path, task.model.heads.values()))
+        front = front if runtime.target == "cpu" and is_plain else None
+        self.validator = Validator(task.model, task.tokenizer, task.dev, runtime, front)
+        self._loss = DevLoss(task, runtime, front)
         if progress.step and task.dev.guards.keys() - progress.initial_by_corpus.keys():
             raise RunError(
                 f"{task.config.run_dir} did not record how init_from scored on each dev corpus, so a "
@@ -79,7 +88,10 @@ class Selector:
     def _score_init_from(self, between: Callable[[], object]) -> DevResult | None:
         """None if it cannot decode."""
         task = self._task
-        model, tokenizer = load_original(task.config)
+        original = read_original(task.config)
+        if not head_names(original.spec):
+            return None
+        model, tokenizer = build_stored(original, task.config.init_from), original.tokenizer
         if not any(head.decodes for head in model.heads.values()):
             return None
         return Validator(model, tokenizer, task.dev, self._runtime)(between)

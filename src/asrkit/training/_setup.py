@@ -11,9 +11,9 @@ from asrkit.config import Config, Stated
 from asrkit.optim import make_rule
 from asrkit.plan import Facts, Plan, resolve, survey
 from asrkit.pretrained import Advice
-from asrkit.run import Checkpoint, Identity, weights_digest
+from asrkit.run import Checkpoint, Identity
 from asrkit.runtime import Runtime
-from asrkit.store import read_folder
+from asrkit.store import read_folder, weights_digest
 from asrkit.training import _blueprint
 from asrkit.training._corpora import Corpora, find_corpora, open_corpora, prepare_corpora
 from asrkit.training._given import Given

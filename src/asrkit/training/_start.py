@@ -8,8 +8,8 @@ from asrkit.config import Config
 from asrkit.errors import ConfigError, ModelError
 from asrkit.models import SpeechModel
 from asrkit.pretrained import StoredModel
-from asrkit.run import Identity, different_run, weights_digest
-from asrkit.store import build_stored, read_model
+from asrkit.run import Identity, different_run
+from asrkit.store import build_stored, read_model, weights_digest
 from asrkit.text import Tokenizer
 
 

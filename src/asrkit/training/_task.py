@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,7 @@ from asrkit.optim import make_rule
 from asrkit.pretrained import StoredModel, permit_transcripts
 from asrkit.run import Checkpoint, Identity
 from asrkit.runtime import Runtime, set_tf32
+from asrkit.store import as_base
 from asrkit.text import Tokenizer
 from asrkit.training import _blueprint, _building
 from asrkit.training._batches import plan_batches
@@ -39,6 +41,7 @@ class Task:
     Attributes:
         train: The training corpora, with their transcripts as they are taught.
         loaded: The weights that came from `init_from`.
+        base: What is recorded of `init_from`.
     """
 
     identity: Identity
@@ -48,6 +51,7 @@ class Task:
     parameters: Parameters
     data: TrainingData
     loaded: list[str]
+    base: dict[str, Any] | None = None
 
     @property
     def config(self) -> Config:
@@ -68,6 +72,11 @@ class Task:
     @property
     def is_loaded_whole(self) -> bool:
         return set(self.loaded) == self.model.named_weights().keys()
+
+    @property
+    def new_heads(self) -> list[str]:
+        new = {name.partition("/")[0] for name in self.model.named_weights().keys() - set(self.loaded)}
+        return [name for name in self.model.heads if name in new]
 
     @property
     def start_was_changed(self) -> bool:
@@ -159,7 +168,18 @@ def make_task(
             model.frontend.adapt(data.sample_audio(_UTTERANCES_FOR_STATISTICS))
     _building.note_family(model, start, loaded)
     _building.note_longest_utterance(model, start, loaded, data.longest_seconds)
-    return Task(identity, train, dev, tokenizer, parameters, data, loaded)
+    return Task(identity, train, dev, tokenizer, parameters, data, loaded, _base(identity, start, checkpoint))
+
+
+def _base(
+    identity: Identity, start: StoredModel | None, checkpoint: Checkpoint | None
+) -> dict[str, Any] | None:
+    """A checkpoint's model remembers it, unless an earlier release wrote that."""
+    source, provenance = identity.config.init_from, start and start.provenance
+    if source is None or (checkpoint and provenance):
+        return provenance["base"] if provenance else None
+    named = as_base(source, provenance) if os.path.isabs(source) else {"name": source, **(provenance or {})}
+    return named | {"weights": identity.start}
 
 
 def _make_parameters(

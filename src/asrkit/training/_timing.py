@@ -11,29 +11,47 @@ from asrkit.data import Split
 from asrkit.plan import Costs
 from asrkit.run import Progress
 from asrkit.runtime import Runtime
+from asrkit.training._frozen_front import FrozenFront
 from asrkit.training._preflight import first_split, preflight
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 
 TIMED_UPDATES = 3
+_TIMED_UTTERANCES = 6
 
 
 def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: float, began: float) -> Costs:
     """Set a run up on trial, and time it. `decoding_seconds` is for one utterance."""
     before = time.monotonic()
     task = make()
-    step = TrainStep(task.parameters, runtime, task.config, task.total_steps())
+    front = FrozenFront(task.parameters, runtime, task.config) if task.config.finetune.cache_frozen else None
+    step = TrainStep(task.parameters, runtime, task.config, task.total_steps(), front)
     split = first_split(task, runtime, step, Progress())
     set_up = time.monotonic() - before
     update = seconds_per_update(task, step, preflight(task, runtime, step, split))
+    once = _seconds_for_front(task, front) if front else 0.0
+    dev_updates = (
+        sum(shards.seconds for shards in task.dev.corpora.values()) / task.config.train.batch_seconds
+    )
     task.parameters.unmark_trainable()
     return Costs(
         spent=time.monotonic() - began,
+        once=once,
         start=2 * set_up,  # Tracing the step and the search takes about as long as all that precedes it.
         update=update,
-        evaluation=decoding_seconds * len(task.dev),
+        evaluation=update * dev_updates if front else decoding_seconds * len(task.dev),
         updates_in_epoch=task.data.updates_in_epoch(0),
     )
+
+
+def _seconds_for_front(task: Task, front: FrozenFront) -> float:
+    """To hear all the speech at each speed, and dev twice: tuning a language model hears that again."""
+    waveforms = list(task.data.sample_audio(_TIMED_UTTERANCES))
+    started = time.perf_counter()
+    front.compute(waveforms)
+    rate = (time.perf_counter() - started) / (sum(map(len, waveforms)) / task.data.sample_rate)
+    dev = sum(shards.seconds for shards in task.dev.corpora.values())
+    return rate * (task.data.seconds * len(task.config.augment.speeds) + 2 * dev)
 
 
 def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:

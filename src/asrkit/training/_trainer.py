@@ -65,7 +65,7 @@ class Trainer:
             self.step.restore(checkpoint.arrays())
         monitor.beat(self.progress.step)
 
-        self.selector = Selector(task, self.step, runtime, self.progress) if task.dev else None
+        self.selector = Selector(task, self.step, runtime, self.progress, self.front) if task.dev else None
         self.saver = logs = None
         if runtime.is_chief:
             if not self._is_over():
@@ -74,6 +74,8 @@ class Trainer:
             self.saver = Saver(checkpoints, task, self.step)
             logs = Logs(config.run_dir, self.progress.step if checkpoint else None)
         self.run = Run(config, task.model, task.tokenizer, self.progress.step, is_chief=runtime.is_chief)
+        self.run.train_corpora, self.run.dev_corpora = task.train, task.dev.scored
+        self.run.new_heads = task.new_heads
         self.reporter = Reporter(self.run, callbacks, logs)
         self._saved = self._moment() if checkpoint else None
         split = Split(runtime.replicas, self.progress.accumulation_steps, runtime.local_replicas)

@@ -9,13 +9,14 @@ import tensorflow as tf
 
 from asrkit._console import progress
 from asrkit.data import Shards
-from asrkit.inference import BatchSize, Recognizer
+from asrkit.inference import BatchSize, Recognizer, with_encoder
 from asrkit.models import SpeechModel
 from asrkit.run import Scores
 from asrkit.runtime import Runtime, graph_options
 from asrkit.scoring import Hypothesis, score
 from asrkit.text import Tokenizer
 from asrkit.training._dev import Dev
+from asrkit.training._frozen_front import FrozenFront
 
 ShardRow = tuple[Shards, int]
 
@@ -81,10 +82,21 @@ def steady_recognizer(model: SpeechModel, tokenizer: Tokenizer) -> Recognizer:
 class Validator:
     """Scores a model's current weights on the dev corpora."""
 
-    def __init__(self, model: SpeechModel, tokenizer: Tokenizer, dev: Dev, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        model: SpeechModel,
+        tokenizer: Tokenizer,
+        dev: Dev,
+        runtime: Runtime,
+        front: FrozenFront | None = None,
+    ) -> None:
         # Replicas on one CPU would only get in each other's way.
         devices = runtime.devices if runtime.target == "gpu" else runtime.devices[:1]
         self._recognizers = {device: steady_recognizer(model, tokenizer) for device in devices}
+        if front:
+            self._recognizers = {
+                device: with_encoder(x, front.encode) for device, x in self._recognizers.items()
+            }
         self._dev, self._runtime, self._places = (
             dev.corpora,
             runtime,

@@ -43,9 +43,12 @@ class PreparedReader(Reader):
 
     def entries(self) -> Iterator[Entry]:
         """Its utterances, then the entries that could not be read when it was prepared."""
-        shards = self._shards
-        rows = zip(shards.ids, shards.texts, shards.speakers, shards.languages, strict=True)
-        for index, (name, text, speaker, language) in enumerate(rows):
-            audio = PreparedAudio(str(shards.file(index)), index, shards.fingerprint, shards)
-            yield Utterance(name, text, audio, speaker, f"{shards.path}, utterance {index + 1}", language)
-        yield from shards.problems
+        yield from prepared_utterances(self._shards)
+        yield from self._shards.problems
+
+
+def prepared_utterances(shards: Shards) -> Iterator[Utterance]:
+    rows = zip(shards.ids, shards.texts, shards.speakers, shards.languages, strict=True)
+    for index, (name, text, speaker, language) in enumerate(rows):
+        audio = PreparedAudio(str(shards.file(index)), index, shards.fingerprint, shards)
+        yield Utterance(name, text, audio, speaker, f"{shards.path}, utterance {index + 1}", language)

@@ -113,7 +113,7 @@ def _side(x: tf.Tensor, lowest: Any, highest: Any) -> tf.Tensor:
 
 
 def _offset_for(positive_share: Any) -> tf.Tensor:
-    """Roughly, the mean of a unit Gaussian that is positive this often."""
+    """The mean over the deviation that stands for this share: icefall's approximation of erf⁻¹(2p − 1)."""
     return 0.407 * tf.math.log((positive_share + 5e-11) / (1 - positive_share + 5e-11))
 
 

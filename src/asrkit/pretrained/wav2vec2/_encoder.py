@@ -32,6 +32,7 @@ class Wav2Vec2Encoder(Encoder):
         feed_forward_dim: Hidden width of the feed-forward modules; by default `4 * dim`.
         norm_first: Normalise each module's input, as most large models do, rather than the sum after it.
         position_kernel_size, position_groups: The frames that the convolution spans, and its groups.
+        adapter_dim: The hidden width of MMS's language adapter, which ends each block.
         dropout: The dropout rate.
     """
 
@@ -48,6 +49,7 @@ class Wav2Vec2Encoder(Encoder):
         norm_first: bool = False,
         position_kernel_size: int = 128,
         position_groups: int = 16,
+        adapter_dim: int | None = None,
         dropout: float = 0.1,
         **kwargs: Any,
     ) -> None:
@@ -56,7 +58,9 @@ class Wav2Vec2Encoder(Encoder):
         self.position_kernel_size, self.position_groups = position_kernel_size, position_groups
         shared: dict[str, Any] = {"heads": heads, "feed_forward_dim": feed_forward_dim, "dropout": dropout}
         shared |= {"activation": "gelu", "norm_first": norm_first, "dtype": self.dtype_policy.name}
-        self.blocks = [TransformerBlock(name=f"block_{i}", **shared) for i in range(layers)]
+        self.blocks = [
+            TransformerBlock(name=f"block_{i}", adapter_dim=adapter_dim, **shared) for i in range(layers)
+        ]
 
     def build(self, input_shape: Any) -> None:
         dim = self.output_dim

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from asrkit.models import Spec
+from asrkit.pretrained._ctc_head import ctc_config
 from asrkit.pretrained._family import StoredModel
 from asrkit.pretrained._publication import Publication, other_formats, require, unpublishable
 from asrkit.pretrained._vocabularies import ctc_files
@@ -44,11 +45,8 @@ def _config(spec: Spec) -> dict[str, Any]:
         "num_conv_pos_embeddings": encoder["position_kernel_size"],
         "num_conv_pos_embedding_groups": encoder["position_groups"],
         "hidden_dropout": encoder["dropout"],
-        "final_dropout": head["dropout"],
-        "vocab_size": head["vocab_size"],
-        "pad_token_id": head["blank"],
-        "bos_token_id": None,
-        "eos_token_id": None,
+        "adapter_attn_dim": encoder["adapter_dim"],
+        **ctc_config(head),
     }
 
 

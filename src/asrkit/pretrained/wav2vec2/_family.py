@@ -3,46 +3,52 @@
 The two differ in how they were pre-trained, and not in their layers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from asrkit.errors import ModelError
 from asrkit.models import Spec
 from asrkit.pretrained._checkpoint import PublishedCheckpoint
+from asrkit.pretrained._ctc_head import read_ctc_head
 from asrkit.pretrained._family import Family, StoredModel, register_family
 from asrkit.pretrained._publication import Publication
-from asrkit.pretrained._vocabularies import read_ctc_tokenizer
+from asrkit.pretrained._tuning import Advice, Situation
 from asrkit.pretrained._weight_names import Link, import_weights, linear, norm, projections
-from asrkit.pretrained.wav2vec2 import _export
+from asrkit.pretrained.wav2vec2 import _export, _mms
 from asrkit.pretrained.wav2vec2._encoder import Wav2Vec2Encoder
 from asrkit.pretrained.wav2vec2._frontend import Wav2Vec2Frontend
-from asrkit.text import CharacterTokenizer, Tokenizer
 
 _POSITIONS = "wav2vec2.encoder.pos_conv_embed.conv"
 _BODY = ("feature_extractor.", "feature_projection.", "encoder.", "masked_spec_embed")
+_HEADLESS = "Wav2Vec2Model", "Wav2Vec2ForPreTraining", "HubertModel"
 # SpecAugment masks with zeros, and the others serve only pre-training.
 _UNUSED = ["wav2vec2.masked_spec_embed", "quantizer.*", "project_q.*", "project_hid.*"]
 
 
 @register_family
 class Wav2Vec2(Family):
-    name, title = "wav2vec2", "wav2vec 2.0 and HuBERT"
+    name, title = "wav2vec2", "wav2vec 2.0, HuBERT and MMS"
     model_types = ("wav2vec2", "hubert")
     parts: ClassVar = {"frontend": Wav2Vec2Frontend, "encoder": Wav2Vec2Encoder}
 
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
         _check_supported(checkpoint)
         spec = _spec(checkpoint.config, checkpoint.feature_settings())
-        # A run that adds a head makes a vocabulary too.
-        tokenizer: Tokenizer = CharacterTokenizer(["<blank>", "<unk>"])
-        if _has_head(checkpoint):
-            tokenizer = read_ctc_tokenizer(checkpoint)
-            spec["ctc"] = _ctc(checkpoint.config, tokenizer.blank)
-        tensors = checkpoint.tensors().renamed(_usual_name)
+        own = _mms.language_tensors(checkpoint) if checkpoint.language else {}
+        head, tokenizer = read_ctc_head(checkpoint, _HEADLESS)
+        spec, tensors = spec | head, (checkpoint.tensors() | own).renamed(_usual_name)
         weights = import_weights(self.weight_names(spec), tensors, checkpoint.name, _UNUSED)
         return StoredModel(spec, weights, tokenizer)
+
+    def has_weights_by_language(self, checkpoint: PublishedCheckpoint) -> bool:
+        return bool(checkpoint.config.get("adapter_attn_dim"))
+
+    def layout(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
+        return _mms.layout(spec, situation)
+
+    def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
+        return _mms.advise(spec, situation)
 
     def publish(self, stored: StoredModel) -> Publication:
         return _export.publish(stored, self.weight_names)
@@ -71,6 +77,10 @@ class Wav2Vec2(Family):
                 *linear(f"{ours}/feed_forward/expand", f"{theirs}.feed_forward.intermediate_dense"),
                 *linear(f"{ours}/feed_forward/contract", f"{theirs}.feed_forward.output_dense"),
             ]
+            if spec["encoder"].get("adapter_dim"):
+                table += norm(f"{ours}/adapter/norm", f"{theirs}.adapter_layer.norm")
+                table += linear(f"{ours}/adapter/expand", f"{theirs}.adapter_layer.linear_1")
+                table += linear(f"{ours}/adapter/contract", f"{theirs}.adapter_layer.linear_2")
         table += norm("encoder/norm", "wav2vec2.encoder.layer_norm")
         return table + linear("ctc/output", "lm_head") if "ctc" in spec else table
 
@@ -100,22 +110,10 @@ def _usual_name(name: str) -> str:
     return name.replace("parametrizations.weight.original1", "weight_v")
 
 
-def _has_head(checkpoint: PublishedCheckpoint) -> bool:
-    kinds = checkpoint.config.get("architectures") or ["Wav2Vec2ForCTC"]
-    if any(kind.endswith("ForCTC") for kind in kinds):
-        return True
-    if kinds[0] not in ("Wav2Vec2Model", "Wav2Vec2ForPreTraining", "HubertModel"):
-        raise ModelError(
-            f"{checkpoint.name} is a {kinds[0]}, whose head is not for speech recognition. Use a model with "
-            "a CTC head or with none, such as the one that this was fine-tuned from."
-        )
-    return False
-
-
 def _check_supported(checkpoint: PublishedCheckpoint) -> None:
     config = checkpoint.config
     checkpoint.require(config, hidden_act="gelu", feat_extract_activation="gelu", layer_norm_eps=1e-5)
-    checkpoint.require(config, add_adapter=False, adapter_attn_dim=None, conv_pos_batch_norm=False)
+    checkpoint.require(config, add_adapter=False, conv_pos_batch_norm=False)
 
 
 def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
@@ -140,15 +138,8 @@ def _spec(config: dict[str, Any], features: dict[str, Any]) -> Spec:
             "norm_first": config["do_stable_layer_norm"],
             "position_kernel_size": config["num_conv_pos_embeddings"],
             "position_groups": config["num_conv_pos_embedding_groups"],
+            # Only the blocks that normalise first have a place for one.
+            "adapter_dim": config.get("adapter_attn_dim") if config["do_stable_layer_norm"] else None,
             "dropout": config.get("hidden_dropout", 0.1),
         },
-    }
-
-
-def _ctc(config: dict[str, Any], blank: int) -> dict[str, Any]:
-    return {
-        "type": "ctc",
-        "vocab_size": config["vocab_size"],
-        "blank": blank,
-        "dropout": config.get("final_dropout", 0.1),
     }

@@ -1,0 +1,142 @@
+"""`asrkit finetune` from small random w2v-BERT and MMS: the language model, and the provenance."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import yaml
+
+import asrkit
+from asrkit.cli import main
+from asrkit.errors import AsrkitError, ConfigError
+from asrkit.export import export_model
+from asrkit.finetuning import finetune
+from asrkit.inference import evaluate
+from asrkit.pretrained import Situation
+from asrkit.store import load_model, read_model, save_model
+from asrkit.store._provenance import without_paths
+from asrkit.training import _frozen_front
+from tests import tiny
+from tests.runs import logged, newest_checkpoint, read_lines, write_corpus
+from tests.store.checkpoints import mms, w2v_bert, write
+
+SMALL = ["train.xla=false", "devices=cpu", "data.buckets=1", "train.checkpoint_every=2", "train.max_steps=4"]
+TRAIN, DEV = ["ab ab", "ab", "ab ab ab", "ab cde"] * 2, ["ab ab", "ab"]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    """It has learned next to nothing, so all that is right comes from the language model."""
+    folder, heard = tmp_path_factory.mktemp("language"), []
+    start = write(folder / "start", w2v_bert(head=False, layers=4))
+    corpus, dev = write_corpus(folder, "train", TRAIN), write_corpus(folder, "dev", DEV, 50)
+    (folder / "more.txt").write_text("Dead bee.\nAB AB\n")
+    compute = _frozen_front.FrozenFront.compute
+
+    def counted(front, waveforms, *rest):
+        heard.extend(filter(len, waveforms))
+        return compute(front, waveforms, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Situation, "is_large", True)
+        patch.setattr(_frozen_front.FrozenFront, "compute", counted)
+        gain = finetune(start, corpus, folder / "run", dev=dev, text=folder / "more.txt", overrides=SMALL)
+    return SimpleNamespace(folder=folder, start=start, corpus=corpus, dev=dev, gain=gain, heard=heard)
+
+
+def test_its_frozen_blocks_hear_each_utterance_once_and_only_the_top_learns(tuned):
+    assert len(tuned.heard) == len(TRAIN) + len(DEV)
+    before, after = read_model(tuned.start).weights, read_model(tuned.folder / "run").weights
+    changed = {name.split("/")[1] for name in after if name in before and (after[name] != before[name]).any()}
+    assert changed == {"block_2"} and not any("block_3" in name for name in after)
+    greedy = evaluate(asrkit.load(tuned.folder / "run", own_lm=False), tuned.dev)
+    assert greedy.score.cer == tuned.gain.after  # Validation read what the frozen blocks had given.
+
+
+def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
+    found, run_dir = tuned.gain.language_model, tuned.folder / "run"
+    assert found.kept and found.with_it < found.without
+
+    def wer(*flags):
+        with pytest.raises(SystemExit, match="0"):
+            main(["evaluate", str(run_dir), str(tuned.dev), "--json", *flags])
+        return json.loads(capsys.readouterr().out)["wer"]
+
+    assert wer() == found.with_it < wer("--lm", "off") == wer("--beam", "1")
+    arpa = asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz")
+    assert {"dead", "cde"} <= arpa.unigrams.keys()
+
+
+def test_a_language_model_is_not_used_for_other_weights(tuned, tmp_path):
+    folder = shutil.copytree(tuned.folder / "run" / "model", tmp_path / "model")
+    save_model(tiny.model("transformer", "ctc"), tiny.TOKENIZER, folder)
+    with logged() as messages:
+        assert "lm" not in asrkit.load(folder, vad="off").provenance()["options"]
+    assert "was tuned for other weights" in messages[0]
+
+
+def test_a_text_that_cannot_be_read_does_not_wait_for_the_training(tuned, tmp_path):
+    (tmp_path / "empty.txt").write_text("\n")
+    for name in "empty.txt", "missing.txt":
+        with pytest.raises(AsrkitError, match=name):
+            finetune(tuned.start, tuned.corpus, tmp_path / "run", text=tmp_path / name)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_folder_and_the_card_say_where_it_came_from_and_name_no_path(tuned, tmp_path):
+    text = (tuned.folder / "run" / "model" / "model.json").read_text()
+    record = json.loads(text)["provenance"]
+    assert record["base"]["name"] == "start" and record["dev"]["cer"] == tuned.gain.after
+    assert record["versions"] == {"asrkit": asrkit.__version__, "tensorflow": tf.__version__}
+    assert [(x["name"], x["role"], x["utterances"]) for x in record["corpora"]] == [
+        ("train.jsonl", "train", 8),
+        ("dev.jsonl", "dev", 2),
+    ]
+    assert record["config"]["finetune.encoder_layers"] == 3
+
+    model, tokenizer = load_model(tuned.folder / "run")
+    export_model(model, tokenizer, tmp_path / "export", format="transformers")
+    card = (tmp_path / "export" / "README.md").read_text()
+    for fact in "It started from start.", record["corpora"][0]["fingerprint"], tf.__version__, "optimizer.lr":
+        assert fact in card
+    assert f"CER {tuned.gain.after:.2%}" in card and "base_model" not in yaml.safe_load(card.split("---")[1])
+    assert tuned.folder.name not in text + card + (tmp_path / "export" / "config.json").read_text()
+    assert read_model(tmp_path / "export").provenance == record
+
+    model.ctc.weights[0].assign(2 * model.ctc.weights[0])
+    save_model(model, tokenizer, tmp_path / "changed")
+    assert read_model(tmp_path / "changed").provenance.keys() == {"base"}
+
+
+def test_a_resumed_run_still_knows_its_start_and_tunes_no_language_model_twice(tuned, tmp_path):
+    run_dir = shutil.copytree(tuned.folder / "run", tmp_path / "run")
+    shutil.rmtree(newest_checkpoint(run_dir))
+    (run_dir / "model" / "weights.safetensors").unlink()
+    with logged() as messages:
+        gain = finetune(tuned.start, tuned.corpus, run_dir, dev=tuned.dev, overrides=SMALL)
+    assert read_model(run_dir).provenance == read_model(tuned.folder / "run").provenance
+    assert gain.language_model == tuned.gain.language_model
+    assert "Resuming from step 2." in messages and not any("Building a language" in x for x in messages)
+
+
+def test_a_url_loses_its_host_and_its_secrets():
+    values = {
+        "a": ["https://me:secret@host/data/dev.jsonl?token=1", "s3://me:secret@bucket"],
+        "b": "encoder/norm",
+    }
+    assert without_paths(values) == {"a": ["dev.jsonl", "bucket"], "b": "encoder/norm"}
+
+
+def test_mms_learns_in_its_adapters_and_its_head_alone(tuned, tmp_path):
+    start = write(tmp_path / "mms", mms())
+    settings = [*SMALL, "finetune.language=tur"]
+    finetune(start, tuned.corpus, tmp_path / "run", dev=tuned.dev, overrides=settings)
+    before, after = read_model(start, language="tur"), read_model(newest_checkpoint(tmp_path / "run"))
+    changed = {name for name, x in after.weights.items() if not np.array_equal(x, before.weights[name])}
+    assert changed == {name for name in after.weights if "/adapter/" in name or name.startswith("ctc/")}
+    assert "Ç" in after.tokenizer.pieces and read_lines(tmp_path / "run" / "metrics.jsonl", "dev_wer")
+    with pytest.raises(ConfigError, match=r"no adapter for 'tr'.* such as eng, tur"):
+        asrkit.load(start, language="tr")
