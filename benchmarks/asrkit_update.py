@@ -16,12 +16,19 @@ _open_runtimes = contextlib.ExitStack()
 
 
 def make_update(
-    *, low_memory: bool = False, fast: bool = False, devices: str = "auto"
+    *,
+    low_memory: bool = False,
+    fast: bool = False,
+    devices: str = "auto",
+    encoder: dict | None = None,
+    transducer: dict | None = None,
+    rule: str = "adamw",
 ) -> Callable[[], float]:
     """A function that makes one update of a Conformer-S transducer on 4 × 10 s, and returns its loss.
 
     `low_memory` sets `train.recompute: true` and `train.accumulation_steps: 2`.
     `fast` takes a FastConformer-TDT of the same size in its place.
+    `encoder`, `transducer` and `rule` are other settings for those parts, and another update rule.
     """
     import_quietly()
     import asrkit.pretrained  # noqa: F401  It registers the front end of the FastConformer.
@@ -34,12 +41,12 @@ def make_update(
     from asrkit.runtime._devices import start_runtime
     from asrkit.training import Objective, TrainStep
 
-    config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory})
+    config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory}, optimizer={"name": rule})
     runtime = _open_runtimes.enter_context(start_runtime(devices, None, agreement={}, run_dir=Path()))
     spec = {
         "frontend": {"type": "parakeet" if fast else "log_mel"},
-        "encoder": {"type": "fastconformer" if fast else "conformer"},
-        "transducer": {"type": "tdt" if fast else "transducer", "vocab_size": VOCABULARY},
+        "encoder": {"type": "fastconformer" if fast else "conformer", **(encoder or {})},
+        "transducer": {"type": "tdt" if fast else "transducer", "vocab_size": VOCABULARY, **(transducer or {})},
     }
     with runtime.strategy.scope():
         model = build_model(spec, augment=SpecAugment())

@@ -13,6 +13,7 @@ model:
     query_dim: 16
     position_dim: 24
     embedding_channels: [4, 8, 16]
+    warmup_steps: 300
   ctc: {consistency_weight: 0.2}
 optimizer: {name: scaled_adam, lr: 0.07, lr_batches: 1200, lr_epochs: 12}
-train: {max_steps: 4500, average_steps: 500}
+train: {max_steps: 4500, eval_every: 500, average_steps: 500}

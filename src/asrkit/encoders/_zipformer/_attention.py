@@ -26,7 +26,8 @@ def position_embeddings(queries: tf.Tensor | int, keys: tf.Tensor | int, dim: in
     ahead = -tf.cast(relative_offsets(queries, keys), tf.float32)
     knee = math.sqrt(dim)
     compressed = knee * tf.sign(ahead) * tf.math.log(1 + tf.abs(ahead) / knee)
-    angles = tf.expand_dims(tf.math.atan2(compressed, dim / (2 * math.pi)), 1) * tf.range(1.0, dim // 2 + 1)
+    angles = tf.math.atan2(compressed * (2 * math.pi / dim), tf.ones_like(compressed))  # LiteRT has no atan.
+    angles = tf.expand_dims(angles, 1) * tf.range(1.0, dim // 2 + 1)
     waves = tf.reshape(tf.stack([tf.cos(angles), tf.sin(angles)], -1), [-1, dim])
     return tf.concat([waves[:, :-1], tf.ones_like(waves[:, :1])], 1)
 
