@@ -41,12 +41,18 @@ def make_update(
     from asrkit.runtime._devices import start_runtime
     from asrkit.training import Objective, TrainStep
 
-    config = Config(run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory}, optimizer={"name": rule})
+    config = Config(
+        run_dir=Path(), data={"train": "unused"}, train={"recompute": low_memory}, optimizer={"name": rule}
+    )
     runtime = _open_runtimes.enter_context(start_runtime(devices, None, agreement={}, run_dir=Path()))
     spec = {
         "frontend": {"type": "parakeet" if fast else "log_mel"},
         "encoder": {"type": "fastconformer" if fast else "conformer", **(encoder or {})},
-        "transducer": {"type": "tdt" if fast else "transducer", "vocab_size": VOCABULARY, **(transducer or {})},
+        "transducer": {
+            "type": "tdt" if fast else "transducer",
+            "vocab_size": VOCABULARY,
+            **(transducer or {}),
+        },
     }
     with runtime.strategy.scope():
         model = build_model(spec, augment=SpecAugment())

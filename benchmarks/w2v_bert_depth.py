@@ -1,6 +1,6 @@
 """Which of w2v-BERT's blocks serves best: a linear CTC head on each, and its CER on other speakers.
 
-python benchmarks/w2v_bert_depth.py TRAIN DEV --minutes 7
+python benchmarks/w2v_bert_depth.py TRAIN DEV --minutes 6
 """
 
 import argparse
@@ -15,24 +15,31 @@ from asrkit.corpora import read_corpus
 from asrkit.scoring import Hypothesis, score
 from asrkit.text import Normalizer, train_tokenizer
 
-DEPTHS = 8, 11, 13, 15, 17, 19, 21
-EPOCHS, RATE, DEV_SHARE = 12, 2e-3, 0.3
+DEPTHS = 8, 11, 13, 15, 17, 19
+EPOCHS, RATE, BLANK_LEAD, DEV_SHARE = 12, 1e-3, 7, 0.3
 
 
 def hear(model, corpus, minutes):
     """Each utterance's text, and its frames at each depth, `[depths, T, D]`."""
     import tensorflow as tf
 
-    @tf.function(input_signature=[tf.TensorSpec([1, None])], autograph=False)
-    def encode(audio):
-        states = model.hidden_states(audio, tf.shape(audio)[1:])
-        return tf.concat([states[depth - 1][0] for depth in DEPTHS], 0)
+    from asrkit.runtime import graph_options
+
+    @tf.function(input_signature=[tf.TensorSpec([1, None]), tf.TensorSpec([1], tf.int32)], autograph=False)
+    def encode(audio, lengths):
+        with graph_options(xla=True):
+            states = model.hidden_states(audio, lengths)
+        return tf.concat([x[:, : frames[0]] for x, frames in (states[depth - 1] for depth in DEPTHS)], 0)
+
+    def states_of(audio):
+        padded = np.pad(audio, (0, -len(audio) % 8000))  # So that XLA meets few shapes.
+        return concrete(tf.constant(padded[None]), tf.constant([len(audio)])).numpy()
 
     utterances = list(read_corpus(corpus, hours=minutes / 60))
     waveforms, concrete = [each.load() for each in utterances], encode.get_concrete_function()
     started = time.perf_counter()
     with ThreadPoolExecutor(2) as pool:
-        frames = list(pool.map(lambda audio: concrete(tf.constant(audio[None])).numpy(), waveforms))
+        frames = list(pool.map(states_of, waveforms))
     speed = sum(map(len, waveforms)) / 16000 / (time.perf_counter() - started)
     print(f"{corpus}: {len(frames)} utterances through {DEPTHS[-1]} blocks, at {speed:.1f} times real time")
     return [each.text for each in utterances], frames
@@ -47,17 +54,23 @@ def probe(train, dev):
     from asrkit.runtime import graph_options
 
     (texts, frames), depths = train, len(DEPTHS)
-    tokenizer = train_tokenizer(texts, kind="characters", normalizer=Normalizer(case="lower", punctuation="remove"))
+    tokenizer = train_tokenizer(
+        texts, kind="characters", normalizer=Normalizer(case="lower", punctuation="remove")
+    )
     joined = np.concatenate(frames, 1)
     mean, deviation = joined.mean(1, keepdims=True), joined.std(1, keepdims=True)
     kernel = keras.Variable(np.zeros([depths, joined.shape[2], tokenizer.vocab_size], np.float32))
-    bias = keras.Variable(np.zeros([depths, 1, tokenizer.vocab_size], np.float32))
+    # With no lead for the blank, a linear head settles on alignments that have hardly any.
+    is_blank = np.arange(tokenizer.vocab_size) == tokenizer.blank
+    bias = keras.Variable(np.tile(BLANK_LEAD * is_blank.astype(np.float32), [depths, 1, 1]))
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(RATE, EPOCHS * len(texts)))
 
     def logits(x):
         return tf.matmul((x - mean) / deviation, kernel) + bias
 
-    @tf.function(input_signature=[tf.TensorSpec([depths, None, joined.shape[2]]), tf.TensorSpec([None], tf.int32)])
+    @tf.function(
+        input_signature=[tf.TensorSpec([depths, None, joined.shape[2]]), tf.TensorSpec([None], tf.int32)]
+    )
     def step(x, labels):
         lengths = tf.fill([depths], tf.shape(x)[1]), tf.fill([depths], tf.size(labels))
         with tf.GradientTape() as tape, graph_options(xla=False):
@@ -75,16 +88,21 @@ def probe(train, dev):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("train")
     parser.add_argument("dev")
-    parser.add_argument("--minutes", type=float, default=7, help="of training speech")
+    parser.add_argument("--minutes", type=float, default=6, help="of training speech")
     options = parser.parse_args()
     import_quietly()
     from asrkit.store import load_model
 
     model, _ = load_model("facebook/w2v-bert-2.0")
-    train, dev = hear(model, options.train, options.minutes), hear(model, options.dev, DEV_SHARE * options.minutes)
+    train, dev = (
+        hear(model, options.train, options.minutes),
+        hear(model, options.dev, DEV_SHARE * options.minutes),
+    )
     print("| Blocks | " + " | ".join(map(str, DEPTHS)) + " |\n|---" + "|--:" * len(DEPTHS) + "|")
     print("| CER | " + " | ".join(f"{cer:.1%}" for cer in probe(train, dev)) + " |")
 

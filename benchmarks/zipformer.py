@@ -17,8 +17,16 @@ from recipes import train
 
 TIMED_UPDATES, PART_UPDATES = 3, 1200
 MODELS = {  # Each with its recipe's optimizer and transducer.
-    "Zipformer-M": ({"type": "zipformer"}, {"predictor": "stateless", "predictor_dim": 512, "joint_dim": 512}, "scaled_adam"),
-    "Conformer-L": ({"type": "conformer", "dim": 512, "layers": 17, "heads": 8}, {"predictor_dim": 640, "joint_dim": 640}, "adamw"),
+    "Zipformer-M": (
+        {"type": "zipformer"},
+        {"predictor": "stateless", "predictor_dim": 512, "joint_dim": 512},
+        "scaled_adam",
+    ),
+    "Conformer-L": (
+        {"type": "conformer", "dim": 512, "layers": 17, "heads": 8},
+        {"predictor_dim": 640, "joint_dim": 640},
+        "adamw",
+    ),
 }
 _MUON = "optimizer={name: muon, lr: 6e-3, schedule: cosine}"
 _ONE_VIEW = "model.ctc.consistency_weight=0"
@@ -72,7 +80,9 @@ def parts(out: Path) -> None:
 
 if __name__ == "__main__":
     tasks = {task.__name__: task for task in (update, parts)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--out", type=Path, default=Path("runs"))
     arguments = parser.parse_args()

@@ -137,3 +137,10 @@ def _tell_code_page(folder: str, codec: str) -> None:
 def first_bytes(path: os.PathLike[str]) -> bytes:
     with open_bytes(path) as file:
         return file.read(4096)
+
+
+def encoding_beside(path: str | os.PathLike[str], of_corpus: str | None) -> str | None:
+    """For a file that goes with a corpus, but may have been saved otherwise. Valid UTF-8 stays that."""
+    return (
+        None if of_corpus and os.path.isfile(path) and all(map(_is_utf8, _telling_lines(path))) else of_corpus
+    )

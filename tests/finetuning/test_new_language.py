@@ -42,6 +42,7 @@ def tuned(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Situation, "is_large", True)
+        patch.setattr("asrkit.pretrained.w2v_bert._tuning._DEPTH_ON_CPU", 3)
         patch.setattr(_frozen_front.FrozenFront, "compute", counted)
         gain = finetune(start, corpus, folder / "run", dev=dev, text=folder / "more.txt", overrides=SMALL)
     return SimpleNamespace(folder=folder, start=start, corpus=corpus, dev=dev, gain=gain, heard=heard)

@@ -66,3 +66,14 @@ def test_each_kind_of_clipping_changes_the_steps(change):
     for index in range(80):
         weights = advance(weights, index)
     assert np.abs(weights[0] - stacked(tensors, "before", 80)[0]).max() > 1e-3
+
+
+def test_a_trained_weight_beyond_the_largest_size_is_not_shrunk_to_it():
+    rule, weights = make_rule(SETTINGS), tf.fill([1, 8], 11.0)
+    slots = rule.initial_state(["scale"], (8,))
+    for count in range(1, 41):
+        gradient = tf.random.stateless_normal([1, 8], [count, 0])
+        weights, slots = rule.step(
+            gradient, slots, weights=weights, count=tf.constant(float(count)), names=["scale"], lr=1e-3
+        )
+    np.testing.assert_allclose(weights, 11.0, rtol=0.05)

@@ -124,3 +124,11 @@ def test_what_cannot_be_scored_is_refused_before_the_model_is_loaded(evaluate, m
     Path("marks.txt").write_text("ab\n?!\n")
     code, _, said = evaluate(flags)
     assert code == 2 and message in " ".join(said.split())
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8", "cp1250"])
+def test_keywords_are_read_in_their_own_encoding_or_the_corpus_s(evaluate, saved_as):
+    Path("terms.txt").write_text("žluťoučký\n", saved_as)
+    assert list(json.loads(evaluate("--keywords terms.txt --encoding cp1250 --json")[1])["keywords"]) == [
+        "žluťoučký"
+    ]

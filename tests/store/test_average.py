@@ -7,6 +7,7 @@ from asrkit.models import build_model
 from asrkit.store import average_models, load_model, read_model, save_model, weight_values
 from asrkit.text import train_tokenizer
 from tests import tiny
+from tests.store.checkpoints import whisper, write
 
 
 def saved(folder, *, shift=0.0, tokenizer=tiny.TOKENIZER, **options):
@@ -53,3 +54,10 @@ def test_models_that_do_not_belong_together_are_refused_by_name(tmp_path):
         with pytest.raises(ModelError, match=f"{name} cannot be averaged with .*first: .*{cause}"):
             average_models([first, first, tmp_path / name], tmp_path / "mean")
     assert not (tmp_path / "mean").exists()
+
+
+def test_a_published_model_goes_with_a_folder_that_was_made_from_it(tmp_path):
+    published = write(tmp_path / "published", whisper(decoder_layers=1))
+    save_model(*load_model(published), tmp_path / "own")
+    average_models([published, tmp_path / "own"], tmp_path / "mean")
+    np.testing.assert_equal(dict(read_model(tmp_path / "mean").weights), dict(read_model(published).weights))

@@ -2,12 +2,13 @@
 
 import shutil
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from asrkit.errors import ConfigError
+from asrkit.errors import ConfigError, RunError
 from asrkit.run import Checkpoints
 from asrkit.store import load_model, weight_values
 from asrkit.training import Callback
@@ -132,3 +133,10 @@ def test_a_cached_front_learns_the_same_runs_once_and_resumes_exactly(tmp_path):
 def test_a_front_whose_output_would_change_is_not_cached(tmp_path, override, message):
     with pytest.raises(ConfigError, match=message):
         run(write_config(tmp_path), *NOTHING_DRAWN, *FRONT, "finetune.cache_frozen=true", override)
+
+
+def test_a_disk_that_cannot_hold_the_outputs_is_named_before_the_first_update(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr("asrkit.training._frozen_front.shutil", SimpleNamespace(disk_usage=lambda _: usage))
+    with pytest.raises(RunError, match=r"cache_frozen needs .* has room for"):
+        run(write_config(tmp_path), *NOTHING_DRAWN, *FRONT, "finetune.cache_frozen=true")

@@ -174,10 +174,11 @@ def vad_for(corpus: "Corpus", vad: str | None) -> str | None:
 
 
 def _terms(file: Path, normalizer: str, encoding: str | None) -> list[str]:
-    from asrkit._textfiles import read_lines
+    from asrkit._textfiles import encoding_beside, read_lines
     from asrkit.scoring import check_keywords
 
-    terms = [line.strip() for _, line in read_lines(file, encoding=encoding) if line.strip()]
+    lines = read_lines(file, encoding=encoding_beside(file, encoding))
+    terms = [line.strip() for _, line in lines if line.strip()]
     try:
         check_keywords(terms, normalizer)
     except ConfigError as error:

@@ -96,8 +96,11 @@ class Fields:
         cells = enumerate(zip(self.row.names, self.row.cells, strict=False))
         plain = {index: (name, str(cell)) for index, (name, cell) in cells if isinstance(cell, str | bool)}
         labels = {self.roles.get(role) for role in ("speaker", "language", "channel")}
+        others = {index: cell for index, cell in plain.items() if index not in self.roles.values()}
+        # In another table, a column with a role's name would be given that role.
+        labels |= {index for index, (name, _) in others.items() if role_of(name)}
         return {
-            "extras": dict(cell for index, cell in plain.items() if index not in self.roles.values()),
+            "extras": dict(cell for index, cell in others.items() if index not in labels),
             "roles": dict(cell for index, cell in plain.items() if index in labels),
         }
 

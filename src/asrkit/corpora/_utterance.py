@@ -64,7 +64,7 @@ class Utterance:
     `language` is what its row says, as written there: "en", "sv-SE" or "English".
     `longest_seconds` is the most that its audio may last, by the duration in its row.
     With `read_corpus(extras=True)`, `extras` has its row's other columns, and `roles` those that gave its
-    speaker, language and channel, under the table's own names.
+    speaker, language and channel or are named like a role, under the table's own names.
     """
 
     id: str

@@ -66,8 +66,10 @@ def _ancestors(provenance: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
 def _origin(provenance: Mapping[str, Any]) -> Iterator[str]:
     """Paragraphs of Markdown."""
     if members := provenance.get("average_of"):
-        yield f"It is the mean of {', '.join(map(_model, members))}."
-    elif ancestors := list(_ancestors(provenance)):
+        yield f"It is the mean of {', '.join(map(_model, members))}. What follows is the record of the first."
+        yield from _origin(members[0])
+        return
+    if ancestors := list(_ancestors(provenance)):
         yield f"It started from {', which started from '.join(map(_model, ancestors))}."
     elif "corpora" in provenance:
         yield "No model is recorded as its start."

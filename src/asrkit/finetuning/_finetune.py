@@ -86,7 +86,8 @@ def finetune(
         raise ConfigError(
             "Fine-tuning needs a dev corpus to show its gain. Give --dev, or set data.dev_share."
         )
-    texts = Texts(list(map(os.fspath, [text] if isinstance(text, str | os.PathLike) else text)), encoding)
+    files = [text] if isinstance(text, str | os.PathLike) else text
+    texts = Texts([os.fspath(file) for file in files], encoding)
     texts.check()
     run = train(config, callbacks=callbacks)
     gain = _gain(run)

@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from asrkit import inference
 from asrkit._console import log, quietly
+from asrkit._textfiles import encoding_beside
 from asrkit.corpora import prepared_corpus, read_sentences
 from asrkit.errors import ConfigError
 from asrkit.run import writing
@@ -37,7 +39,8 @@ class Texts:
     encoding: str | None
 
     def __iter__(self) -> Iterator[str]:
-        return chain.from_iterable(read_sentences(source, encoding=self.encoding) for source in self.sources)
+        for source in self.sources:
+            yield from read_sentences(source, encoding=encoding_beside(source, self.encoding))
 
     def check(self) -> None:
         """Read them through, so that a fault does not wait for the end of the training."""
@@ -62,20 +65,40 @@ def add_language_model(run: Run, texts: Texts) -> LanguageModelGain:
     for sentence in sentences():
         digest.update(f"{sentence}\n".encode(errors="backslashreplace"))
     with quietly():  # One for earlier weights is about to be replaced.
-        record = inference.own_lm_record(folder)
-    if record and (record.get("text") == digest.hexdigest()[:16] or not texts.sources):
-        return LanguageModelGain(kept=record["kept"], **record["dev"])
+        old = inference.own_lm_record(folder)
+    if old and (old["text"] == digest.hexdigest()[:16] or not texts.sources):
+        return LanguageModelGain(kept=old["kept"], **old["dev"])
 
     log.info("Building a language model, and tuning it on dev")
-    with tempfile.TemporaryDirectory(prefix="asrkit-lm-") as aside, quietly():
-        arpa, order = Path(aside, inference.OWN_LM), _ORDER if metric == "wer" else _ORDER_BY_CHARACTER
-        train_ngram_model(sentences(), arpa, order=order, language=language)
-        recognizer = inference.load(folder, trust_code=True, vad="off", own_lm=False)
-        tuning = inference.tune_lm(recognizer, prepared_corpus(run.dev_corpora), arpa)
-        without, with_it = (getattr(each, metric) for each in (tuning.without_lm, tuning.evaluation.score))
-        found = {"metric": metric, "without": without, "with_it": with_it}
-        record = {"lm_weight": tuning.lm_weight, "word_bonus": tuning.word_bonus, "dev": found}
+    with tempfile.TemporaryDirectory(prefix="asrkit-lm-") as aside:
+        arpa = Path(aside, inference.OWN_LM)
+        record = _build_and_tune(run, sentences(), arpa, metric)
+        record["text"], found = digest.hexdigest()[:16], record["dev"]
+        if old and old["kept"] and old["dev"]["with_it"] < found["with_it"]:
+            log.warning(
+                "With this text, dev has %.2f%%. The earlier language model is better, and stays.",
+                100 * found["with_it"],
+            )
+            return LanguageModelGain(kept=True, **old["dev"])
+        helps = found["with_it"] < found["without"]
         with writing(folder):
-            kept = arpa if with_it < without else None
-            inference.write_own_lm(folder, kept, record | {"text": digest.hexdigest()[:16]})
-    return LanguageModelGain(kept=kept is not None, **found)
+            inference.write_own_lm(folder, arpa if helps else None, record)
+    return LanguageModelGain(kept=helps, **found)
+
+
+def _build_and_tune(run: Run, sentences: Iterator[str], arpa: Path, metric: str) -> dict[str, Any]:
+    order = _ORDER if metric == "wer" else _ORDER_BY_CHARACTER
+    device = "cpu" if str(run.config.devices).startswith("cpu") else "auto"
+    with quietly():
+        train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
+        recognizer = inference.load(
+            run.config.run_dir, trust_code=True, device=device, vad="off", own_lm=False
+        )
+        tuning = inference.tune_lm(recognizer, prepared_corpus(run.dev_corpora), arpa)
+    without, with_it = (getattr(each, metric) for each in (tuning.without_lm, tuning.evaluation.score))
+    return {
+        "lm_weight": tuning.lm_weight,
+        "word_bonus": tuning.word_bonus,
+        "prompt": next(iter(run.model.heads.values())).prompt_options(),
+        "dev": {"metric": metric, "without": without, "with_it": with_it},
+    }

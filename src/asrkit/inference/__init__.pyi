@@ -39,6 +39,7 @@ from ._model_backend import (
     ModelBackend as ModelBackend,
     choose_head as choose_head,
     on_device as on_device,
+    rounded_up as rounded_up,
     with_frames as with_frames,
 )
 from ._own_lm import OWN_LM as OWN_LM, own_lm_record as own_lm_record, write_own_lm as write_own_lm

@@ -79,7 +79,7 @@ def load(
         with tf.device(device_name):
             network = store.build_stored(stored, model, precision=precision)
         if own_lm and (folder := store.model_folder(model)):
-            options["own_lm"] = own_lm_options(folder)
+            options["own_lm"] = own_lm_options(folder, stored.spec.get("attention", {}).get("prompt") or {})
         return Recognizer(
             network, stored.tokenizer, head=head, device=device, language=language, vad=vad, **options
         )

@@ -77,7 +77,7 @@ def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
     return placed
 
 
-def _rounded_up(size: int, steps_per_octave: int) -> int:
+def rounded_up(size: int, steps_per_octave: int) -> int:
     """The next of a geometric series of sizes."""
     step = math.ceil(round(steps_per_octave * math.log2(size), 9))
     return max(size, math.ceil(2 ** (step / steps_per_octave)))
@@ -210,8 +210,8 @@ class ModelBackend(Backend):
     def _encode_rounded(self, audio: np.ndarray, lengths: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
         """A GPU tunes its kernels anew for each shape, so batches are padded to a few."""
         rows, samples = audio.shape
-        padded_rows = _rounded_up(rows, _SIZES_PER_OCTAVE)
-        padded_samples = _rounded_up(max(samples, self.sample_rate), _SIZES_PER_OCTAVE)
+        padded_rows = rounded_up(rows, _SIZES_PER_OCTAVE)
+        padded_samples = rounded_up(max(samples, self.sample_rate), _SIZES_PER_OCTAVE)
         padded_samples = max(samples, min(padded_samples, self.max_samples or padded_samples))
         audio = np.pad(audio, [(0, padded_rows - rows), (0, padded_samples - samples)])
         encoded, frames = self._encode(audio, np.pad(lengths, (0, padded_rows - rows), "edge"))

@@ -14,7 +14,7 @@ from asrkit._classes import import_class
 from asrkit._console import progress
 from asrkit._ledger import digest
 from asrkit.errors import AudioError, ConfigError, ModelError
-from asrkit.inference._backend import Backend, BatchSize
+from asrkit.inference._backend import AUTO, Backend, BatchSize
 from asrkit.inference._batching import Step, decode
 from asrkit.inference._detector import Vad, choose_detector
 from asrkit.inference._forced import force_align
@@ -265,6 +265,9 @@ class Recognizer:
         search = search_from(options)
         if "lm" in options or search.beam == 1 or search.streams:
             return search
+        told, own = self._prompting.told(search.language) if self._own_lm else None, self._backend.language
+        if search.task == "translate" or (told and own not in (None, AUTO, told)):
+            return search  # It knows the language of the model's transcripts, and no other.
         return search_from(self._own_lm | options)
 
     def _run(

@@ -39,6 +39,7 @@ class Stream:
         text: What has been heard so far. It only ever grows at its end.
         sample_rate: The rate of the audio that `feed` takes.
         chunk_ms: How much audio is gathered before the model runs.
+        lookahead_samples: How much more it needs, at the model's rate, past a chunk's end.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Stream:
         self.text, self.sample_rate = "", backend.sample_rate if sample_rate is None else sample_rate
         self.chunk_ms = 1000 * self._streamer.chunk_samples / backend.sample_rate
         chunk, _, _, lookahead = self._streamer
+        self.lookahead_samples = lookahead
         silence = chunk - lookahead if lookahead else 0
         self._state, self._samples = self._streamer.first_state, -silence
         self._next_frame = -chunk // backend.frame_samples if lookahead else 0

@@ -31,6 +31,7 @@ def rank_transcripts(
     """
     from asrkit.inference import evaluate
 
+    search = {"lm": None} | search  # A model's own has learned its transcripts by heart, the wrong ones too.
     suspects = [
         Suspect(
             each.id,

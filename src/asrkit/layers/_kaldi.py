@@ -26,6 +26,7 @@ def _filters(mels: int, highest_hertz: float) -> np.ndarray:
     def mel(hertz: np.ndarray) -> np.ndarray:
         return 1127 * np.log1p(hertz / 700)
 
-    edges, spacing = np.linspace(*mel(np.array([_LOWEST_HERTZ, highest_hertz])), mels + 2, retstep=True)
+    lowest, highest = mel(np.array([_LOWEST_HERTZ, highest_hertz]))
+    edges, spacing = np.linspace(lowest, highest, mels + 2, retstep=True)
     bins = mel(np.fft.rfftfreq(_FFT_SIZE, 1 / KALDI_RATE))
     return np.maximum(1 - np.abs(bins[:, None] - edges[1:-1]) / spacing, 0).astype(np.float32)

@@ -122,9 +122,10 @@ class Optimizer:
     def restore(
         self, state: dict, arrays: Mapping[str, np.ndarray], weight: Callable[[str], np.ndarray]
     ) -> None:
-        """Take up `arrays`. Averaging that was off starts from the weights, and momentum from rest."""
+        """Take up `arrays`. Averaging that was off starts from the weights, and other new state afresh."""
         for name, variable in state[_CLIPPING].items():
-            variable.assign(arrays[f"{_CLIPPING}/{name}"])
+            if f"{_CLIPPING}/{name}" in arrays:
+                variable.assign(arrays[f"{_CLIPPING}/{name}"])
         for stack, variables in zip(self._stacks, state["stacks"], strict=True):
             state[_COUNT][stack.waits].assign(arrays[f"{_COUNT}/{stack.names[0]}"])
             for slot, variable in variables.items():

@@ -72,7 +72,8 @@ class ScaledAdam(UpdateRule):
         correction = tf.sqrt(1 - tf.pow(decay, count / _SIZE_PERIOD))
         growth = -lr * _SCALAR_RATE * correction * total / (tf.sqrt(variance) + self.epsilon)
         growth = tf.clip_by_value(growth, -_LARGEST_SIZE_STEP, _LARGEST_SIZE_STEP)
-        growth = tf.minimum(growth, _LARGEST / tf.maximum(size, _SMALLEST) - 1)
+        # A weight that is larger already, as some of Whisper's are, only stops growing.
+        growth = tf.minimum(growth, tf.nn.relu(_LARGEST / tf.maximum(size, _SMALLEST) - 1))
         return tf.where(is_due & (size >= _SMALLEST), growth, 0.0), {
             "size": size,
             "size_gradient": tf.where(is_due, 0.0, total),

@@ -38,6 +38,7 @@ class Engine:
         self._recognizer, self._search, self._scheduler = recognizer, search, Scheduler()
         self.name, self.limits, self.rate = name, limits, recognizer.sample_rate
         self.detector, self.piece_bytes = recognizer.detector, recognizer.tokenizer.piece_bytes()
+        self.lookahead_samples = 0
         self.chunk_samples = self._try_stream() if Search(**search).is_greedy else None
         self._waiting: list[_Job] = []
 
@@ -128,6 +129,7 @@ class Engine:
         except ModelError:  # Live audio then gets its text at each pause.
             return None
         samples = round(stream.chunk_ms * self.rate / 1000)
+        self.lookahead_samples = stream.lookahead_samples
         stream.feed(np.zeros(samples, np.float32))
         return samples
 

@@ -54,7 +54,8 @@ class Item:
     async def catch_up(self) -> None:
         """Let a streaming model hear what has come, if that fills a chunk."""
         chunk, detector, rate = self._engine.chunk_samples, self._engine.detector, self._engine.rate
-        if chunk is None or self.samples // chunk == self._caught_up // chunk:
+        ahead = self._engine.lookahead_samples
+        if chunk is None or (self.samples - ahead) // chunk == (self._caught_up - ahead) // chunk:
             return
         self._caught_up = self.samples
         if detector and not self._has_speech:

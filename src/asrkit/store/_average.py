@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from asrkit import __version__
 from asrkit._ledger import RecordedOutput
 from asrkit.config import differences
 from asrkit.errors import ConfigError, ModelError
-from asrkit.models import Spec
+from asrkit.models import Spec, with_defaults
 from asrkit.pretrained import StoredModel
 from asrkit.store._folder import SETTINGS, write_model_files
 from asrkit.store._loading import read_model
@@ -55,21 +56,25 @@ def average_models(
 
     output.inputs["models"] = sorted(weights_digest(model.weights) for model in models)
     output.check()
-    weights = {
-        name: (sum(model.weights[name].astype(np.float64) for model in models) / len(models)).astype(x.dtype)
-        for name, x in first.weights.items()
-    }
-    provenance = {
+    weights = {name: _mean(model.weights[name] for model in models) for name in first.weights}
+    provenance: dict[str, Any] = {
         "average_of": [
             as_base(source, model.provenance) for source, model in zip(sources, models, strict=True)
         ],
         "versions": {"asrkit": __version__},
         "weights": weights_digest(weights),
     }
+    provenance["average_of"][0] |= first.provenance or {}  # With its settings.
     longest = max((model.longest_seconds or 0 for model in models), default=0) or None
     with output.writing() as aside:
         mean = dataclasses.replace(first, weights=weights, longest_seconds=longest, provenance=provenance)
         write_model_files(mean, aside)
+
+
+def _mean(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    """Only one weight of each model is in memory at a time."""
+    stacked = np.stack(list(arrays))
+    return np.asarray(stacked.mean(0, np.float64), stacked.dtype)
 
 
 def _obstacle(first: StoredModel, other: StoredModel) -> str | None:
@@ -78,7 +83,7 @@ def _obstacle(first: StoredModel, other: StoredModel) -> str | None:
         return f"it has another vocabulary ({sizes})"
     if other.spec.keys() != first.spec.keys():
         return f"its parts are {', '.join(other.spec)}, and not {', '.join(first.spec)}"
-    for key, (wanted, found) in differences(_architecture(first.spec), _architecture(other.spec)).items():
+    for key, (wanted, found) in differences(*(_architecture(x.spec) for x in (first, other))).items():
         return f"its {key} is {found}, and not {wanted}"
     sums = np.zeros(3)
     for name in (name for name in first.weights if name.startswith("encoder/") and name.endswith("kernel")):
@@ -90,4 +95,6 @@ def _obstacle(first: StoredModel, other: StoredModel) -> str | None:
 
 
 def _architecture(spec: Spec) -> Spec:
-    return {name: {k: x for k, x in part.items() if k not in _OF_TRAINING} for name, part in spec.items()}
+    """An imported model's spec leaves its defaults out."""
+    parts = with_defaults(spec).items()
+    return {name: {key: x for key, x in part.items() if key not in _OF_TRAINING} for name, part in parts}

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import shutil
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,16 +18,17 @@ import tensorflow as tf
 from asrkit._console import note_progress
 from asrkit._files import atomic_file
 from asrkit.adapt import Distillation, Parameters
-from asrkit.config import Config
 from asrkit.data import Batch
-from asrkit.errors import ConfigError
+from asrkit.errors import ConfigError, RunError
+from asrkit.inference import rounded_up
 from asrkit.layers import Module, learning
 from asrkit.models import Objective
 from asrkit.run import writing
-from asrkit.runtime import Runtime, graph_options
+from asrkit.runtime import Runtime, gigabytes, graph_options
 from asrkit.training._copies import device_copies
+from asrkit.training._task import Task
 
-_SUFFIX, _ROWS_AT_ONCE = ".frames", 4
+_SUFFIX, _ROWS_AT_ONCE, _WIDTHS_PER_OCTAVE = ".frames", 4, 8
 _WAVEFORMS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)
 
 
@@ -43,25 +45,35 @@ class FrozenFront:
 
     block: Module
 
-    def __init__(self, parameters: Parameters, runtime: Runtime, config: Config) -> None:
+    def __init__(self, task: Task, runtime: Runtime) -> None:
+        parameters, config = task.parameters, task.config
         if not parameters.model.encoder.has_one_rate:
             raise ConfigError("finetune.cache_frozen needs an encoder whose blocks share one frame rate.")
         _check_nothing_is_drawn(parameters)
         self._parameters, self._model = parameters, parameters.model
         self._folder = config.run_dir / "frozen_outputs"
         parameters.mark_trainable(True)
-        # On a CPU, single utterances side by side waste nothing on padding, and compile nothing.
-        self._by_row = runtime.target == "cpu"
-        with graph_options(xla=config.train.xla and not self._by_row, target=runtime.target):
+        self._by_row = runtime.target == "cpu"  # There, utterances side by side waste least on padding.
+        with graph_options(xla=config.train.xla, target=runtime.target):
             self._compute = tf.function(self._output, autograph=False).get_concrete_function(*_WAVEFORMS)
         encoder = self._model.encoder
         self.spec = tf.TensorSpec([None, None, encoder.output_dim], encoder.compute_dtype)
 
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._check_room(task.data.seconds * len(config.augment.speeds))
         checksum = 0
         for name in parameters.frozen_names():
             checksum = zlib.crc32(parameters.everything[name].numpy().data, checksum)
         self._key = f"{checksum} {self.block.name} {encoder.compute_dtype}".encode()
+
+    def _check_room(self, seconds: float) -> None:
+        needed = seconds / self._model.frame_seconds * self.spec.shape[2] * self.spec.dtype.size
+        room = shutil.disk_usage(self._folder).free + sum(x.stat().st_size for x in self._files())
+        if needed > room:
+            raise RunError(
+                f"finetune.cache_frozen needs {gigabytes(needed)} in {self._folder}, which has room for "
+                f"{gigabytes(room)}. Put the run on a larger disk, use less speech, or set it to false."
+            )
 
     def __call__(self, batch: Batch) -> tf.Tensor:
         return self._padded(np.asarray(batch.audio), np.asarray(batch.audio_lengths))
@@ -95,10 +107,15 @@ class FrozenFront:
 
         if self._by_row:
             with ThreadPoolExecutor(min(os.cpu_count() or 1, _ROWS_AT_ONCE)) as pool:
-                outputs = list(pool.map(lambda row: padded([row], max(len(row), 1))[0], waveforms))
+                outputs = list(pool.map(lambda row: padded([row], self._width(len(row)))[0], waveforms))
         else:
             outputs = list(padded(waveforms, width or int(samples.max())))
         return [x[:frames] for x, frames in zip(outputs, self._model.output_lengths(samples), strict=True)]
+
+    def _width(self, samples: int) -> int:
+        """One of a few, since XLA compiles for each."""
+        width = rounded_up(max(samples, self._model.sample_rate), _WIDTHS_PER_OCTAVE)
+        return max(samples, min(width, self._model.frontend.max_samples or width))
 
     def _padded(self, audio: np.ndarray, samples: np.ndarray) -> tf.Tensor:
         rows = [row[:length] for row, length in zip(audio, samples, strict=True)]
@@ -119,10 +136,13 @@ class FrozenFront:
         return tf.constant(output)
 
     def clear(self) -> None:
-        for file in self._folder.glob(f"*{_SUFFIX}"):
+        for file in self._files():
             file.unlink()
         if not any(self._folder.iterdir()):
             self._folder.rmdir()
+
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(f"*{_SUFFIX}"))
 
     def _file(self, waveform: np.ndarray) -> Path:
         digest = hashlib.blake2b(waveform.data, digest_size=16, key=self._key)

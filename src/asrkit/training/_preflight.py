@@ -13,7 +13,6 @@ from asrkit import __version__
 from asrkit._console import log, note_progress
 from asrkit.data import Batch, Split, TrainingData
 from asrkit.errors import DeviceError
-from asrkit.models import SpeechModel
 from asrkit.run import Progress
 from asrkit.runtime import Runtime, available_host_bytes, is_out_of_memory
 from asrkit.training._attention_choice import choose_attention
@@ -39,7 +38,7 @@ def first_split(task: Task, runtime: Runtime, step: TrainStep, progress: Progres
     elif steps == "auto" and progress.replicas == runtime.replicas:
         steps = progress.accumulation_steps  # The same split gives the same dropout masks.
     elif steps == "auto":
-        steps = _steps_for_host(task.model, task.data, runtime) if runtime.target == "cpu" else 1
+        steps = _steps_for_host(task, runtime) if runtime.target == "cpu" else 1
     batches = [(shape.rows, shape.samples) for shape in task.data.shapes(Split(runtime.replicas))]
     choose_attention(step, runtime, task.config, batches, progress)
     return Split(runtime.replicas, steps, runtime.local_replicas)
@@ -99,22 +98,24 @@ def _trial_batches(task: Task, runtime: Runtime, split: Split) -> list[Batch]:
     is_saving_memory = split.accumulation_steps > 1 or task.config.train.recompute
     if runtime.target == "cpu" and not is_saving_memory and len(data.shapes(split)) >= _MANY_SHAPES:
         covering = data.covering_batch(split)
-        needed = _activation_bytes(task.model, runtime, [covering.audio.shape])
+        needed = _activation_bytes(task, runtime, [covering.audio.shape])
         if _SPARE_FACTOR * needed < available_host_bytes():
             return [covering]
     return data.worst_batches(split)
 
 
-def _steps_for_host(model: SpeechModel, data: TrainingData, runtime: Runtime) -> int:
+def _steps_for_host(task: Task, runtime: Runtime) -> int:
     """On a CPU the kernel kills a process that takes too much, so the split is estimated, not tried."""
-    shapes = data.shapes(Split(runtime.replicas))
-    needed = _activation_bytes(model, runtime, [(shape.rows, shape.samples) for shape in shapes])
+    shapes = task.data.shapes(Split(runtime.replicas))
+    needed = _activation_bytes(task, runtime, [(shape.rows, shape.samples) for shape in shapes])
     return min(math.ceil(2 * needed / max(available_host_bytes(), 1)), max(shape.rows for shape in shapes))
 
 
-def _activation_bytes(model: SpeechModel, runtime: Runtime, shapes: Sequence[tuple[int, int]]) -> int:
+def _activation_bytes(task: Task, runtime: Runtime, shapes: Sequence[tuple[int, int]]) -> int:
     """An estimate for all of this worker's devices, on the largest of these rows and samples."""
-    outputs = sum(weight.shape[-1] for weight in model.weights if len(weight.shape) > 1)
+    model, cached = task.model, task.parameters.frozen_names() if task.config.finetune.cache_frozen else ()
+    weights = (weight for name, weight in model.named_weights().items() if name not in cached)
+    outputs = sum(weight.shape[-1] for weight in weights if len(weight.shape) > 1)
     rows, samples = np.array(shapes).T
     frames = rows * np.asarray(model.output_lengths(samples))
     return int(frames.max()) * outputs * _ACTIVATION_BYTES * len(runtime.devices)

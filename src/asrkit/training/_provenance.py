@@ -15,18 +15,25 @@ from asrkit.training._task import Task
 
 
 def with_provenance(model: StoredModel, task: Task, held: Held) -> StoredModel:
+    """For `model/`."""
+    provenance = provenance_of(task, held.step) | {
+        "dev": held.scores,
+        "weights": weights_digest(model.weights),
+    }
+    return dataclasses.replace(model, provenance=provenance)
+
+
+def provenance_of(task: Task, step: int) -> dict[str, Any]:
     settings = by_key(task.config.model_dump(mode="json"))
     dev = [_corpus(shards, "dev") | {"scored_as": name} for name, shards in task.dev.corpora.items()]
     provenance = {
         "base": task.base,
         "corpora": [*(_corpus(shards, "train") for shards in task.train), *dev],
-        "step": held.step,
-        "dev": held.scores,
+        "step": step,
         "versions": {"asrkit": __version__, "tensorflow": tf.__version__},
         "config": {key: value for key, value in settings.items() if not is_marked(key, Mark.LOCAL)},
-        "weights": weights_digest(model.weights),
     }
-    return dataclasses.replace(model, provenance=without_paths(provenance))
+    return without_paths(provenance)
 
 
 def _corpus(shards: Shards, role: str) -> dict[str, Any]:

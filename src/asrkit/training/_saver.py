@@ -21,7 +21,7 @@ from asrkit.run import (
     Variant,
 )
 from asrkit.store import FROZEN, family_of, read_folder, shared_value, weights_digest
-from asrkit.training._provenance import with_provenance
+from asrkit.training._provenance import provenance_of, with_provenance
 from asrkit.training._start import read_original
 from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
@@ -144,7 +144,8 @@ class Saver:
                 constants[file] = {
                     key: shared_value(parameters.everything[name]) for key, name in names.items()
                 }
-        model = dataclasses.replace(self._finished_model(without=frozen), provenance={"base": task.base})
+        model = self._finished_model(without=frozen)
+        model = dataclasses.replace(model, provenance=provenance_of(task, progress.step))
         return Snapshot(
             model, self._step.state(), constants, copy.deepcopy(progress), task.identity, task.loaded
         )

@@ -71,7 +71,8 @@ class Task:
 
     @property
     def is_loaded_whole(self) -> bool:
-        return set(self.loaded) == self.model.named_weights().keys()
+        is_cut = self.config.finetune.encoder_layers is not None
+        return not is_cut and set(self.loaded) == self.model.named_weights().keys()
 
     @property
     def new_heads(self) -> list[str]:
@@ -175,7 +176,7 @@ def _base(
     identity: Identity, start: StoredModel | None, checkpoint: Checkpoint | None
 ) -> dict[str, Any] | None:
     """A checkpoint's model remembers it, unless an earlier release wrote that."""
-    source, provenance = identity.config.init_from, start and start.provenance
+    source, provenance = identity.config.init_from, start.provenance if start else None
     if source is None or (checkpoint and provenance):
         return provenance["base"] if provenance else None
     named = as_base(source, provenance) if os.path.isabs(source) else {"name": source, **(provenance or {})}

@@ -17,14 +17,14 @@ from asrkit.training._step import TrainStep
 from asrkit.training._task import Task
 
 TIMED_UPDATES = 3
-_TIMED_UTTERANCES = 6
+_TIMED_UTTERANCES = 4
 
 
 def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: float, began: float) -> Costs:
     """Set a run up on trial, and time it. `decoding_seconds` is for one utterance."""
     before = time.monotonic()
     task = make()
-    front = FrozenFront(task.parameters, runtime, task.config) if task.config.finetune.cache_frozen else None
+    front = FrozenFront(task, runtime) if task.config.finetune.cache_frozen else None
     step = TrainStep(task.parameters, runtime, task.config, task.total_steps(), front)
     split = first_split(task, runtime, step, Progress())
     set_up = time.monotonic() - before
@@ -33,13 +33,14 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
     dev_updates = (
         sum(shards.seconds for shards in task.dev.corpora.values()) / task.config.train.batch_seconds
     )
+    is_quick = front and next(iter(task.model.heads), None) == "ctc"  # Only the top runs, and no decoder.
     task.parameters.unmark_trainable()
     return Costs(
         spent=time.monotonic() - began,
         once=once,
         start=2 * set_up,  # Tracing the step and the search takes about as long as all that precedes it.
         update=update,
-        evaluation=update * dev_updates if front else decoding_seconds * len(task.dev),
+        evaluation=update * dev_updates if is_quick else decoding_seconds * len(task.dev),
         updates_in_epoch=task.data.updates_in_epoch(0),
     )
 
@@ -47,6 +48,7 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
 def _seconds_for_front(task: Task, front: FrozenFront) -> float:
     """To hear all the speech at each speed, and dev twice: tuning a language model hears that again."""
     waveforms = list(task.data.sample_audio(_TIMED_UTTERANCES))
+    front.compute(waveforms)  # It compiles for their lengths.
     started = time.perf_counter()
     front.compute(waveforms)
     rate = (time.perf_counter() - started) / (sum(map(len, waveforms)) / task.data.sample_rate)

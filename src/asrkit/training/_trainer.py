@@ -57,7 +57,7 @@ class Trainer:
         self.total_steps = task.total_steps(self.progress.step, self.progress.position)
         if checkpoint and self._is_over():
             refuse_changes_to_a_finished_run(task, checkpoint, self._limits())
-        self.front = FrozenFront(task.parameters, runtime, config) if config.finetune.cache_frozen else None
+        self.front = FrozenFront(task, runtime) if config.finetune.cache_frozen else None
         # A model that was given may have been changed in ways that no setting shows.
         key = trace_key(task, runtime) if given.model is None else None
         self.step = TrainStep(task.parameters, runtime, config, self.total_steps, self.front, key)

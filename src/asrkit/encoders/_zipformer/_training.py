@@ -12,7 +12,7 @@ from asrkit.encoders._zipformer import _gradient_rules as rules
 from asrkit.layers import fold, uniform_per_row
 from asrkit.runtime import keep
 
-Schedule = float | dict[float, float]  # From a step to the value there, with straight lines in between.
+Schedule = float | dict[Any, float]  # From a step to the value there, with straight lines in between.
 
 WARM_UP, MATURE = 4000.0, 100_000.0  # Every schedule has ended by the second.
 
@@ -61,7 +61,7 @@ class Training:
     def __init__(
         self, progress: Progress | None, frame_mask: tf.Tensor, dropout: float = 0.0, *, stride: int = 1
     ) -> None:
-        self._step, self._seeds = progress or (None, None)
+        self._step, self._seeds = (progress.step, progress.seeds) if progress else (None, None)
         self._frame_mask, self._dropout, self._stride = frame_mask, dropout, stride
         self._draws = itertools.count()
 

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from asrkit.models import Spec
 from asrkit.pretrained._tuning import Advice, Situation
 
-_DEPTH_ON_CPU = 17 / 24  # Its upper blocks serve its pre-training; see benchmarks/w2v_bert_depth.py.
-_CHANGE_THE_AUDIO = (
-    "augment.noise.folder",
-    "augment.reverb.folder",
-    "data.join_seconds",
-    "finetune.freeze_steps",
+_DEPTH_ON_CPU = 16  # A probe does best after 15 blocks (benchmarks/w2v_bert_depth.py). One more learns.
+_PREVENT_CACHING = (
+    *("augment.noise.folder", "augment.reverb.folder", "data.join_seconds", "finetune.freeze_steps"),
+    *("model.ctc.consistency_weight", "objective.path"),
 )
 _MASKS = "augment.time_masks", "augment.frequency_masks", "augment.time_warp"
 
@@ -19,7 +17,7 @@ def layout(spec: Spec, situation: Situation) -> Iterator[Advice]:
     encoder, settled = spec["encoder"], situation.settled
     if not situation.new_heads or situation.gpus or not situation.is_large or encoder["adapter_layers"]:
         return
-    depth = round(_DEPTH_ON_CPU * encoder["layers"])
+    depth = min(_DEPTH_ON_CPU, encoder["layers"])
     yield Advice(
         {"finetune.encoder_layers": depth}, "on a CPU, the blocks above these cost more than they add"
     )
@@ -28,7 +26,7 @@ def layout(spec: Spec, situation: Situation) -> Iterator[Advice]:
     below = range((settled.get("finetune.encoder_layers", depth) or encoder["layers"]) - 1)
     frozen = ["encoder/projection", *(f"encoder/block_{index}" for index in below)]
     yield Advice({"finetune.freeze": frozen}, "on a CPU, only the top block learns")
-    if below and settled.get("finetune.cache_frozen", not any(map(settled.get, _CHANGE_THE_AUDIO + _MASKS))):
+    if below and settled.get("finetune.cache_frozen", not any(map(settled.get, _PREVENT_CACHING + _MASKS))):
         once = {"finetune.cache_frozen": True, "augment.speeds": [1.0], **dict.fromkeys(_MASKS[:2], 0)}
         yield Advice(once, "the frozen blocks hear each utterance once")
 
