@@ -61,7 +61,8 @@ class Training:
     def __init__(
         self, progress: Progress | None, frame_mask: tf.Tensor, dropout: float = 0.0, *, stride: int = 1
     ) -> None:
-        self._step, self._seeds = (progress.step, progress.seeds) if progress else (None, None)
+        self._step = progress.step if progress else None
+        self._seeds = progress.seeds if progress else None
         self._frame_mask, self._dropout, self._stride = frame_mask, dropout, stride
         self._draws = itertools.count()
 
