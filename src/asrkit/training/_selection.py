@@ -45,7 +45,9 @@ class Selector:
         # A GPU hears dev in no time, and a family's own back end may encode in its own way.
         is_plain = not any(map(backend_path, task.model.heads.values()))
         front = front if runtime.target == "cpu" and is_plain else None
-        self.validator = Validator(task.model, task.tokenizer, task.dev, runtime, front)
+        self.validator = Validator(
+            task.model, task.tokenizer, task.dev, runtime, front.encode if front else None
+        )
         self._loss = DevLoss(task, runtime, front)
         if progress.step and task.dev.guards.keys() - progress.initial_by_corpus.keys():
             raise RunError(

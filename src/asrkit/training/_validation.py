@@ -16,7 +16,6 @@ from asrkit.runtime import Runtime, graph_options
 from asrkit.scoring import Hypothesis, score
 from asrkit.text import Tokenizer
 from asrkit.training._dev import Dev
-from asrkit.training._frozen_front import FrozenFront
 
 ShardRow = tuple[Shards, int]
 
@@ -80,7 +79,7 @@ def steady_recognizer(model: SpeechModel, tokenizer: Tokenizer) -> Recognizer:
 
 
 class Validator:
-    """Scores a model's current weights on the dev corpora."""
+    """Scores a model's current weights on the dev corpora. `encode` stands in for `model.encode`."""
 
     def __init__(
         self,
@@ -88,15 +87,13 @@ class Validator:
         tokenizer: Tokenizer,
         dev: Dev,
         runtime: Runtime,
-        front: FrozenFront | None = None,
+        encode: Callable | None = None,
     ) -> None:
         # Replicas on one CPU would only get in each other's way.
         devices = runtime.devices if runtime.target == "gpu" else runtime.devices[:1]
         self._recognizers = {device: steady_recognizer(model, tokenizer) for device in devices}
-        if front:
-            self._recognizers = {
-                device: with_encoder(x, front.encode) for device, x in self._recognizers.items()
-            }
+        if encode:
+            self._recognizers = {device: with_encoder(x, encode) for device, x in self._recognizers.items()}
         self._dev, self._runtime, self._places = (
             dev.corpora,
             runtime,
