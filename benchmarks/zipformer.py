@@ -15,7 +15,7 @@ from pathlib import Path
 from asrkit_update import make_update
 from recipes import train
 
-TIMED_UPDATES, PART_UPDATES = 3, 1200
+TIMED_UPDATES, PART_UPDATES = 3, 1000
 MODELS = {  # Each with its recipe's optimizer and transducer.
     "Zipformer-M": (
         {"type": "zipformer"},

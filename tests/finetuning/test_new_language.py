@@ -49,6 +49,7 @@ def tuned(tmp_path_factory):
 
 
 def test_its_frozen_blocks_hear_each_utterance_once_and_only_the_top_learns(tuned):
+    assert tuned.gain.before is None  # It had no head.
     assert len(tuned.heard) == len(TRAIN) + len(DEV)
     before, after = read_model(tuned.start).weights, read_model(tuned.folder / "run").weights
     changed = {name.split("/")[1] for name in after if name in before and (after[name] != before[name]).any()}

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from asrkit.decoding._beam import NO_SCORER, likeliest, ranked
+from asrkit.decoding._beam import MARGIN, NO_SCORER, likeliest, ranked
 from asrkit.decoding._labels import Decoded
-from asrkit.text import Scorer
+from asrkit.text import NGramScorer, Scorer
+
+# Most frames are blank. Unlike a hotword, an n-gram model hardly ever lifts a label from further below.
+_NGRAM_MARGIN = 10.0
 
 
 @dataclass(slots=True)
@@ -26,7 +29,8 @@ def ctc_beam_search(
     log_probs: np.ndarray, blank: int, beam: int, scorer: Scorer | None = None
 ) -> list[Decoded]:
     """Up to `beam` sequences for `[T, V]`, scored by `log P(labels)` over all alignments plus the bonus."""
-    candidates = likeliest(log_probs, beam, rescored=scorer is not None, without=blank)
+    margin = _NGRAM_MARGIN if isinstance(scorer, NGramScorer) else MARGIN
+    candidates = likeliest(log_probs, beam, rescored=scorer is not None, without=blank, margin=margin)
     scorer = scorer or NO_SCORER
     prefixes = [_Prefix(Decoded(), 0.0, scorer.start(), 0.0, -math.inf, 0.0)]
     for frame, (row, labels) in enumerate(zip(log_probs, candidates, strict=True)):

@@ -89,12 +89,9 @@ def add_language_model(run: Run, texts: Texts) -> LanguageModelGain:
 def _build_and_tune(run: Run, sentences: Iterator[str], arpa: Path, metric: str) -> dict[str, Any]:
     order = _ORDER if metric == "wer" else _ORDER_BY_CHARACTER
     device = "cpu" if str(run.config.devices).startswith("cpu") else "auto"
-    with quietly():
-        train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
-        recognizer = inference.load(
-            run.config.run_dir, trust_code=True, device=device, vad="off", own_lm=False
-        )
-        tuning = inference.tune_lm(recognizer, prepared_corpus(run.dev_corpora), arpa)
+    train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
+    recognizer = inference.load(run.config.run_dir, trust_code=True, device=device, vad="off", own_lm=False)
+    tuning = inference.tune_lm(recognizer, prepared_corpus(run.dev_corpora), arpa)
     without, with_it = (getattr(each, metric) for each in (tuning.without_lm, tuning.evaluation.score))
     return {
         "lm_weight": tuning.lm_weight,

@@ -81,7 +81,9 @@ class Selector:
         result = (task.start_was_changed and self._score_init_from(between)) or self.validator(between)
         # "Before" is `init_from` itself, though the run may have given it a new head.
         before = None if task.is_loaded_whole else self._score_init_from(between)
-        return Choice(LATEST, result, [], self._loss_metric(split) | result.metrics(), before or result)
+        if before is None and (task.is_loaded_whole or task.dev.guards):  # A new head's noise is no "before".
+            before = result
+        return Choice(LATEST, result, [], self._loss_metric(split) | result.metrics(), before)
 
     def _loss_metric(self, split: Split) -> dict[str, float]:
         loss = self._loss(split)

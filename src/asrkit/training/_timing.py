@@ -46,14 +46,14 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
 
 
 def _seconds_for_front(task: Task, front: FrozenFront) -> float:
-    """To hear all the speech at each speed, and dev twice: tuning a language model hears that again."""
+    """To hear the speech at each speed, and dev four times: three stand for tuning a language model."""
     waveforms = list(task.data.sample_audio(_TIMED_UTTERANCES))
     front.compute(waveforms)  # It compiles for their lengths.
     started = time.perf_counter()
     front.compute(waveforms)
     rate = (time.perf_counter() - started) / (sum(map(len, waveforms)) / task.data.sample_rate)
     dev = sum(shards.seconds for shards in task.dev.corpora.values())
-    return rate * (task.data.seconds * len(task.config.augment.speeds) + 2 * dev)
+    return rate * (task.data.seconds * len(task.config.augment.speeds) + 4 * dev)
 
 
 def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:
