@@ -25,6 +25,7 @@ from asrkit.layers._functional import (
     sinusoids,
     swish,
     valid_frames,
+    window_count,
     zero_padding,
 )
 from asrkit.layers._kaldi import KALDI_HOP, KALDI_RATE, KALDI_WINDOW, kaldi_log_mel

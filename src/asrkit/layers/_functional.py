@@ -1,6 +1,7 @@
 """Pure functions that blocks are made of. `p` is a branch of a `Module`'s params."""
 
 import math
+from typing import Any
 
 import tensorflow as tf
 
@@ -22,6 +23,12 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
 
 
 ACTIVATIONS = {"relu": tf.nn.relu, "gelu": gelu, "swish": swish}
+
+
+def window_count(length: Any, size: int, stride: int) -> Any:
+    """How many whole windows fit in `length`."""
+    count = (length - size) // stride + 1
+    return (count + abs(count)) // 2  # At least 0, for an integer, an array or a tensor.
 
 
 def valid_frames(lengths: tf.Tensor, size: tf.Tensor | int) -> tf.Tensor:

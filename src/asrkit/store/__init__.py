@@ -15,6 +15,6 @@ from asrkit.store._folder import (
     write_model_files,
 )
 from asrkit.store._loading import build_stored, load_model, model_folder, read_model
-from asrkit.store._provenance import as_base, remember, weights_digest, without_paths
+from asrkit.store._provenance import as_base, weights_digest, without_paths
 
 __all__ = ["average_models", "load_model", "save_model"]

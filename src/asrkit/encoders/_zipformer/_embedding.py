@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from asrkit.encoders._zipformer._parts import ZipformerModule, bias_norm, swoosh_l, swoosh_r
 from asrkit.encoders._zipformer._training import Progress, Training
-from asrkit.layers import Params, convolve_2d, dense, depthwise_convolve_2d, valid_frames
+from asrkit.layers import Params, convolve_2d, dense, depthwise_convolve_2d, valid_frames, window_count
 
 SHORTEST = 9  # Feature frames that the three convolutions span.
 REACH = 3  # The ConvNeXt layer's, on each side, in its own frames.
@@ -16,8 +16,7 @@ LOOKAHEAD = 7 + 2 * REACH  # Feature frames that a frame needs beyond its own tw
 
 def embedded_lengths(lengths: Any) -> Any:
     """For an integer, an array or a tensor."""
-    count = (lengths - 7) // 2
-    return (count + abs(count)) // 2
+    return window_count(lengths, size=9, stride=2)
 
 
 class _Context(NamedTuple):

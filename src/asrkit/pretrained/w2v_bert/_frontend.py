@@ -12,6 +12,7 @@ from asrkit.layers import (
     kaldi_log_mel,
     register,
     valid_frames,
+    window_count,
     zero_padding,
 )
 
@@ -19,8 +20,7 @@ _FULL_SCALE = 2.0**15  # Kaldi reads 16-bit integers, which decides where the lo
 
 
 def _windows(samples: Any) -> Any:
-    count = (samples - KALDI_WINDOW) // KALDI_HOP + 1
-    return (count + abs(count)) // 2  # At least 0, for an integer, an array or a tensor.
+    return window_count(samples, KALDI_WINDOW, KALDI_HOP)
 
 
 @register

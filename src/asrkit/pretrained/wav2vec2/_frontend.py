@@ -6,7 +6,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.layers import Frontend, convolve, gelu, layer_norm, one_of, register, valid_frames, zero_padding
+from asrkit.layers import (
+    Frontend,
+    convolve,
+    gelu,
+    layer_norm,
+    one_of,
+    register,
+    valid_frames,
+    window_count,
+    zero_padding,
+)
 
 
 def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float, scale: Any = 1.0) -> tf.Tensor:
@@ -15,11 +25,6 @@ def _standardize(x: tf.Tensor, lengths: tf.Tensor, epsilon: float, scale: Any = 
     shares = valid / tf.maximum(tf.reduce_sum(valid, -1, keepdims=True), 1.0)
     centred = x - tf.matmul(shares, x)
     return centred * (scale * tf.math.rsqrt(tf.matmul(shares, tf.square(centred)) + epsilon))
-
-
-def _windows(samples: Any, size: int, stride: int) -> Any:
-    count = (samples - size) // stride + 1
-    return (count + abs(count)) // 2  # At least 0, for an integer, an array or a tensor.
 
 
 @register
@@ -67,7 +72,7 @@ class Wav2Vec2Frontend(Frontend):
             self.add_norm("norm", self.feature_dim)
 
     def output_lengths(self, samples: Any) -> Any:
-        return _windows(samples, self.window, self.hop)
+        return window_count(samples, self.window, self.hop)
 
     def call(self, audio: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         p, lengths = self.params(), tf.cast(lengths, tf.int32)
@@ -82,7 +87,7 @@ class Wav2Vec2Frontend(Frontend):
             if self.normalization == "layer":
                 x = layer_norm(layer["norm"], x)
             elif index == 0:
-                windows, norm = _windows(lengths, self.kernel_sizes[0], stride), layer["norm"]
+                windows, norm = window_count(lengths, self.kernel_sizes[0], stride), layer["norm"]
                 x = tf.nn.bias_add(_standardize(x, windows, 1e-5, norm["scale"]), norm["bias"])
             x = gelu(x)
         frames = self.output_lengths(lengths)
