@@ -97,6 +97,23 @@ def test_replicas_and_accumulation_learn_what_an_eager_oracle_does(data, head):
                         )
 
 
+def test_a_zipformer_learns_the_same_from_one_batch_and_from_its_parts(data):
+    with make_updater("causal_zipformer", "ctc", replicas=1, optimizer=SGD) as updater:
+        start, learned = weight_values(updater.model), []
+        for steps in (1, 3):
+            for name, weight in updater.model.named_weights().items():
+                weight.assign(start[name])
+            updates = epoch(data, Split(1, steps))
+            assert max(len(update.micro_batches) for update in updates) == steps
+            for step, update in enumerate(updates):
+                updater.update(update.micro_batches, step)
+            learned.append(weight_values(updater.model))
+    whole, accumulated = learned
+    assert max(np.abs(whole[name] - start[name]).max() for name in start) > 1e-2
+    for name in whole:
+        np.testing.assert_allclose(accumulated[name], whole[name], atol=2e-5, err_msg=name)
+
+
 class KerasDropout(keras.layers.Layer):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
