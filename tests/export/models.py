@@ -21,6 +21,7 @@ PUBLISHED = {
     "whisper": whisper(decoder_layers=1),
     "wav2vec2": wav2vec2(),
     "w2v_bert": w2v_bert(adapter_dim=8, layers=1),
+    "w2v_bert_top": w2v_bert(adapter_dim=8, adapter_stride=1, layers=1),
     "parakeet_ctc": parakeet("ctc"),
     "parakeet_tdt": parakeet("tdt"),
 }

@@ -11,10 +11,12 @@ import yaml
 
 import asrkit
 from asrkit.cli import main
+from asrkit.corpora import read_corpus
 from asrkit.errors import AsrkitError, ConfigError
 from asrkit.export import export_model
 from asrkit.finetuning import finetune
 from asrkit.inference import evaluate
+from asrkit.inference._own_lm import own_lm_options
 from asrkit.pretrained import Situation
 from asrkit.store import load_model, read_model, save_model
 from asrkit.store._provenance import without_paths
@@ -24,6 +26,7 @@ from tests.runs import logged, newest_checkpoint, read_lines, write_corpus
 from tests.store.checkpoints import mms, w2v_bert, write
 
 SMALL = ["train.xla=false", "devices=cpu", "data.buckets=1", "train.checkpoint_every=2", "train.max_steps=4"]
+NARROW = [*SMALL, "finetune.top.dim=8"]
 TRAIN, DEV = ["ab ab", "ab", "ab ab ab", "ab cde"] * 2, ["ab ab", "ab"]
 
 
@@ -44,7 +47,7 @@ def tuned(tmp_path_factory):
         patch.setattr(Situation, "is_large", True)
         patch.setattr("asrkit.pretrained.w2v_bert._tuning._DEPTH_ON_CPU", 3)
         patch.setattr(_frozen_front.FrozenFront, "compute", counted)
-        gain = finetune(start, corpus, folder / "run", dev=dev, text=folder / "more.txt", overrides=SMALL)
+        gain = finetune(start, corpus, folder / "run", dev=dev, text=folder / "more.txt", overrides=NARROW)
     return SimpleNamespace(folder=folder, start=start, corpus=corpus, dev=dev, gain=gain, heard=heard)
 
 
@@ -52,10 +55,44 @@ def test_its_frozen_blocks_hear_each_utterance_once_and_only_the_top_learns(tune
     assert tuned.gain.before is None  # It had no head.
     assert len(tuned.heard) == len(TRAIN) + len(DEV)
     before, after = read_model(tuned.start).weights, read_model(tuned.folder / "run").weights
-    changed = {name.split("/")[1] for name in after if name in before and (after[name] != before[name]).any()}
-    assert changed == {"block_2"} and not any("block_3" in name for name in after)
+    changed = {name for name in after if name in before and (after[name] != before[name]).any()}
+    assert changed == {"encoder/block_2/norm/scale", "encoder/block_2/norm/bias"}  # They standardise.
+    assert not any("block_3" in name for name in after) and after["encoder/adapter_projection/bias"].any()
     greedy = evaluate(asrkit.load(tuned.folder / "run", own_lm=False), tuned.dev)
     assert greedy.score.cer == tuned.gain.after  # Validation read what the frozen blocks had given.
+
+
+def test_the_top_gets_standardised_channels(tuned):
+    model, _ = load_model(tuned.folder / "run")
+    waveforms = [each.load() for each in read_corpus(tuned.corpus)]
+    frames = np.concatenate([model.hidden_states(x[None], [len(x)])[2][0][0] for x in waveforms])
+    np.testing.assert_allclose(frames.mean(0), 0, atol=0.01)
+    assert 0.9 < np.median(frames.std(0)) <= frames.std(0).max() < 1.01
+
+
+def test_padding_does_not_reach_the_top_however_short_the_utterance(tuned):
+    model, _ = load_model(tuned.folder / "run")
+    speech, lengths = tiny.speech("abc de"), np.array([400, 1000, 2000, 3000, 5000])
+    found, frames = model.encode(np.where(np.arange(5500) < lengths[:, None], speech[:5500], np.nan), lengths)
+    for row, length in enumerate(lengths):
+        alone, _ = model.encode(speech[None, :length], [length])
+        np.testing.assert_allclose(found[row, : frames[row]], alone[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (w2v_bert(adapter_dim=8), "already ends in an adapter"),
+        (w2v_bert(), "multiple of the encoder's 2 heads"),
+        (mms(), "is for w2v-BERT"),
+    ],
+)
+def test_a_top_that_does_not_fit_is_refused(tuned, tmp_path, files, message):
+    start = write(tmp_path / "start", files)
+    with pytest.raises(ConfigError, match=message):
+        finetune(
+            start, tuned.corpus, tmp_path / "run", dev=tuned.dev, overrides=[*SMALL, "finetune.top.dim=7"]
+        )
 
 
 def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
@@ -78,6 +115,30 @@ def test_a_language_model_is_not_used_for_other_weights(tuned, tmp_path):
     with logged() as messages:
         assert "lm" not in asrkit.load(folder, vad="off").provenance()["options"]
     assert "was tuned for other weights" in messages[0]
+
+
+def test_a_language_model_is_not_used_for_another_language_or_task(tuned, tmp_path):
+    folder = shutil.copytree(tuned.folder / "run" / "model", tmp_path / "model")
+    record = json.loads((folder / "lm.json").read_text()) | {
+        "prompt": {"language": "de", "task": "transcribe"}
+    }
+    (folder / "lm.json").write_text(json.dumps(record))
+    assert "lm" in own_lm_options(folder, {"language": "de", "task": "transcribe"})
+    assert own_lm_options(folder, {"language": "fr"}) == own_lm_options(folder, {"task": "translate"}) == {}
+
+
+def test_more_text_that_serves_worse_leaves_the_language_model_as_it_is(tuned, tmp_path):
+    run_dir = shutil.copytree(tuned.folder / "run", tmp_path / "run")
+    (tmp_path / "other.txt").write_text("".join(f"e d c {'d' * count}\n" * 50 for count in range(1, 9)))
+    record = json.loads((run_dir / "model" / "lm.json").read_text())
+    record["dev"]["with_it"] = -1.0  # No model can match it.
+    (run_dir / "model" / "lm.json").write_text(json.dumps(record))
+    with logged() as messages:
+        finetune(
+            tuned.start, tuned.corpus, run_dir, dev=tuned.dev, text=tmp_path / "other.txt", overrides=NARROW
+        )
+    assert any("The earlier language model is better" in message for message in messages)
+    assert "dead" in asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz").unigrams
 
 
 def test_a_text_that_cannot_be_read_does_not_wait_for_the_training(tuned, tmp_path):
@@ -118,7 +179,7 @@ def test_a_resumed_run_still_knows_its_start_and_tunes_no_language_model_twice(t
     shutil.rmtree(newest_checkpoint(run_dir))
     (run_dir / "model" / "weights.safetensors").unlink()
     with logged() as messages:
-        gain = finetune(tuned.start, tuned.corpus, run_dir, dev=tuned.dev, overrides=SMALL)
+        gain = finetune(tuned.start, tuned.corpus, run_dir, dev=tuned.dev, overrides=NARROW)
     assert read_model(run_dir).provenance == read_model(tuned.folder / "run").provenance
     assert gain.language_model == tuned.gain.language_model
     assert "Resuming from step 2." in messages and not any("Building a language" in x for x in messages)

@@ -265,28 +265,44 @@ def test_cr_ctc_gets_time_warping_and_more_time_masks():
     assert paired.time_masks * paired.time_share == pytest.approx(0.375, abs=0.01)
 
 
-def w2v_bert():
-    spec = {"frontend": {}, "encoder": {"layers": 24, "adapter_layers": 0, "dropout": 0.0}}
+def w2v_bert(**encoder):
+    encoder = {"layers": 24, "adapter_layers": 0, "adapter_stride": 2, "dropout": 0.0} | encoder
+    spec = {"frontend": {}, "encoder": encoder}
     blocks = {f"encoder/block_{number}/attention/input/kernel": 24_000_000 for number in range(24)}
     start = model("w2v_bert", 580e6, spec, decodes=False)
     return dataclasses.replace(start, learnable=blocks | {"encoder/projection/kernel": 160_000})
 
 
-def test_on_a_cpu_w2v_bert_loses_its_upper_blocks_and_only_the_top_of_the_rest_learns():
+def test_on_a_cpu_w2v_bert_loses_its_upper_blocks_and_only_a_new_top_learns():
     config = chosen(start=w2v_bert())
-    tuning, depth = config.finetune, config.finetune.encoder_layers
-    assert (
-        12 <= depth < 24 and tuning.cache_frozen and tuning.lora is None and config.augment.speeds == (1.0,)
-    )
-    assert set(tuning.freeze) == {"encoder/projection", *(f"encoder/block_{n}" for n in range(depth - 1))}
-    assert chosen("finetune.encoder_layers=3", start=w2v_bert()).finetune.freeze[-1] == "encoder/block_1"
+    tuning = config.finetune
+    assert 12 <= tuning.encoder_layers < 24 and tuning.top and tuning.lora is None
+    assert tuning.cache_frozen and config.augment.speeds == (1.0,)
+    assert tuning.freeze == ("encoder/projection", "encoder/block_*")
+    assert chosen("finetune.top.dim=256", start=w2v_bert()).finetune.freeze == tuning.freeze
     for stated in "augment.time_masks=2", "augment.noise.folder=/noise", "finetune.cache_frozen=false":
         assert not chosen(stated, start=w2v_bert()).finetune.cache_frozen
+
+
+@pytest.mark.parametrize("stated", ["finetune.top=null", "finetune.freeze=[encoder/projection]"])
+def test_w2v_bert_blocks_that_are_to_learn_get_no_top_and_a_low_rate(stated):
+    config = chosen(stated, start=w2v_bert())
+    assert config.finetune.top is None and "encoder/block_*" not in config.finetune.freeze
+    assert config.optimizer.lr < 1e-4
+
+
+def test_a_w2v_bert_that_has_a_top_goes_on_learning_in_it():
+    start = w2v_bert(adapter_layers=2, adapter_stride=1)
+    start = dataclasses.replace(start, spec=start.spec | {"ctc": {}}, decodes=True)
+    tuning = chosen(start=start, corpora=[corpus(fit=WRITABLE)]).finetune
+    assert (tuning.top, tuning.encoder_layers, tuning.cache_frozen) == (None, None, True)
+    assert "encoder/block_*" in tuning.freeze
 
 
 def test_on_a_gpu_all_of_w2v_bert_learns():
     tuning = chosen(start=w2v_bert(), devices=GPUS).finetune
     assert (tuning.encoder_layers, tuning.freeze, tuning.cache_frozen, tuning.lora) == (None, (), False, None)
+    assert tuning.top is None
 
 
 def test_the_minutes_pay_for_the_frozen_blocks_first_and_an_overrun_is_announced():

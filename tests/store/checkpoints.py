@@ -156,7 +156,7 @@ def mms():
     }
 
 
-def w2v_bert(*, head=True, adapter_dim=None, layers=2):
+def w2v_bert(*, head=True, adapter_dim=None, adapter_layers=1, adapter_stride=2, layers=2):
     def feed_forward(name, dim):
         shapes = layer_shapes(f"{name}.intermediate_dense", 24, dim) | layer_shapes(f"{name}_layer_norm", dim)
         return shapes | layer_shapes(f"{name}.output_dense", dim, 24)
@@ -180,12 +180,13 @@ def w2v_bert(*, head=True, adapter_dim=None, layers=2):
     config |= {"num_attention_heads": 2, "intermediate_size": 24, "conv_depthwise_kernel_size": 5}
     config |= {"left_max_position_embeddings": 5, "right_max_position_embeddings": 2, "hidden_dropout": 0.0}
     if dim := adapter_dim:
-        config |= {"add_adapter": True, "num_adapter_layers": 1, "output_hidden_size": dim}
-        name = "adapter.layers.0"
-        shapes |= feed_forward(f"{name}.ffn", dim) | attention(f"{name}.self_attn", dim)
-        shapes |= layer_shapes(f"{name}.residual_layer_norm", dim)
-        for pool in "residual_conv", "self_attn_conv":
-            shapes |= layer_shapes(f"{name}.{pool}", 2 * dim, dim, 3)
+        config |= {"add_adapter": True, "num_adapter_layers": adapter_layers, "output_hidden_size": dim}
+        config |= {"adapter_stride": adapter_stride}
+        for name in (f"adapter.layers.{index}" for index in range(adapter_layers)):
+            shapes |= feed_forward(f"{name}.ffn", dim) | attention(f"{name}.self_attn", dim)
+            shapes |= layer_shapes(f"{name}.residual_layer_norm", dim)
+            for pool in "residual_conv", "self_attn_conv":
+                shapes |= layer_shapes(f"{name}.{pool}", 2 * dim, dim, 3)
         if dim != DIM:
             shapes |= layer_shapes("adapter.proj", dim, DIM) | layer_shapes("adapter.proj_layer_norm", dim)
     files = {"preprocessor_config.json": {"num_mel_bins": 80, "stride": 2}}
@@ -203,6 +204,7 @@ W2V_BERT_CASES = {
     "ctc": w2v_bert(),
     "adapter": w2v_bert(adapter_dim=DIM),
     "narrow_adapter": w2v_bert(adapter_dim=8),
+    "unstrided_adapter": w2v_bert(adapter_dim=8, adapter_layers=2, adapter_stride=1),
 }
 W2V_BERT_SAMPLES = 4001, 4161, 4321, 4481  # From 23 to 26 windows: each remainder of the two halvings.
 

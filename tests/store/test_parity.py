@@ -78,10 +78,10 @@ def test_w2v_bert_gives_among_garbage_what_transformers_gives_alone(name, tmp_pa
     found, frames = model.encode(audio, lengths)
     found = model.ctc.logits(found) if model.ctc else found
     assert np.isfinite(found).all()
+    edge = 2 if name == "unstrided_adapter" else 0  # The frames that transformers loses at each end.
     for row, samples in enumerate(W2V_BERT_SAMPLES):
-        np.testing.assert_allclose(
-            found[row, : frames[row]], OUTPUTS[f"w2v_bert_{name}_{samples}"], atol=1e-3
-        )
+        wanted = np.pad(OUTPUTS[f"w2v_bert_{name}_{samples}"], [(edge, edge), (0, 0)], "edge")
+        np.testing.assert_allclose(found[row, : frames[row]], wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize(("language", "code"), [(None, "eng"), ("tur", "tur")])

@@ -20,6 +20,7 @@ from asrkit.config._schema import (
     FinetuneSettings,
     LoRASettings,
     OptimizerSettings,
+    TopSettings,
     TrainSettings,
 )
 from asrkit.config._section import Mark

@@ -195,6 +195,8 @@ class CTCSettings(_Head):
     """Their share of this head's loss."""
     consistency_weight: NonNegativeFloat = 0.0
     """CR-CTC: train on two augmented views, and weigh their disagreement by this (0.2 is usual)."""
+    blank_lead: NonNegativeFloat = 0.0
+    """The blank's first bias. On features that already tell sounds apart, a lead gives better alignments."""
 
 
 class _Transducer(_Head):

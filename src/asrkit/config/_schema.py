@@ -205,6 +205,15 @@ class LoRASettings(Section):
     """Patterns for the names of the matrices."""
 
 
+class TopSettings(Section):
+    """w2v-BERT: new convolutional layers between the encoder's blocks and the head."""
+
+    layers: PositiveInt = 2
+    """Each sees two frames further to either side."""
+    dim: PositiveInt = 160
+    """Their width."""
+
+
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -214,6 +223,7 @@ class FinetuneSettings(Section):
 
     encoder_layers: Annotated[PositiveInt | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
     """Keep only this many of the lowest layers of the encoder of `init_from`."""
+    top: Annotated[TopSettings | None, Mark.CHOSEN, Mark.DEFINES_RUN] = None
     freeze: Annotated[tuple[str, ...], Mark.CHOSEN, Mark.DEFINES_RUN] = ()
     """Patterns for weights that do not learn."""
     freeze_steps: PositiveInt | None = None
@@ -363,6 +373,7 @@ class Config(Section):
     def _there_is_a_start_to_keep(self) -> Self:
         asked = {
             "finetune.encoder_layers": self.finetune.encoder_layers,
+            "finetune.top": self.finetune.top,
             "tokenizer.add": self.tokenizer.add,
             "tokenizer.add_missing": self.tokenizer.add_missing,
             "finetune.interpolation": any(self.finetune.interpolation),

@@ -1,7 +1,7 @@
 """What asrkit's encoders share."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -23,7 +23,7 @@ class Encoder(Module):
         gains_from_batches: On a CPU. False if a single utterance makes for large matrix products.
         takes_full: Whether it is faster with the option `full=True`, which says that no row has padding.
         takes_packed: Whether the option `packed=True` spares inference most of its work on padding.
-        has_one_rate: Whether all its blocks work at the output's frame rate and width.
+        has_one_rate: Whether all its blocks work at the output's frame rate.
         stream_lookahead: Feature frames past a chunk's end that it needs; a chunk's at most. If there are
             any, a stream begins with silence, so that its first step ends after that many real frames. Each
             step encodes the chunk that has just become complete, and one empty step ends the stream.
@@ -44,6 +44,14 @@ class Encoder(Module):
     def trained_arguments(cls) -> dict[str, Any]:
         """The arguments that change when it is loaded as a trained model, such as a warm-up's length."""
         return {}
+
+    @classmethod
+    def top_arguments(cls, arguments: dict[str, Any], *, layers: int, dim: int) -> dict[str, Any] | None:
+        """The changes to `arguments` that put `finetune.top` on it, or `None` if it takes none."""
+        return None
+
+    def adapt_top(self, features: Iterable[Sequences]) -> None:
+        """Suit a new top's input to the training speech, from `(features [1, T, F], lengths)` of a sample."""
 
     def output_lengths(self, lengths: Any) -> Any:
         """Output frames for a number of feature frames: an integer, an array or a tensor."""

@@ -35,18 +35,21 @@ class CTCHead(Head):
         intermediate_layers: Sequence[int] = defaults.CTC.intermediate_layers,
         intermediate_weight: float = defaults.CTC.intermediate_weight,
         consistency_weight: float = defaults.CTC.consistency_weight,
+        blank_lead: float = defaults.CTC.blank_lead,
         loss_weight: float = defaults.CTC.loss_weight,
         dropout: float = defaults.DROPOUT,
         name: str = "ctc",
         **kwargs: Any,
     ) -> None:
         super().__init__(vocab_size=vocab_size, loss_weight=loss_weight, dropout=dropout, name=name, **kwargs)
-        self.blank, self.consistency_weight = blank, consistency_weight
+        self.blank, self.blank_lead, self.consistency_weight = blank, blank_lead, consistency_weight
         self.intermediate_layers, self.intermediate_weight = list(intermediate_layers), intermediate_weight
         self.views = 2 if consistency_weight else 1
 
     def build(self, input_shape: Any) -> None:
-        self.add_dense("output", input_shape[-1], self.vocab_size)
+        self.add_dense("output", input_shape[-1], self.vocab_size, bias=False)
+        lead = self.blank_lead * np.eye(1, self.vocab_size, self.blank, np.float32)[0]
+        self.add_param("output/bias", lead.shape, lambda shape, dtype: lead)
 
     def logits(self, encoded: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
         """`[B, T, D]` to float32 `[B, T, V]`. With a seed, dropout is on."""

@@ -95,7 +95,7 @@ def _lora(draft: Draft, facts: Facts, start: StartFacts) -> None:
 def _frozen(draft: Draft, start: StartFacts, situation: Situation) -> None:
     def freeze(parts: list[str], reason: str) -> None:
         frozen = draft.config.finetune.freeze
-        if new := [part for part in parts if part not in frozen]:
+        if new := [part for part in parts if not any(is_matched(part, x) for x in frozen)]:
             draft.revise("finetune.freeze", [*frozen, *new], reason)
 
     if "finetune.freeze" in draft.stated:

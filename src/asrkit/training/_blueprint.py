@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from asrkit.config import Config, FrontendSettings
+from asrkit.config import Config, FrontendSettings, TopSettings
 from asrkit.data import Shards
 from asrkit.encoders import Encoder
 from asrkit.errors import ConfigError
@@ -75,6 +75,8 @@ def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -
         if layers > whole:
             raise ConfigError(f"finetune.encoder_layers is {layers}, but the encoder has only {whole}.")
         spec["encoder"]["layers"] = layers
+    if top := config.finetune.top:
+        spec["encoder"] |= _top_arguments(spec["encoder"], top)
 
     same_tokens = start is not None and tokenizer.pieces == start.tokenizer.pieces
     for name in head_names(spec):
@@ -87,6 +89,14 @@ def make_spec(config: Config, start: StoredModel | None, tokenizer: Tokenizer) -
         if name in inherited:
             arguments |= cls.finetuned_arguments(arguments, timestamps=config.finetune.timestamp_share > 0)
     return spec
+
+
+def _top_arguments(encoder: dict[str, Any], top: TopSettings) -> dict[str, Any]:
+    cls = part_class("encoder", encoder)
+    arguments = cls.top_arguments(encoder, **top.model_dump()) if issubclass(cls, Encoder) else None
+    if arguments is None:
+        raise ConfigError(f"finetune.top is for w2v-BERT, and this encoder is a {cls.__name__}. Drop it.")
+    return arguments
 
 
 def _configured_parts(config: Config, dropout: float | None = None) -> Spec:

@@ -20,6 +20,8 @@ from asrkit.text import Tokenizer
 from asrkit.training._blueprint import make_spec
 from asrkit.training._given import Given
 
+_SECONDS_FOR_TOP = 4
+
 
 def weights_scope(given: Given, runtime: Runtime) -> contextlib.AbstractContextManager[Any]:
     """Where weights are made: on every device, unless the model's are already on one."""
@@ -65,6 +67,13 @@ def make_model(
             start, model, tokenizer, str(config.init_from), extended=config.tokenizer.extends
         )
     return model, list(model.named_weights()) if given.built_model and config.finetune.lora else []
+
+
+def adapt_top(model: SpeechModel, waveforms: list[np.ndarray]) -> None:
+    """The frozen blocks are slow, so they hear only the middle of a long utterance."""
+    longest = _SECONDS_FOR_TOP * model.sample_rate
+    middles = (audio[max(len(audio) - longest, 0) // 2 :][:longest] for audio in waveforms)
+    model.encoder.adapt_top(model.frontend(tf.constant(x[None]), tf.constant([len(x)])) for x in middles)
 
 
 def check_model(

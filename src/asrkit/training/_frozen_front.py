@@ -56,15 +56,15 @@ class FrozenFront:
         self._by_row = runtime.target == "cpu"  # There, utterances side by side waste least on padding.
         with graph_options(xla=config.train.xla, target=runtime.target):
             self._compute = tf.function(self._output, autograph=False).get_concrete_function(*_WAVEFORMS)
-        encoder = self._model.encoder
-        self.spec = tf.TensorSpec([None, None, encoder.output_dim], encoder.compute_dtype)
+        output = self._compute.structured_outputs
+        self.spec = tf.TensorSpec([None, None, output.shape[2]], output.dtype)
 
         self._folder.mkdir(parents=True, exist_ok=True)
         self._check_room(task.data.seconds * len(config.augment.speeds))
         checksum = 0
         for name in parameters.frozen_names():
             checksum = zlib.crc32(parameters.everything[name].numpy().data, checksum)
-        self._key = f"{checksum} {self.block.name} {encoder.compute_dtype}".encode()
+        self._key = f"{checksum} {self.block.name} {output.dtype.name}".encode()
 
     def _check_room(self, seconds: float) -> None:
         needed = seconds / self._model.frame_seconds * self.spec.shape[2] * self.spec.dtype.size

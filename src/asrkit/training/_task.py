@@ -31,6 +31,7 @@ from asrkit.training._style import as_taught, hear, with_languages, with_texts
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
+_UTTERANCES_FOR_TOP = 8
 _UTTERANCES_FOR_STATISTICS = 128
 
 
@@ -117,7 +118,7 @@ def make_task(
     Args:
         start: `init_from`, or the checkpoint's model.
         phase: Names what is being done.
-        trial: Do not transcribe the corpora for `finetune.keep_style`, which would write to the run folder.
+        trial: It is only timed, so do not listen to the corpora for `finetune.keep_style` or `finetune.top`.
     """
     config, objective = identity.config, given.objective_for(identity.config)
     labelled = objective.needs_labels
@@ -167,6 +168,8 @@ def make_task(
         frontend = {f"frontend/{name}" for name in model.frontend.named_weights()}
         if not (checkpoint or model.frontend.is_adapted or (frontend and frontend <= set(loaded))):
             model.frontend.adapt(data.sample_audio(_UTTERANCES_FOR_STATISTICS))
+        if config.finetune.top and not (checkpoint or trial or given.model):
+            _building.adapt_top(model, data.sample_audio(_UTTERANCES_FOR_TOP))
     _building.note_family(model, start, loaded)
     _building.note_longest_utterance(model, start, loaded, data.longest_seconds)
     return Task(identity, train, dev, tokenizer, parameters, data, loaded, _base(identity, start, checkpoint))

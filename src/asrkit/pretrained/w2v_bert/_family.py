@@ -14,7 +14,7 @@ from asrkit.pretrained._weight_names import Link, export_weights, import_weights
 from asrkit.pretrained.w2v_bert import _tuning
 from asrkit.pretrained.w2v_bert._encoder import W2VBertEncoder
 from asrkit.pretrained.w2v_bert._frontend import W2VBertFrontend
-from asrkit.pretrained.w2v_bert._weight_names import BODY, weight_names
+from asrkit.pretrained.w2v_bert._weight_names import BODY, weight_names, with_whole_adapter
 
 # From each of the encoder's settings to its name in config.json.
 _SETTINGS = {
@@ -28,7 +28,7 @@ _SETTINGS = {
     "dropout": "hidden_dropout",
 }
 _FIXED = {"hidden_act": "swish", "position_embeddings_type": "relative_key", "layer_norm_eps": 1e-5}
-_FIXED_ADAPTER = {"adapter_kernel_size": 3, "adapter_stride": 2, "adapter_act": "relu"}
+_USUAL_ADAPTER = {"adapter_kernel_size": 3, "adapter_stride": 2}
 _FIXED_FEATURES = {"sampling_rate": 16000, "stride": 2}
 
 
@@ -44,9 +44,15 @@ class W2VBert(Family):
         checkpoint.require(config, **_FIXED, use_intermediate_ffn_before_adapter=False)
         checkpoint.require(features, **_FIXED_FEATURES)
         encoder = {ours: config[theirs] for ours, theirs in _SETTINGS.items()}
-        encoder |= {"adapter_layers": 0, "adapter_dim": None}
+        encoder |= {"adapter_layers": 0, "adapter_dim": None, **_USUAL_ADAPTER}
+        encoder |= {"adapter_feed_forward_dim": None, "adapter_attends": True}
         if config.get("add_adapter"):
-            checkpoint.require(config, **_FIXED_ADAPTER)
+            checkpoint.require(config, adapter_act="relu")
+            size = config.get("adapter_kernel_size", 3)
+            if config.get("adapter_stride") == 1 and size > 1 and size % 2:
+                encoder |= {"adapter_kernel_size": size, "adapter_stride": 1}
+            else:
+                checkpoint.require(config, **_USUAL_ADAPTER)
             encoder["adapter_layers"] = config["num_adapter_layers"]
             encoder["adapter_dim"] = config.get("output_hidden_size")
         frontend = {"type": self.name, "mels": features.get("num_mel_bins", 80)}
@@ -71,6 +77,7 @@ class W2VBert(Family):
             **_FIXED,
             "add_adapter": bool(encoder["adapter_layers"]),
             "num_adapter_layers": encoder["adapter_layers"] or 1,
+            **{name: encoder[name] for name in _USUAL_ADAPTER},
             "output_hidden_size": encoder["adapter_dim"] or encoder["dim"],
             "mask_time_prob": 0.0,  # Or it would look for the vector that it masks with.
             **ctc_config(spec["ctc"]),
@@ -85,7 +92,9 @@ class W2VBert(Family):
             **_FIXED_FEATURES,
         }
         files = {CONFIG: config, "preprocessor_config.json": features} | ctc_files(stored.tokenizer, spec)
-        return Publication(files, export_weights(weight_names(spec), stored.weights))
+        return Publication(
+            files, export_weights(weight_names(spec), with_whole_adapter(encoder, stored.weights))
+        )
 
     def weight_names(self, spec: Spec) -> list[Link]:
         return weight_names(spec)
@@ -94,7 +103,7 @@ class W2VBert(Family):
         return _tuning.layout(spec, situation)
 
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
-        return _tuning.advise(situation)
+        return _tuning.advise(spec, situation)
 
 
 def _usual_name(name: str) -> str:

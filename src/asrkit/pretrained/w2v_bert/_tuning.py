@@ -1,11 +1,11 @@
-"""How w2v-BERT is fine-tuned under a new head."""
+"""How w2v-BERT is fine-tuned: whole on a GPU, and on a CPU by a small top above its frozen lower blocks."""
 
 from collections.abc import Iterator
 
 from asrkit.models import Spec
 from asrkit.pretrained._tuning import Advice, Situation
 
-_DEPTH_ON_CPU = 16  # A probe does best after 15 blocks (benchmarks/w2v_bert_depth.py). One more learns.
+_DEPTH_ON_CPU = 15  # See benchmarks/w2v_bert_depth.py.
 _PREVENT_CACHING = (
     *("augment.noise.folder", "augment.reverb.folder", "data.join_seconds", "finetune.freeze_steps"),
     *("model.ctc.consistency_weight", "objective.path"),
@@ -15,33 +15,42 @@ _MASKS = "augment.time_masks", "augment.frequency_masks", "augment.time_warp"
 
 def layout(spec: Spec, situation: Situation) -> Iterator[Advice]:
     encoder, settled = spec["encoder"], situation.settled
-    if not situation.new_heads or situation.gpus or not situation.is_large or encoder["adapter_layers"]:
+    if situation.gpus or not situation.is_large:
         return
-    depth = min(_DEPTH_ON_CPU, encoder["layers"])
-    yield Advice(
-        {"finetune.encoder_layers": depth}, "on a CPU, the blocks above these cost more than they add"
-    )
-    if "finetune.freeze" in settled:
+    depth = encoder["layers"]
+    if situation.new_heads and not encoder["adapter_layers"]:
+        depth = min(_DEPTH_ON_CPU, depth)
+        yield Advice({"finetune.encoder_layers": depth}, "frozen, the blocks above these serve a head worse")
+    elif not _has_top(spec):
         return
-    below = range((settled.get("finetune.encoder_layers", depth) or encoder["layers"]) - 1)
-    frozen = ["encoder/projection", *(f"encoder/block_{index}" for index in below)]
-    yield Advice({"finetune.freeze": frozen}, "on a CPU, only the top block learns")
-    if below and settled.get("finetune.cache_frozen", not any(map(settled.get, _PREVENT_CACHING + _MASKS))):
+    if "finetune.freeze" in settled or situation.uses_lora or settled.get("finetune.top", {}) is None:
+        return
+    if not _has_top(spec):
+        yield Advice({"finetune.top": {}}, "on a CPU, a small new top learns in place of the blocks")
+    frozen = ["encoder/projection", "encoder/block_*"]
+    yield Advice({"finetune.freeze": frozen}, "on a CPU, only the top learns")
+    if settled.get("finetune.cache_frozen", not any(map(settled.get, _PREVENT_CACHING + _MASKS))):
         once = {"finetune.cache_frozen": True, "augment.speeds": [1.0], **dict.fromkeys(_MASKS[:2], 0)}
         yield Advice(once, "the frozen blocks hear each utterance once")
 
 
-def advise(situation: Situation) -> Iterator[Advice]:
-    if not situation.new_heads:
-        return
-    if situation.settled.get("finetune.cache_frozen") and not situation.uses_lora:
+def _has_top(spec: Spec) -> bool:
+    return spec["encoder"]["adapter_stride"] == 1
+
+
+def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
+    settled = situation.settled
+    if "encoder/block_*" in settled.get("finetune.freeze", ()):
         settings = {
-            "model.dropout": 0.1,
-            "optimizer.lr": 4e-4,
-            "finetune.lr_multipliers": dict.fromkeys(situation.new_heads, 5),
-            "train.batch_seconds": 120 * situation.gpus or 16,
+            "model.dropout": 0.25,
+            "optimizer.lr": 2e-3 if situation.new_heads else 5e-4,
+            "optimizer.weight_decay": 0.1,
+            "finetune.lr_multipliers": {},
+            "train.batch_seconds": 120 * situation.gpus or 20,
         }
         yield Advice(settings, "for a top that learns alone")
-    else:
+        if "ctc" in situation.new_heads:
+            yield Advice({"model.ctc.blank_lead": 5.0}, "the frozen blocks already tell sounds apart")
+    elif situation.new_heads:
         rates = {"optimizer.lr": 5e-5, "finetune.lr_multipliers": dict.fromkeys(situation.new_heads, 20)}
         yield Advice(rates, "a low rate for w2v-BERT, and a high one for its new head")

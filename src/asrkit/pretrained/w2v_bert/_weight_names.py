@@ -1,5 +1,10 @@
 """The table between w2v-BERT's weights and the tensors of a Wav2Vec2BertForCTC."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
 from asrkit.models import Spec
 from asrkit.pretrained._layouts import pointwise, squeezed
 from asrkit.pretrained._weight_names import Link, linear, norm
@@ -21,6 +26,36 @@ def weight_names(spec: Spec) -> list[Link]:
     for index in range(encoder["adapter_layers"]):
         table += _adapter(f"encoder/adapter_{index}", f"{BODY}.adapter.layers.{index}")
     return table + linear("ctc/output", "lm_head") if "ctc" in spec else table
+
+
+def with_whole_adapter(
+    encoder: dict[str, Any], weights: Mapping[str, np.ndarray]
+) -> Mapping[str, np.ndarray]:
+    """transformers' adapter always attends, and is as wide as the blocks. Zeros stand for what ours lacks."""
+    dim, whole = encoder["adapter_dim"] or encoder["dim"], dict[str, np.ndarray]()
+    missing = encoder["feed_forward_dim"] - (
+        encoder["adapter_feed_forward_dim"] or encoder["feed_forward_dim"]
+    )
+    paddings = {
+        "feed_forward/expand/kernel": [(0, 0), (0, missing)],
+        "feed_forward/expand/bias": [(0, missing)],
+        "feed_forward/contract/kernel": [(0, missing), (0, 0)],
+    }
+    for layer in (f"encoder/adapter_{index}" for index in range(encoder["adapter_layers"])):
+        whole |= {f"{layer}/{name}": np.pad(weights[f"{layer}/{name}"], x) for name, x in paddings.items()}
+        if encoder["adapter_attends"]:
+            continue
+        # A silent output is enough. With zeros before it too, no later training could wake the attention.
+        for name in "norm/scale", "norm/bias", "pool/kernel", "pool/bias":
+            whole[f"{layer}/attention/{name}"] = weights[f"{layer}/residual/{name}"]
+        kernels = {
+            "input": np.tile(np.eye(dim, dtype=np.float32), 3),
+            "output": np.zeros([dim, dim], np.float32),
+        }
+        for name, kernel in kernels.items():
+            whole[f"{layer}/attention/{name}/kernel"] = kernel
+            whole[f"{layer}/attention/{name}/bias"] = np.zeros_like(kernel[0])
+    return {**weights, **whole}
 
 
 def _block(ours: str, theirs: str) -> list[Link]:
