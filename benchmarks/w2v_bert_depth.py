@@ -1,6 +1,6 @@
 """Which of w2v-BERT's blocks serves best: a linear CTC head on each, and its CER on other speakers.
 
-python benchmarks/w2v_bert_depth.py TRAIN DEV --minutes 6
+python benchmarks/w2v_bert_depth.py TRAIN DEV --every 4
 """
 
 import argparse
@@ -15,11 +15,11 @@ from asrkit.corpora import read_corpus
 from asrkit.scoring import Hypothesis, score
 from asrkit.text import Normalizer, train_tokenizer
 
-DEPTHS = 8, 11, 13, 15, 17, 19
-EPOCHS, RATE, BLANK_LEAD, DEV_SHARE = 12, 1e-3, 7, 0.3
+DEPTHS = 11, 12, 13, 14, 15, 16
+EPOCHS, RATE, BLANK_LEAD = 12, 1e-3, 7
 
 
-def hear(model, corpus, minutes):
+def hear(model, corpus, every):
     """Each utterance's text, and its frames at each depth, `[depths, T, D]`."""
     import tensorflow as tf
 
@@ -35,7 +35,7 @@ def hear(model, corpus, minutes):
         padded = np.pad(audio, (0, -len(audio) % 8000))  # So that XLA meets few shapes.
         return concrete(tf.constant(padded[None]), tf.constant([len(audio)])).numpy()
 
-    utterances = list(read_corpus(corpus, hours=minutes / 60))
+    utterances = list(read_corpus(corpus))[::every]
     waveforms, concrete = [each.load() for each in utterances], encode.get_concrete_function()
     started = time.perf_counter()
     with ThreadPoolExecutor(2) as pool:
@@ -93,15 +93,16 @@ def main():
     )
     parser.add_argument("train")
     parser.add_argument("dev")
-    parser.add_argument("--minutes", type=float, default=6, help="of training speech")
+    parser.add_argument("--every", type=int, default=4, help="train on every nth utterance")
+    parser.add_argument("--dev-every", type=int, default=1, help="score every nth utterance")
     options = parser.parse_args()
     import_quietly()
     from asrkit.store import load_model
 
     model, _ = load_model("facebook/w2v-bert-2.0")
     train, dev = (
-        hear(model, options.train, options.minutes),
-        hear(model, options.dev, DEV_SHARE * options.minutes),
+        hear(model, options.train, options.every),
+        hear(model, options.dev, options.dev_every),
     )
     print("| Blocks | " + " | ".join(map(str, DEPTHS)) + " |\n|---" + "|--:" * len(DEPTHS) + "|")
     print("| CER | " + " | ".join(f"{cer:.1%}" for cer in probe(train, dev)) + " |")

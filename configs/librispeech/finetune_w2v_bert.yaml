@@ -6,4 +6,4 @@ data:
   train: librispeech:train-clean-5
   dev: {path: "librispeech:dev-clean", speakers: 5, hours: 0.06}
 train: {minutes: 85, metric: wer}
-finetune: {encoder_layers: 14}  # English is served best one block lower than most.
+finetune: {encoder_layers: 14}  # A top learns English best from here, one block below the default.

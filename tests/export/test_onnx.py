@@ -30,7 +30,15 @@ def run(session, **inputs):
 
 @pytest.mark.parametrize(
     "family",
-    ["bigru lstm_transducer", "fastconformer tdt", "wav2vec2", "whisper_ctc", "parakeet_tdt", "w2v_bert"],
+    [
+        "bigru lstm_transducer",
+        "fastconformer tdt",
+        "wav2vec2",
+        "whisper_ctc",
+        "parakeet_tdt",
+        "w2v_bert",
+        "w2v_bert_top",
+    ],
 )
 def test_onnx_has_only_standard_ops_and_takes_any_length(family, tmp_path):
     path = tmp_path / "export"

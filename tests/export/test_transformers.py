@@ -23,7 +23,7 @@ from asrkit.store import family_of, load_model, read_model, weight_values
 from asrkit.text import CharacterTokenizer, PretrainedPieceTokenizer, train_tokenizer
 from tests import tiny
 from tests.export.models import WAVEFORMS, assert_same_transcripts, whisper_with_ctc
-from tests.store.checkpoints import CONTROLS, headless, mms, wav2vec2, whisper, write
+from tests.store.checkpoints import CONTROLS, headless, mms, w2v_bert, wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
 
 RELEASED = Path(__file__).parents[1] / "release" / "0.1.0" / "models"
@@ -32,6 +32,7 @@ PUBLISHED = {
     "whisper": whisper(),
     "wav2vec2": wav2vec2(),
     "mms": mms(),
+    "w2v_bert": w2v_bert(adapter_dim=8, adapter_stride=1),
     "parakeet_ctc": parakeet("ctc"),
     "parakeet_rnnt": parakeet("rnnt"),
     "parakeet_tdt": parakeet("tdt"),

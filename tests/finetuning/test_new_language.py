@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 import tensorflow as tf
 import yaml
 
@@ -23,6 +24,7 @@ from asrkit.store._provenance import without_paths
 from asrkit.training import _frozen_front
 from tests import tiny
 from tests.runs import logged, newest_checkpoint, read_lines, write_corpus
+from tests.serving.loopback import ask, serving_recognizer
 from tests.store.checkpoints import mms, w2v_bert, write
 
 SMALL = ["train.xla=false", "devices=cpu", "data.buckets=1", "train.checkpoint_every=2", "train.max_steps=4"]
@@ -40,7 +42,7 @@ def tuned(tmp_path_factory):
     compute = _frozen_front.FrozenFront.compute
 
     def counted(front, waveforms, *rest):
-        heard.extend(filter(len, waveforms))
+        heard.extend(len(read_lines(folder / "run" / "metrics.jsonl", "loss")) for x in waveforms if len(x))
         return compute(front, waveforms, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -53,7 +55,7 @@ def tuned(tmp_path_factory):
 
 def test_its_frozen_blocks_hear_each_utterance_once_and_only_the_top_learns(tuned):
     assert tuned.gain.before is None  # It had no head.
-    assert len(tuned.heard) == len(TRAIN) + len(DEV)
+    assert tuned.heard == [0] * (len(TRAIN) + len(DEV))  # Each before the first update.
     before, after = read_model(tuned.start).weights, read_model(tuned.folder / "run").weights
     changed = {name for name in after if name in before and (after[name] != before[name]).any()}
     assert changed == {"encoder/block_2/norm/scale", "encoder/block_2/norm/bias"}  # They standardise.
@@ -107,6 +109,14 @@ def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
     assert wer() == found.with_it < wer("--lm", "off") == wer("--beam", "1")
     arpa = asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz")
     assert {"dead", "cde"} <= arpa.unigrams.keys()
+
+
+def test_the_server_uses_the_language_model_unasked(tuned):
+    recognizer, path = asrkit.load(tuned.folder / "run", vad="off"), tuned.folder / "said.wav"
+    soundfile.write(path, tiny.speech("ab ab"), 16000)
+    with serving_recognizer(recognizer) as (client, _):
+        served = ask(client, path).text
+    assert served == recognizer.transcribe(path).text != recognizer.transcribe(path, lm=None).text
 
 
 def test_a_language_model_is_not_used_for_other_weights(tuned, tmp_path):

@@ -84,9 +84,13 @@ def client_for(url):
     return openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=plain_client())
 
 
-@contextlib.contextmanager
 def serving(network, vad="off", **options):
-    app = create_app(Recognizer(network, TOKENIZER, vad=vad), **options)
+    return serving_recognizer(Recognizer(network, TOKENIZER, vad=vad), **options)
+
+
+@contextlib.contextmanager
+def serving_recognizer(recognizer, **options):
+    app = create_app(recognizer, **options)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])

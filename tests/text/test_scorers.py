@@ -14,10 +14,12 @@ from asrkit.text import (
     train_ngram_model,
     train_tokenizer,
 )
+from asrkit.text._spelling import SpellingModel
 from tests.text.test_tokenizers import byte_level_tokenizer
 
 SENTENCES = ["the cat sat", "the cat ate the rat", "a rat sat", "the cats sat"]
 SPELLER = train_tokenizer([*SENTENCES, "xyz"], kind="characters")
+SPELLING = SpellingModel(sorted(set(" ".join(SENTENCES).split())))
 
 
 def bonuses(scorer, ids):
@@ -44,7 +46,7 @@ def model(request, tmp_path_factory):
 def test_ngram_total_is_the_sentence_probability_however_it_is_written(model, sentence, tmp_path):
     words = ["<s>", *sentence.split(), "</s>"]
     log_probability = sum(model.log_probability(words[i], words[:i]) for i in range(1, len(words)))
-    spelling = -2 * sum(len(word) for word in words if word not in model.unigrams)
+    spelling = sum(SPELLING.log_probability(f"{word} ") for word in words if word not in model.unigrams)
     expected = 0.7 * (log_probability + spelling) + 0.4 * len(sentence.split())
     for tokenizer, text in [
         (SPELLER, sentence),
@@ -61,7 +63,30 @@ def test_words_are_paid_for_as_they_are_spelled(model):
     assert c == pytest.approx(max(model.unigrams["cat"], model.unigrams["cats"]))
     assert a == 0
     assert x < -5
-    assert y == pytest.approx(-2)
+    assert y == pytest.approx(SPELLING.log_probability("caxy") - SPELLING.log_probability("cax"))
+
+
+def test_a_spelling_has_the_probability_that_kneser_ney_gives_by_hand():
+    # "a" begins both words, so it follows one context, as "b" and "c" do.
+    # The end follows two. With a place for unseen letters, the alphabet has five.
+    wanted = (1 - 0.8 + 0.8 * 4 / 5) / 5
+    for _ in range(3):
+        wanted = 1 - 0.8 + 0.8 * wanted
+    wanted = (2 - 0.8 + 0.8 * wanted) / 2
+    assert SpellingModel(["ab", "ac"]).log_probability("a") == pytest.approx(math.log(wanted))
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text("abc", min_size=1, max_size=7), min_size=1), st.text("abcx", max_size=7))
+def test_the_ways_to_go_on_spelling_share_all_of_the_probability(words, beginning):
+    spelling = SpellingModel(words)
+    ways = [spelling.log_probability(beginning + letter) for letter in {*"".join(words), " ", "?"}]
+    assert math.log(sum(map(math.exp, ways))) == pytest.approx(spelling.log_probability(beginning), abs=1e-9)
+
+
+def test_an_unknown_word_costs_less_if_it_is_spelled_like_the_known_ones(model):
+    scorer = NGramScorer(model, SPELLER)
+    assert total(scorer, SPELLER, "the rats") > total(scorer, SPELLER, "the tsra") + 2
 
 
 def test_unknown_tokens_and_glued_words_do_not_pay(model):

@@ -7,7 +7,7 @@ words are cut into pieces change a finished hypothesis's total.
 import codecs
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from asrkit.errors import ConfigError
 from asrkit.text._arpa import SENTENCE_END, SENTENCE_START, UNKNOWN_WORD
 from asrkit.text._equivalents import certain_beginning
 from asrkit.text._ngram import NGramModel
+from asrkit.text._spelling import EDGE, SpellingModel
 from asrkit.text._token_text import (
     CACHED_STEPS,
     PAST_UTF8,
@@ -30,8 +31,7 @@ from asrkit.text._token_text import (
 from asrkit.text._tokenizer import Tokenizer
 from asrkit.text._writing import MARKER, is_unspaced
 
-# The log probability of each character of an unknown word. Without it, gluing words together would pay.
-_SPELLING_COST = -2.0
+_UNKNOWN_CHARACTER_COST = -2.0  # In a model of characters, whose words say nothing of spelling.
 _NON_JOINER = "\u200c".encode()
 _WORD_BOUNDARIES = "<space>", "<sp>", "|", "▁", "_"  # What models of characters call the space.
 
@@ -62,6 +62,9 @@ class NGramScorer:
 
     A word is paid for from its first piece on, at the price of the likeliest word that begins so, and the
     difference is settled when it ends. So hypotheses in mid-word compete fairly with those between words.
+
+    A word that the model lacks costs what "<unk>" does, and its spelling besides, by a model of the letters
+    in the known words. So a likely word beats an unlikely one, and gluing words together does not pay.
 
     Text in a script without spaces is cut into the model's words, the longest first. So is any text,
     if all the model's words are single characters.
@@ -137,6 +140,15 @@ class NGramScorer:
     def _after(self, history: tuple[str, ...], word: str) -> tuple[str, ...]:
         return (*history, word)[max(0, len(history) + 2 - self._model.order) :]
 
+    @cached_property
+    def _speller(self) -> SpellingModel:
+        return SpellingModel([spelling.decode() for spelling in self._spellings])
+
+    def _spelling_cost(self, beginning: bytes) -> float:
+        if self._by_character:
+            return _UNKNOWN_CHARACTER_COST * sum(map(starts_letter, beginning))
+        return self._speller.log_probability(codecs.utf_8_decode(beginning, "replace", False)[0])
+
     def _settled(self, history: tuple[str, ...], spelling: bytes) -> tuple[float, tuple[str, ...]]:
         """A whole word's bonus, and the history after it."""
         if spelling not in self._forms:
@@ -146,17 +158,20 @@ class NGramScorer:
         forms = self._forms.get(spelling, [UNKNOWN_WORD])
         probability, word = max((self._model.log_probability(form, history), form) for form in forms)
         if word == UNKNOWN_WORD:
-            probability += _SPELLING_COST * sum(map(starts_letter, spelling))
+            probability += self._spelling_cost(spelling + EDGE.encode())
         return self._weight * probability + self._word_bonus, self._after(history, word)
 
     def _estimated(self, history: tuple[str, ...], beginning: bytes) -> float:
         """What an unfinished word has been paid so far."""
+        if not beginning:
+            return 0.0
         certain = certain_beginning(beginning.decode(errors="ignore")).encode()
         may_change = not beginning.isascii() and PAST_UTF8 not in beginning
         for spelling in beginning, beginning.lstrip(b"'"), certain if may_change else b"":
             if spelling and len(candidates := self._unigrams[self._beginning_with(spelling)]):
                 return self._weight * float(candidates.max()) + self._word_bonus
-        return self._settle(history, beginning)[0]
+        unknown = self._model.log_probability(UNKNOWN_WORD, history) + self._spelling_cost(beginning)
+        return max(self._settle(history, beginning)[0], self._weight * unknown + self._word_bonus)
 
     def _read(self, history: tuple[str, ...], text: bytes, *, is_whole: bool) -> tuple[float, _Words]:
         """The bonus for the words that are certain in text with no spaces, and the state after them."""

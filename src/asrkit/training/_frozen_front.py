@@ -2,10 +2,11 @@
 
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -15,10 +16,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from asrkit._console import note_progress
+from asrkit._console import note_progress, progress
 from asrkit._files import atomic_file
 from asrkit.adapt import Distillation, Parameters
-from asrkit.data import Batch
+from asrkit.data import Batch, Update
 from asrkit.errors import ConfigError, RunError
 from asrkit.inference import rounded_up
 from asrkit.layers import Module, learning
@@ -77,6 +78,16 @@ class FrozenFront:
 
     def __call__(self, batch: Batch) -> tf.Tensor:
         return self._padded(np.asarray(batch.audio), np.asarray(batch.audio_lengths))
+
+    def fill(self, updates: Iterator[Update], count: int, should_stop: Callable[[], bool]) -> None:
+        """Keep the output for the next `count` updates."""
+        with progress("Running the frozen blocks over the speech", count) as advance:
+            for update in itertools.islice(updates, count):
+                if should_stop():
+                    return
+                for batch in itertools.chain(*update.micro_batches):
+                    self(batch)
+                advance(1)
 
     def standing_in(self, output: tf.Tensor) -> AbstractContextManager[object]:
         """Within this, the model takes `output` for the block's, and does not run what leads up to it."""

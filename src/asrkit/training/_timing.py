@@ -29,10 +29,9 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
     split = first_split(task, runtime, step, Progress())
     set_up = time.monotonic() - before
     update = seconds_per_update(task, step, preflight(task, runtime, step, split))
-    once = _seconds_for_front(task, front) if front else 0.0
-    dev_updates = (
-        sum(shards.seconds for shards in task.dev.corpora.values()) / task.config.train.batch_seconds
-    )
+    dev_seconds = sum(shards.seconds for shards in task.dev.corpora.values())
+    once = _seconds_for_front(task, front, dev_seconds) if front else 0.0
+    dev_updates = dev_seconds / task.config.train.batch_seconds
     is_quick = front and next(iter(task.model.heads), None) == "ctc"  # Only the top runs, and no decoder.
     task.parameters.unmark_trainable()
     return Costs(
@@ -45,15 +44,14 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
     )
 
 
-def _seconds_for_front(task: Task, front: FrozenFront) -> float:
+def _seconds_for_front(task: Task, front: FrozenFront, dev_seconds: float) -> float:
     """To hear the speech at each speed, and dev four times: three stand for tuning a language model."""
     waveforms = list(task.data.sample_audio(_TIMED_UTTERANCES))
     front.compute(waveforms)  # It compiles for their lengths.
     started = time.perf_counter()
     front.compute(waveforms)
     rate = (time.perf_counter() - started) / (sum(map(len, waveforms)) / task.data.sample_rate)
-    dev = sum(shards.seconds for shards in task.dev.corpora.values())
-    return rate * (task.data.seconds * len(task.config.augment.speeds) + 4 * dev)
+    return rate * (task.data.seconds * len(task.config.augment.speeds) + 4 * dev_seconds)
 
 
 def seconds_per_update(task: Task, step: TrainStep, split: Split) -> float:

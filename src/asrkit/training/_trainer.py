@@ -163,6 +163,8 @@ class Trainer:
         if progress.step % settings.eval_every == 0 and (progress.step or self.config.init_from):
             self._evaluate()
         self.step.guard = self.step.guard._replace(bad_updates=progress.bad_updates)
+        if self.front and not progress.epoch and self.runtime.target == "cpu":
+            self._fill_the_cache(self.front)
         with (
             contextlib.closing(self.launcher),
             self.monitor.phase("training"),
@@ -178,6 +180,16 @@ class Trainer:
                     self._checkpoint()
         if self._is_out_of_patience():
             log.info("Stopping early: no better dev score in %d evaluations.", progress.stale_evaluations)
+
+    def _fill_the_cache(self, front: FrozenFront) -> None:
+        """It may take most of the run. Amid the updates, it would spoil the estimate of the time left."""
+        data, at = self.task.data, self.progress
+        count = min(data.updates_in_epoch(0) - at.update_in_epoch, self.total_steps - at.step)
+        with (
+            self.monitor.phase("running the frozen blocks"),
+            contextlib.closing(data.updates(self.launcher.split, at.position)) as updates,
+        ):
+            front.fill(updates, count, self._should_stop)
 
     def _is_over(self) -> bool:
         return self.progress.step >= self.total_steps or self._is_out_of_patience()
