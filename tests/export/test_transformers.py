@@ -37,6 +37,7 @@ PUBLISHED = {
     "parakeet_rnnt": parakeet("rnnt"),
     "parakeet_tdt": parakeet("tdt"),
 }
+del PUBLISHED["w2v_bert"]["model.safetensors"]["wav2vec2_bert.masked_spec_embed"]  # Its export never masks.
 
 
 def with_new_vocabulary(folder, files, tokenizer, head="ctc"):

@@ -2,11 +2,11 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import soundfile
 import tensorflow as tf
 import yaml
 
@@ -112,11 +112,12 @@ def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
 
 
 def test_the_server_uses_the_language_model_unasked(tuned):
-    recognizer, path = asrkit.load(tuned.folder / "run", vad="off"), tuned.folder / "said.wav"
-    soundfile.write(path, tiny.speech("ab ab"), 16000)
+    recognizer = asrkit.load(tuned.folder / "run", vad="off")
+    paths = [Path(each.audio.path) for each in read_corpus(tuned.dev)]
     with serving_recognizer(recognizer) as (client, _):
-        served = ask(client, path).text
-    assert served == recognizer.transcribe(path).text != recognizer.transcribe(path, lm=None).text
+        served = [ask(client, path).text for path in paths]
+    assert served == [recognizer.transcribe(path).text for path in paths]
+    assert served != [recognizer.transcribe(path, lm=None).text for path in paths]
 
 
 def test_a_language_model_is_not_used_for_other_weights(tuned, tmp_path):
