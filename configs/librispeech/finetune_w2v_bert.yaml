@@ -5,5 +5,5 @@ init_from: facebook/w2v-bert-2.0
 data:
   train: librispeech:train-clean-5
   dev: {path: "librispeech:dev-clean", speakers: 5, hours: 0.06}
-train: {minutes: 85, metric: wer}
+train: {metric: wer}
 finetune: {encoder_layers: 14}  # A top learns English best from here, one block below the default.

@@ -308,6 +308,8 @@ def test_on_a_gpu_all_of_w2v_bert_learns():
 def test_the_minutes_pay_for_the_frozen_blocks_first_and_an_overrun_is_announced():
     costs = Costs(spent=0, start=0, update=1.0, evaluation=0, updates_in_epoch=300, once=1200)
     assert chosen("train.minutes=60", start=w2v_bert(), costs=costs).train.max_steps == 2400
+    spare = chosen("train.minutes=6000", start=w2v_bert(), costs=costs)
+    assert spare.train.max_steps == chosen(start=w2v_bert(), costs=costs).train.max_steps
     notes = [
         x.reason for x in plan("train.minutes=20", start=w2v_bert(), costs=costs).choices if not x.settings
     ]

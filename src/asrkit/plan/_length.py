@@ -41,12 +41,11 @@ def choose_length(draft: Draft, facts: Facts, wanted: Callable[[float], float]) 
                 f"the frozen blocks need about {hearing:.0f} minutes to hear the speech once, so the run "
                 f"will take about {hearing + learning:.0f}, and not {minutes:g}"
             )
-        is_capped = affordable > _MOST_STRETCH * updates
+        # A cached output never varies, so it is soon learned by heart.
+        most = updates if draft.config.finetune.cache_frozen else _MOST_STRETCH * updates
+        is_capped = affordable > most
         why = "and more would overfit" if is_capped else f"for {minutes:g} minutes in all"
-        updates, reason = (
-            min(affordable, _MOST_STRETCH * updates),
-            f"at {costs.update:.2f} s an update, {why}",
-        )
+        updates, reason = min(affordable, most), f"at {costs.update:.2f} s an update, {why}"
     draft.choose({"train.max_steps": updates}, f"about {updates / in_epoch:.1f} epochs {reason}")
 
 
