@@ -46,7 +46,7 @@ def convert(python: Path, export: Path, out: Path) -> None:
 
 def transcripts(model: str, waveforms: list[np.ndarray], python: Path, scratch: Path) -> dict[str, list[str]]:
     export, arrays = scratch / "export", scratch / "waveforms.npz"
-    recognizer = asrkit.load(model)
+    recognizer = asrkit.load(model, own_lm=False)
     asrkit.export.export_model(recognizer.model, recognizer.tokenizer, export, format="transformers")
     texts = {"asrkit": [each.text for each in recognizer.transcribe_batch(waveforms, RATE)]}
     np.savez(arrays, *waveforms)
