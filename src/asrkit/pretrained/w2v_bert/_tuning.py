@@ -17,9 +17,8 @@ def layout(spec: Spec, situation: Situation) -> Iterator[Advice]:
     encoder, settled = spec["encoder"], situation.settled
     if situation.gpus or not situation.is_large:
         return
-    depth = encoder["layers"]
     if situation.new_heads and not encoder["adapter_layers"]:
-        depth = min(_DEPTH_ON_CPU, depth)
+        depth = min(_DEPTH_ON_CPU, encoder["layers"])
         yield Advice({"finetune.encoder_layers": depth}, "frozen, the blocks above these serve a head worse")
     elif not _has_top(spec):
         return
@@ -38,9 +37,8 @@ def _has_top(spec: Spec) -> bool:
     return spec["encoder"]["adapter_stride"] == 1
 
 
-def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
-    settled = situation.settled
-    if "encoder/block_*" in settled.get("finetune.freeze", ()):
+def advise(situation: Situation) -> Iterator[Advice]:
+    if "encoder/block_*" in situation.settled.get("finetune.freeze", ()):
         settings = {
             "model.dropout": 0.25,
             "optimizer.lr": 2e-3 if situation.new_heads else 5e-4,
