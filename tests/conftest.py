@@ -17,6 +17,8 @@ import tensorflow as tf  # noqa: E402
 
 from asrkit.runtime import _compile_cache  # noqa: E402
 
+tf.debugging.disable_traceback_filtering()  # It wraps every op that is traced.
+
 # Replica tests need these, and TensorFlow fixes its devices at the first op.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
@@ -46,6 +48,13 @@ def pytest_collection_finish():
     """Tracing makes millions of lasting objects, which Python would search for garbage again and again."""
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def garbage_collected():
+    """At those thresholds, a graph that has lived for a while would never be freed."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="module", autouse=True)
