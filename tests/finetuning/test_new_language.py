@@ -21,7 +21,7 @@ from asrkit.inference._own_lm import own_lm_options
 from asrkit.pretrained import Situation
 from asrkit.store import load_model, read_model, save_model
 from asrkit.store._provenance import without_paths
-from asrkit.training import _frozen_front
+from asrkit.training import _frozen_front, train
 from tests import tiny
 from tests.runs import logged, newest_checkpoint, read_lines, write_corpus
 from tests.serving.loopback import ask, serving_recognizer
@@ -109,6 +109,24 @@ def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
     assert wer() == found.with_it < wer("--lm", "off") == wer("--beam", "1")
     arpa = asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz")
     assert {"dead", "cde"} <= arpa.unigrams.keys()
+
+
+def test_a_config_gets_the_same_language_model_unless_it_wants_none(tuned, tmp_path):
+    run_dir = shutil.copytree(tuned.folder / "run", tmp_path / "run")
+    for file in run_dir.glob("model/lm.*"):
+        file.unlink()
+    places = [f"init_from={tuned.start}", f"data.train={tuned.corpus}", f"data.dev={tuned.dev}"]
+    settings = [*places, f"run_dir={run_dir}", *NARROW]
+    assert train(None, [*settings, "language_model.build=false"]).language_model is None
+    assert not list(run_dir.glob("model/lm.*"))
+    assert train(None, settings).language_model.kept
+    words = asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz").unigrams
+    assert "cde" in words and "dead" not in words
+
+
+def test_a_language_model_with_no_dev_to_tune_it_on_is_refused(tuned):
+    with pytest.raises(ConfigError, match="language_model needs a dev corpus"):
+        train(None, [f"data.train={tuned.corpus}", "data.dev=[]", "language_model.text=more.txt"])
 
 
 def test_the_server_uses_the_language_model_unasked(tuned):

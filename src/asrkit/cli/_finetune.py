@@ -12,7 +12,7 @@ from asrkit.cli._hints import command, short
 from asrkit.cli._options import ColumnOption, EncodingOption, parse_columns
 
 if TYPE_CHECKING:
-    from asrkit.finetuning import Gain, LanguageModelGain
+    from asrkit.finetuning import Gain
 
 _SETTING = re.compile(r"[A-Za-z_][\w.]*\s*=")
 
@@ -64,7 +64,7 @@ def finetune(
         return
     print(_verdict(gain), flush=True)
     if lm := gain.language_model:
-        print(_language_model_verdict(lm), flush=True)
+        print(lm.describe(), flush=True)
     run_dir, form = short(gain.run.config.run_dir), _export_format(gain)
     exported = f"{run_dir}-{form}" if form == "transformers" else f"{run_dir}.onnx"
     log.info(
@@ -83,15 +83,6 @@ def _verdict(gain: "Gain") -> str:
     return (
         f"{opening} {gain.before:.2%} before, {gain.after:.2%} after. The change is "
         f"{100 * (gain.after - gain.before):+.2f} points (95% interval {low:+.2f} to {high:+.2f}).{doubt}"
-    )
-
-
-def _language_model_verdict(gain: "LanguageModelGain") -> str:
-    if not gain.kept:
-        return "A language model did not help, so none is kept. More text may help: give --text FILE."
-    return (
-        f"A language model takes the {gain.metric.upper()} from {gain.without:.2%} to {gain.with_it:.2%}. "
-        "It lies in the model's folder, and is used unless --lm is off."
     )
 
 

@@ -33,6 +33,8 @@ def train(
             "Give --config with a file or a recipe, such as quickstart, or at least data.train=CORPUS."
         )
     run = training.train(config, overrides or ())
+    if run.language_model:
+        log.info("%s", run.language_model.describe())
     if run.is_chief and any(head.decodes for head in run.model.heads.values()):
         _suggest_next(run.config)
 

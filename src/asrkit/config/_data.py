@@ -25,6 +25,9 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+
+
 class CorpusSettings(Section):
     """One corpus. A plain path stands for `{path: ...}`."""
 
@@ -38,7 +41,7 @@ class CorpusSettings(Section):
     """Use only this many speakers."""
     columns: dict[str, str] | None = None
     """A table's column names, if they are not recognised: `{audio: file, text: words}`."""
-    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    encoding: Encoding | None = None
     """Of its text files, if that cannot be told from them: `cp1250`, `gbk`."""
 
     @property

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from asrkit.config._data import DataSettings
+from asrkit.config._data import DataSettings, Encoding
 from asrkit.config._devices import parse_devices
 from asrkit.config._model import ModelSettings
 from asrkit.config._parts import ClassSettings, SpecAugmentSettings
@@ -264,16 +264,33 @@ class FinetuneSettings(Section):
     """A language for each training corpus, for those of its rows that name none."""
     task: Annotated[Literal["transcribe", "translate"] | None, Mark.DEFINES_RUN] = None
     """Whisper: the task. By default, as in `init_from`."""
+    beam: Annotated[int | None, Field(ge=1, le=64), Mark.CHOSEN, Mark.DEFINES_RUN] = None
+    """Whisper: the width of the search on dev. The model keeps it, for searches that ask for no other."""
 
     @property
     def prompt_options(self) -> dict[str, Any]:
-        """The options of `load_model` that a model can follow with no training."""
-        return self.model_dump(include={"language", "task"})
+        """The options of `read_model` that a model can follow with no training."""
+        return self.model_dump(include={"language", "task", "beam"})
 
     @property
     def learned_options(self) -> dict[str, Any]:
         """Those that are set, of the options that it has to be trained for."""
         return self.model_dump(include={"short_context"}, exclude_none=True)
+
+
+class LanguageModelSettings(Section):
+    """An n-gram model of the transcripts. It is tuned on dev when the run ends, and kept if it helps."""
+
+    build: bool | None = None
+    """By default it is built for a new CTC head on `init_from`, and for any model if there is `text`."""
+    text: Annotated[tuple[str, ...], BeforeValidator(_as_list), Mark.CORPUS_PATH] = ()
+    """More text for it: files with a sentence on each line, or corpora."""
+    encoding: Encoding | None = None
+    """Of those files, if they are not UTF-8."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.text) if self.build is None else self.build
 
 
 class CallbackSettings(Section):
@@ -324,6 +341,7 @@ class Config(Section):
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
+    language_model: Annotated[LanguageModelSettings, Mark.LOCAL] = LanguageModelSettings()
     cluster: Annotated[ClusterSettings, Mark.LOCAL] = ClusterSettings()
     callbacks: Annotated[
         tuple[Annotated[CallbackSettings, BeforeValidator(_with_path)], ...], Mark.LOCAL
@@ -353,6 +371,12 @@ class Config(Section):
         for key, is_set in rivals.items():
             if is_set and self.finetune.sentence_style:
                 raise ValueError(f"finetune.sentence_style and {key} both rewrite transcripts: set one")
+        return self
+
+    @model_validator(mode="after")
+    def _language_model_can_be_tuned(self) -> Self:
+        if self.language_model.is_asked_for and self.data.goes_without_dev:
+            raise ValueError("language_model needs a dev corpus to be tuned on: set data.dev")
         return self
 
     @model_validator(mode="after")

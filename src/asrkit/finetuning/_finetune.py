@@ -9,10 +9,9 @@ from pathlib import Path
 
 from asrkit.config import load_config
 from asrkit.errors import ConfigError
-from asrkit.finetuning._language_model import LanguageModelGain, Texts, add_language_model
 from asrkit.run import DEV_BEST, DEV_START
 from asrkit.scoring import difference_interval, read_hypotheses, score
-from asrkit.training import Callback, Run, train
+from asrkit.training import Callback, LanguageModelGain, Run, train
 
 Source = str | os.PathLike[str]
 
@@ -53,8 +52,7 @@ def finetune(
 ) -> Gain:
     """Fine-tune `model` on `corpus`, with settings that suit the two. The same call again resumes the run.
 
-    It is `train` with `init_from`, `data.train` and `run_dir` set, and a report of the gain. A new CTC head
-    also gets a language model, which stays in the model's folder if it helps.
+    It is `train` with `init_from`, `data.train` and `run_dir` set, and a report of the gain.
 
     Args:
         model: A Hugging Face id, a model folder or a run folder.
@@ -72,11 +70,13 @@ def finetune(
     reading = {
         key: value for key, value in (("columns", dict(columns or {})), ("encoding", encoding)) if value
     }
-    corpora = [corpus] if isinstance(corpus, str | os.PathLike) else corpus
+    corpora, texts = ([x] if isinstance(x, str | os.PathLike) else x for x in (corpus, text))
     settings = {
         "init_from": _literal(model),
         "data.train": [{"path": _literal(each), **reading} for each in corpora],
         "data.dev": dev and [{"path": _literal(dev), **reading}],
+        "language_model.text": list(map(_literal, texts)) or None,
+        "language_model.encoding": encoding if texts else None,
         "train.minutes": minutes,
         "run_dir": _literal(out),
     }
@@ -86,15 +86,7 @@ def finetune(
         raise ConfigError(
             "Fine-tuning needs a dev corpus to show its gain. Give --dev, or set data.dev_share."
         )
-    files = [text] if isinstance(text, str | os.PathLike) else text
-    texts = Texts([os.fspath(file) for file in files], encoding)
-    texts.check()
-    run = train(config, callbacks=callbacks)
-    gain = _gain(run)
-    has_new_ctc = next(iter(run.model.heads)) == "ctc" and "ctc" in run.new_heads
-    if run.is_chief and (has_new_ctc or texts.sources):
-        return dataclasses.replace(gain, language_model=add_language_model(run, texts))
-    return gain
+    return _gain(train(config, callbacks=callbacks))
 
 
 def _literal(path: Source) -> str:
@@ -118,4 +110,5 @@ def _gain(run: Run) -> Gain:
         after=getattr(score(after), metric),
         interval=difference_interval(before, after, metric) if before else None,
         utterances=len(after),
+        language_model=run.language_model,
     )

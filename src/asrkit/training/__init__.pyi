@@ -5,6 +5,7 @@ from ._extensions import (
     Schedule as Schedule,
     UpdateRule as UpdateRule,
 )
+from ._language_model import LanguageModelGain as LanguageModelGain
 from ._pace import peak_memory as peak_memory
 from ._preflight import first_split as first_split, preflight as preflight
 from ._setup import new_task as new_task

@@ -10,6 +10,7 @@ from asrkit.text import Tokenizer
 if TYPE_CHECKING:
     from asrkit.models import SpeechModel
     from asrkit.shards import Shards
+    from asrkit.training._language_model import LanguageModelGain
 
 
 @dataclasses.dataclass
@@ -25,6 +26,7 @@ class Run:
         is_chief: Whether this is the worker that writes the run folder.
         train_corpora, dev_corpora: What it learns from, and what it is scored on, less the guards.
         new_heads: The heads that had no trained weights, or got another vocabulary.
+        language_model: Once `train` has returned: what an n-gram model adds, if one was tried.
     """
 
     config: Config
@@ -37,6 +39,7 @@ class Run:
     train_corpora: Sequence["Shards"] = dataclasses.field(default=(), repr=False)
     dev_corpora: Sequence["Shards"] = dataclasses.field(default=(), repr=False)
     new_heads: Sequence[str] = ()
+    language_model: "LanguageModelGain | None" = None
 
 
 class Callback:

@@ -86,7 +86,7 @@ class FrozenFront:
                 if should_stop():
                     return
                 for batch in itertools.chain(*update.micro_batches):
-                    self(batch)
+                    self._kept(np.asarray(batch.audio), np.asarray(batch.audio_lengths))
                 advance(1)
 
     def standing_in(self, output: tf.Tensor) -> AbstractContextManager[object]:
@@ -128,7 +128,8 @@ class FrozenFront:
         width = rounded_up(max(samples, self._model.sample_rate), _WIDTHS_PER_OCTAVE)
         return max(samples, min(width, self._model.frontend.max_samples or width))
 
-    def _padded(self, audio: np.ndarray, samples: np.ndarray) -> tf.Tensor:
+    def _kept(self, audio: np.ndarray, samples: np.ndarray) -> list[Path]:
+        """Each row's file, which is written if it is missing."""
         rows = [row[:length] for row, length in zip(audio, samples, strict=True)]
         files = list(map(self._file, rows))
         if missing := [index for index, file in enumerate(files) if not file.exists()]:
@@ -137,7 +138,10 @@ class FrozenFront:
             for index in missing:
                 with writing(self._folder), atomic_file(files[index]) as partial:
                     partial.write_bytes(outputs[index].tobytes())
+        return files
 
+    def _padded(self, audio: np.ndarray, samples: np.ndarray) -> tf.Tensor:
+        files = self._kept(audio, samples)
         longest = max(int(self._model.output_lengths(np.array([audio.shape[1]]))[0]), 1)
         width = self.spec.shape[2]
         output = np.zeros([len(files), longest, width], self.spec.dtype.as_numpy_dtype)

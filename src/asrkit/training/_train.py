@@ -14,6 +14,7 @@ from asrkit.run import Monitor, shared_settings
 from asrkit.runtime import use_compile_cache
 from asrkit.text import Tokenizer
 from asrkit.training._callbacks import Callback, Run
+from asrkit.training._language_model import add_language_model, check_text, is_wanted
 from asrkit.training._trackers import all_callbacks
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def train(
     elif overrides:
         raise ConfigError("Overrides apply to a file or a recipe. Pass them to load_config instead.")
     show_logs()
+    check_text(config)
     monitor = _monitor_for(config)
     with monitor, contextlib.ExitStack() as stack:
         with monitor.phase("starting TensorFlow"):
@@ -74,4 +76,7 @@ def train(
                 start_runtime(config.devices, config.cluster, agreement=agreement, run_dir=config.run_dir)
             )
         callbacks = all_callbacks(config, callbacks)
-        return Trainer(config, runtime, monitor, Given(model, tokenizer, objective), callbacks).train()
+        run = Trainer(config, runtime, monitor, Given(model, tokenizer, objective), callbacks).train()
+    if run.is_chief and is_wanted(run):
+        run.language_model = add_language_model(run)
+    return run

@@ -103,7 +103,7 @@ class W2VBert(Family):
         return _tuning.layout(spec, situation)
 
     def advise(self, spec: Spec, situation: Situation) -> Iterable[Advice]:
-        return _tuning.advise(situation)
+        return _tuning.advise(spec, situation)
 
 
 def _usual_name(name: str) -> str:

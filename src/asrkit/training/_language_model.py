@@ -4,19 +4,22 @@ import dataclasses
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asrkit import inference
 from asrkit._console import log, quietly
 from asrkit._textfiles import encoding_beside
+from asrkit.config import Config
 from asrkit.corpora import prepared_corpus, read_sentences
 from asrkit.errors import ConfigError
 from asrkit.run import writing
 from asrkit.text import error_unit, scoring_normalizer, train_ngram_model
-from asrkit.training import Run
+
+if TYPE_CHECKING:
+    from asrkit.training._callbacks import Run
 
 _ORDER, _ORDER_BY_CHARACTER = 4, 6
 
@@ -30,27 +33,43 @@ class LanguageModelGain:
     with_it: float
     kept: bool
 
-
-@dataclasses.dataclass(frozen=True)
-class Texts:
-    """The files of `--text`."""
-
-    sources: Sequence[str]
-    encoding: str | None
-
-    def __iter__(self) -> Iterator[str]:
-        for source in self.sources:
-            yield from read_sentences(source, encoding=encoding_beside(source, self.encoding))
-
-    def check(self) -> None:
-        """Read them through, so that a fault does not wait for the end of the training."""
-        for source in self.sources:
-            if not sum(bool(line.strip()) for line in Texts([source], self.encoding)):
-                raise ConfigError(f"--text {source} holds no text. Give a file with a sentence on each line.")
+    def describe(self) -> str:
+        if not self.kept:
+            return "A language model did not help, so none is kept. More text may help."
+        return (
+            f"A language model takes the {self.metric.upper()} from {self.without:.2%} to "
+            f"{self.with_it:.2%}. It lies in the model's folder, and is used unless --lm is off."
+        )
 
 
-def add_language_model(run: Run, texts: Texts) -> LanguageModelGain:
+def check_text(config: Config) -> None:
+    """Read it through, so that a fault does not wait for the end of the training."""
+    settings = config.language_model
+    for source in settings.text:
+        if not sum(bool(line.strip()) for line in _lines(source, settings.encoding)):
+            raise ConfigError(f"{source} holds no text. Give a file with a sentence on each line.")
+
+
+def _lines(source: str, encoding: str | None) -> Iterator[str]:
+    yield from read_sentences(source, encoding=encoding_beside(source, encoding))
+
+
+def is_wanted(run: "Run") -> bool:
+    settings = run.config.language_model
+    if run.best_score is None:
+        if settings.is_asked_for:
+            raise ConfigError(
+                f"The model is in {run.config.run_dir}, but has no language model: there is no dev corpus to "
+                "tune one on. Give one, or build the language model with `asrkit lm`."
+            )
+        return False
+    has_new_ctc = next(iter(run.model.heads)) == "ctc" and "ctc" in run.new_heads
+    return settings.is_asked_for or (settings.build is None and has_new_ctc and bool(run.config.init_from))
+
+
+def add_language_model(run: "Run") -> LanguageModelGain:
     """A second call, for the same weights and text, only reads what the first one found."""
+    settings = run.config.language_model
     folder, language = Path(os.path.realpath(run.config.run_dir / "model")), run.config.tokenizer.language
     spelled, normalized = run.tokenizer.normalizer, scoring_normalizer("default", language=language)
     dev = [text for shards in run.dev_corpora for text in shards.texts]
@@ -58,15 +77,16 @@ def add_language_model(run: Run, texts: Texts) -> LanguageModelGain:
 
     def sentences() -> Iterator[str]:
         transcripts = (text for shards in run.train_corpora for text in shards.texts)
+        more = (line for source in settings.text for line in _lines(source, settings.encoding))
         # With the dev sentences in it, the language model would seem better than it is, and get too much say.
-        return map(spelled, chain(transcripts, (line for line in texts if normalized(line) not in in_dev)))
+        return map(spelled, chain(transcripts, (line for line in more if normalized(line) not in in_dev)))
 
     digest = hashlib.sha256()
     for sentence in sentences():
         digest.update(f"{sentence}\n".encode(errors="backslashreplace"))
     with quietly():  # One for earlier weights is about to be replaced.
         old = inference.own_lm_record(folder)
-    if old and (old["text"] == digest.hexdigest()[:16] or not texts.sources):
+    if old and (old["text"] == digest.hexdigest()[:16] or not settings.text):
         return LanguageModelGain(kept=old["kept"], **old["dev"])
 
     log.info("Building a language model, and tuning it on dev")
@@ -86,7 +106,7 @@ def add_language_model(run: Run, texts: Texts) -> LanguageModelGain:
     return LanguageModelGain(kept=helps, **found)
 
 
-def _build_and_tune(run: Run, sentences: Iterator[str], arpa: Path, metric: str) -> dict[str, Any]:
+def _build_and_tune(run: "Run", sentences: Iterator[str], arpa: Path, metric: str) -> dict[str, Any]:
     order = _ORDER if metric == "wer" else _ORDER_BY_CHARACTER
     device = "cpu" if str(run.config.devices).startswith("cpu") else "auto"
     train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
