@@ -1,7 +1,7 @@
 """Export a model with `--format transformers`, and score it on a corpus in asrkit and in transformers.
 
 A Whisper model is also converted by CTranslate2, and scored in faster-whisper, with and without timestamps.
-Every search is greedy and in float32. The rows are printed as Markdown.
+Every search has the model's own beam, and is in float32. The rows are printed as Markdown.
 """
 
 import argparse
@@ -50,11 +50,13 @@ def transcripts(model: str, waveforms: list[np.ndarray], python: Path, scratch: 
     asrkit.export.export_model(recognizer.model, recognizer.tokenizer, export, format="transformers")
     texts = {"asrkit": [each.text for each in recognizer.transcribe_batch(waveforms, RATE)]}
     np.savez(arrays, *waveforms)
-    texts["transformers"] = json.loads(run(python, COMMAND, "transformers", export, arrays))
+    file = export / "generation_config.json"
+    generation = json.loads(file.read_bytes()) if file.exists() else {}
+    options = ["--beam", generation.get("num_beams", 1)]
+    texts["transformers"] = json.loads(run(python, COMMAND, "transformers", export, arrays, *options))
     if json.loads((export / "config.json").read_bytes())["model_type"] == "whisper":
         convert(python, export, scratch / "ct2")
-        language = json.loads((export / "generation_config.json").read_bytes()).get("language")
-        options = ["--language", language] if language else []
+        options += ["--language", generation["language"]] if "language" in generation else []
         for runtime in "faster-whisper", "faster-whisper, timestamps":
             texts[runtime] = json.loads(run(python, COMMAND, runtime, scratch / "ct2", arrays, *options))
     return texts

@@ -13,7 +13,7 @@ import numpy as np
 RATE = 16000
 
 
-def in_transformers(folder: str) -> Callable[[np.ndarray], str]:
+def in_transformers(folder: str, beam: int) -> Callable[[np.ndarray], str]:
     from transformers import pipeline
 
     recognize = pipeline("automatic-speech-recognition", folder, trust_remote_code=True)
@@ -21,20 +21,22 @@ def in_transformers(folder: str) -> Callable[[np.ndarray], str]:
 
     def transcribe(audio: np.ndarray) -> str:
         options = {}
-        if is_whisper:  # Its pipeline would search with a beam, and takes over 30 s only with timestamps.
-            options = {"generate_kwargs": {"num_beams": 1}, "return_timestamps": len(audio) > 30 * RATE}
+        if is_whisper:  # Its pipeline has a beam of its own, and takes over 30 s only with timestamps.
+            options = {"generate_kwargs": {"num_beams": beam}, "return_timestamps": len(audio) > 30 * RATE}
         return recognize({"raw": audio, "sampling_rate": RATE}, **options)["text"]
 
     return transcribe
 
 
-def in_faster_whisper(folder: str, language: str | None, timestamps: bool) -> Callable[[np.ndarray], str]:
+def in_faster_whisper(
+    folder: str, beam: int, language: str | None, timestamps: bool
+) -> Callable[[np.ndarray], str]:
     from faster_whisper import WhisperModel
 
     model = WhisperModel(folder, "cpu", compute_type="float32", cpu_threads=len(os.sched_getaffinity(0)))
 
     def transcribe(audio: np.ndarray) -> str:
-        segments, _ = model.transcribe(audio, language, beam_size=1, without_timestamps=not timestamps)
+        segments, _ = model.transcribe(audio, language, beam_size=beam, without_timestamps=not timestamps)
         return "".join(segment.text for segment in segments)
 
     return transcribe
@@ -46,11 +48,13 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("waveforms")
     parser.add_argument("--language")
+    parser.add_argument("--beam", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.runtime == "transformers":
-        transcribe = in_transformers(arguments.model)
+        transcribe = in_transformers(arguments.model, arguments.beam)
     else:
-        transcribe = in_faster_whisper(arguments.model, arguments.language, "timestamps" in arguments.runtime)
+        timestamps = "timestamps" in arguments.runtime
+        transcribe = in_faster_whisper(arguments.model, arguments.beam, arguments.language, timestamps)
     with np.load(arguments.waveforms) as waveforms:
         print(json.dumps([transcribe(waveforms[name]).strip() for name in waveforms.files]))
 

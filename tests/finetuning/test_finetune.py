@@ -8,12 +8,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import asrkit
 from asrkit.cli import main
 from asrkit.config import dump_config, load_config
 from asrkit.errors import ConfigError, CorpusError, RunError
+from asrkit.export import export_model
 from asrkit.finetuning import finetune
-from asrkit.store import load_model
+from asrkit.store import average_models, load_model
 from asrkit.training import _timing, new_task
+from tests import tiny
 from tests.runs import TEXTS, logged, newest_checkpoint, read_lines, stored_weights, write_corpus
 from tests.store.checkpoints import wav2vec2, whisper, write
 from tests.store.parakeet_checkpoints import parakeet
@@ -53,6 +56,23 @@ def test_it_says_what_it_chose_and_writes_an_ordinary_config(tuned):
     assert tuned.said.count("are held out as dev") == 1
     assert "guesses each utterance's language" not in tuned.said
     assert not load_model(tuned.run_dir)[0].frontend.short_context
+
+
+def test_whisper_keeps_the_beam_that_dev_was_scored_with_even_through_an_export(tuned, tmp_path):
+    recognizer, audio = asrkit.load(tuned.run_dir, vad="off"), tiny.speech("abc d")
+    unasked = recognizer.transcribe(audio, 16000)
+    assert unasked.nbest and unasked == recognizer.transcribe(audio, 16000, beam=5)
+    assert not recognizer.transcribe(audio, 16000, beam=1).nbest
+    assert not asrkit.load(tuned.start, vad="off").transcribe(audio, 16000).nbest
+
+    export_model(recognizer.model, recognizer.tokenizer, tmp_path / "export", format="transformers")
+    assert json.loads((tmp_path / "export" / "generation_config.json").read_text())["num_beams"] == 5
+    assert asrkit.load(tmp_path / "export", vad="off").provenance()["options"]["beam"] == 5
+
+
+def test_a_tuned_whisper_is_averaged_with_its_start_though_their_prompts_differ(tuned, tmp_path):
+    average_models([tuned.run_dir, tuned.start], tmp_path / "mean")
+    assert load_model(tmp_path / "mean")[0].attention.prompt == tuned.gain.run.model.attention.prompt
 
 
 def test_the_same_command_resumes_exactly_and_ends_with_the_gain_and_the_next_command(

@@ -245,6 +245,13 @@ def test_the_rate_falls_only_beyond_two_epochs():
 ZIPFORMER = "model.encoder={type: zipformer}"
 
 
+def test_whisper_goes_without_augmentation_in_a_run_of_few_epochs():
+    short, long = (chosen(f"train.max_epochs={count}", start=whisper()).augment for count in (2, 4))
+    assert (short.frequency_masks, short.time_masks, short.speeds) == (0, 0, (1.0,))
+    assert long.frequency_masks and long.time_masks and len(long.speeds) == 3
+    assert chosen("train.max_epochs=2", "augment.time_masks=3", start=whisper()).augment.time_masks == 3
+
+
 def test_a_zipformer_gets_icefalls_optimizer_and_warm_ups_that_fit_the_run():
     short = chosen(ZIPFORMER, "train.max_steps=3000")
     assert (short.optimizer.name, short.optimizer.schedule, short.optimizer.lr) == (
@@ -297,6 +304,17 @@ def test_a_w2v_bert_that_has_a_top_goes_on_learning_in_it():
     tuning = chosen(start=start, corpora=[corpus(fit=WRITABLE)]).finetune
     assert (tuning.top, tuning.encoder_layers, tuning.cache_frozen) == (None, None, True)
     assert "encoder/block_*" in tuning.freeze
+
+
+def test_a_top_above_blocks_that_learn_is_faster_than_they_are():
+    config = chosen("finetune.top={}", start=w2v_bert(), devices=GPUS)
+    assert config.optimizer.lr == 5e-5
+    assert config.finetune.lr_multipliers == {"encoder/adapter*": 20, "ctc": 20}
+
+
+def test_freezing_the_blocks_by_hand_does_not_bring_the_settings_of_a_top():
+    config = chosen("finetune.freeze=['encoder/block_*']", start=w2v_bert())
+    assert config.finetune.top is None and config.model.dropout is None
 
 
 def test_on_a_gpu_all_of_w2v_bert_learns():

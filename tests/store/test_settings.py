@@ -155,6 +155,10 @@ def test_generation_settings_that_are_not_followed_are_named(tmp_path, caplog):
         ]
     ):
         caplog.clear()
-        read_model(write(tmp_path / str(index), changed(files, name, **dropped)))
-        assert "num_beams=4, repetition_penalty=1.2, max_length=9" in caplog.text
+        stored = read_model(write(tmp_path / str(index), changed(files, name, **dropped)))
+        assert "repetition_penalty=1.2, max_length=9" in caplog.text
+        if prompt := stored.spec.get("attention", {}).get("prompt"):
+            assert prompt["beam"] == 4 and "beam" not in caplog.text
+        else:
+            assert "num_beams=4" in caplog.text and "give --beam 4" in caplog.text
         assert ("not_invented_yet" in caplog.text) == (name != "config.json")

@@ -72,7 +72,10 @@ Precision = Annotated[
     str, typer.Option(help="float32, bfloat16, float16, or auto for bfloat16 on GPUs from Ampere on.")
 ]
 Beam = Annotated[
-    int | None, typer.Option(help="The beam's width. By default 1, or 8 with a language model or --hotwords.")
+    int | None,
+    typer.Option(
+        help="The beam's width. By default the model's own, or 8 with a language model or --hotwords."
+    ),
 ]
 Lm = Annotated[
     Path | None,

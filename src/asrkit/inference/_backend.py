@@ -107,6 +107,7 @@ class Backend(ABC):
             at a piece's edges, and `place` serves for `align`.
         writes_timestamps: Whether it can time segments itself. A label's frames are then its segment's.
         on_gpu: Whether it leaves the CPU free to read audio ahead.
+        own_beam: The width of a search that asks for none.
         language: The code that it is set to, or "auto" if it detects one.
         languages, tasks: Those that a request may name.
         context_limit: The most tokens of earlier text that it reads.
@@ -120,6 +121,7 @@ class Backend(ABC):
     times_by_attention: bool = False
     writes_timestamps: bool = False
     on_gpu: bool = False
+    own_beam: int = 1
     language: str | None = None
     languages: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()

@@ -262,13 +262,20 @@ class Recognizer:
         return Stream(self._backend, self.tokenizer, sample_rate, chunk_ms)
 
     def _search(self, options: dict[str, Any]) -> Search:
+        """As asked, with the model's own language model or beam where the options leave that open."""
         search = search_from(options)
-        if "lm" in options or search.beam == 1 or search.streams:
+        if search.beam == 1 or search.streams:
             return search
-        told, own = self._prompting.told(search.language) if self._own_lm else None, self._backend.language
-        if search.task == "translate" or (told and own not in (None, AUTO, told)):
-            return search  # It knows the language of the model's transcripts, and no other.
-        return search_from(self._own_lm | options)
+        if self._own_lm and "lm" not in options and self._writes_own_language(search):
+            return search_from(self._own_lm | options)
+        if search.is_greedy and self._backend.own_beam > 1:
+            return dataclasses.replace(search, beam=self._backend.own_beam)
+        return search
+
+    def _writes_own_language(self, search: Search) -> bool:
+        """The own language model knows the language of the model's transcripts, and no other."""
+        told = self._prompting.told(search.language)
+        return search.task != "translate" and (not told or self._backend.language in (None, AUTO, told))
 
     def _run(
         self, recordings: Iterable[Recording], search: Search, advance: Advance = _ignore

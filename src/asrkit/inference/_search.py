@@ -17,10 +17,11 @@ _TIMESTAMPS, _TASKS = ("none", "segment", "word"), ("transcribe", "translate")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search:
-    """The keyword options of a recogniser's methods. With none of them, the search is greedy.
+    """The keyword options of a recogniser's methods. With none of them, a model searches in its own way.
 
     Args:
-        beam: Hypotheses to keep. By default 1; or at least 8 with `nbest`, `lm`, `hotwords` or `scorer`.
+        beam: Hypotheses to keep. By default 1, or what a Whisper was saved with; but at least 8 with
+            `nbest`, `lm`, `hotwords` or `scorer`.
         nbest: Texts to list in the transcript's `nbest`.
         lm: An n-gram model, or the path of an ARPA file.
         lm_weight: The weight of its log probabilities.

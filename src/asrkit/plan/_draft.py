@@ -72,10 +72,15 @@ class Draft:
         """Say what `auto` comes to, whether or not the user wrote it."""
         self._choices.append(Advice({key: value}, reason))
 
+    def withdraw(self, key: str) -> str | None:
+        """Open a chosen key again. Gives the reason that it had."""
+        for place, (settings, reason) in enumerate(self._choices):
+            if key in settings:
+                self._choices[place] = Advice({k: x for k, x in settings.items() if k != key}, reason)
+                return reason
+        return None
+
     def revise(self, key: str, value: Any, reason: str) -> None:
         """Change a choice, whose reason then holds too. A stated key stays as it is."""
-        for place, (settings, earlier) in enumerate(self._choices):
-            if key in settings:
-                self._choices[place] = Advice({k: x for k, x in settings.items() if k != key}, earlier)
-                reason = f"{earlier}; {reason}"
-        self.choose({key: value}, reason)
+        earlier = self.withdraw(key)
+        self.choose({key: value}, f"{earlier}; {reason}" if earlier else reason)

@@ -19,7 +19,7 @@ _SMALL_GPU_BYTES = 16 * 2**30
 _TOP_BLOCKS = 4
 _SMALL_MODEL, _SMALL_MODELS_RATE, _RATE = 50e6, 3e-4, 5e-5
 _LORA_FACTOR, _LORA_RATES = 10, (3e-4, 1e-3)
-_EPOCHS_AT_FULL_RATE = 2
+_EPOCHS_AT_FULL_RATE, _EPOCHS_WITHOUT_AUGMENTATION = 2, 2.5
 
 
 def plan_finetuning(draft: Draft, facts: Facts) -> None:
@@ -44,10 +44,12 @@ def plan_finetuning(draft: Draft, facts: Facts) -> None:
     draft.choose(short_run, "for a short run from trained weights")
 
     # Less speech bears more passes, and a new head needs many.
-    epochs = max((30 if new_heads else 4) / max(facts.hours, 1e-3) ** 0.35, 2)
-    choose_length(draft, facts, lambda in_epoch: epochs * in_epoch)
+    wanted = max((30 if new_heads else 4) / max(facts.hours, 1e-3) ** 0.35, 2)
+    choose_length(draft, facts, lambda in_epoch: wanted * in_epoch)
     if not new_heads:
-        _lower_the_rate(draft, total_updates(draft, facts) / updates_in_epoch(draft, facts))
+        epochs = total_updates(draft, facts) / updates_in_epoch(draft, facts)
+        _lower_the_rate(draft, epochs)
+        _spare_augmentation(draft, epochs)
 
 
 def _as_kept(start: StartFacts, layers: int | None) -> StartFacts:
@@ -144,3 +146,13 @@ def _lower_the_rate(draft: Draft, epochs: float) -> None:
     if epochs > _EPOCHS_AT_FULL_RATE and draft.is_chosen("optimizer.lr"):
         rate = float(f"{draft.config.optimizer.lr * math.sqrt(_EPOCHS_AT_FULL_RATE / epochs):.2g}")
         draft.revise("optimizer.lr", rate, f"lowered for {epochs:.1f} epochs, against forgetting")
+
+
+def _spare_augmentation(draft: Draft, epochs: float) -> None:
+    """It pays only once the model could learn the audio by heart. Until then, it slows the learning."""
+    if draft.config.data.join_seconds and epochs < _EPOCHS_WITHOUT_AUGMENTATION:
+        reason = f"in {epochs:.1f} epochs, joining anew is variety enough"
+        plain = {"augment.frequency_masks": 0, "augment.time_masks": 0, "augment.speeds": [1.0]}
+        for key in plain:
+            draft.withdraw(key)
+        draft.choose(plain, reason)

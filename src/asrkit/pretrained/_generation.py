@@ -64,7 +64,7 @@ def generation_settings(
         and value not in (None, neutral.get(key), [neutral.get(key)])
     ]
     if dropped:
-        beams = settings.get("num_beams") or 1
+        beams = 1 if "num_beams" in used else settings.get("num_beams") or 1
         log.warning(
             "%s: asrkit does not follow these settings of %s, so transformers may write other text: %s.%s",
             checkpoint.name,

@@ -19,11 +19,12 @@ from asrkit.store._provenance import as_base, weights_digest
 
 Source = str | os.PathLike[str]
 
-# Settings that act only in training. Models that differ in these compute alike.
-_OF_TRAINING = frozenset(
+# Settings that act only in training or in a search. Weights mean the same whatever these are.
+_INCIDENTAL = frozenset(
     """
     dropout loss_weight label_noise label_smoothing intermediate_layers intermediate_weight consistency_weight
     band_width simple_weight label_only_scale pruned_warmup_steps predictor_drop_share sigma unmasked_dims
+    prompt
     """.split()  # noqa: SIM905
 )
 _LEAST_COSINE = 0.1  # Weights from different random starts have about 0.
@@ -97,4 +98,4 @@ def _obstacle(first: StoredModel, other: StoredModel) -> str | None:
 def _architecture(spec: Spec) -> Spec:
     """An imported model's spec leaves its defaults out."""
     parts = with_defaults(spec).items()
-    return {name: {key: x for key, x in part.items() if key not in _OF_TRAINING} for name, part in parts}
+    return {name: {key: x for key, x in part.items() if key not in _INCIDENTAL} for name, part in parts}

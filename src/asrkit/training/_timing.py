@@ -18,6 +18,7 @@ from asrkit.training._task import Task
 
 TIMED_UPDATES = 3
 _TIMED_UTTERANCES = 4
+_BEAM_COST, _FORWARD_SHARE = 1.4, 1 / 3  # Of a greedy search, and of an update.
 
 
 def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: float, began: float) -> Costs:
@@ -33,13 +34,16 @@ def measure_costs(make: Callable[[], Task], runtime: Runtime, decoding_seconds: 
     once = _seconds_for_front(task, front, dev_seconds) if front else 0.0
     dev_updates = dev_seconds / task.config.train.batch_seconds
     is_quick = front and next(iter(task.model.heads), None) == "ctc"  # Only the top runs, and no decoder.
+    if (task.config.finetune.beam or 1) > 1:
+        decoding_seconds *= _BEAM_COST
+    dev_loss = update * dev_updates * _FORWARD_SHARE
     task.parameters.unmark_trainable()
     return Costs(
         spent=time.monotonic() - began,
         once=once,
         start=2 * set_up,  # Tracing the step and the search takes about as long as all that precedes it.
         update=update,
-        evaluation=update * dev_updates if is_quick else decoding_seconds * len(task.dev),
+        evaluation=update * dev_updates if is_quick else decoding_seconds * len(task.dev) + dev_loss,
         updates_in_epoch=task.data.updates_in_epoch(0),
     )
 

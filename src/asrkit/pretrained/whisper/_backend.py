@@ -63,7 +63,7 @@ class WhisperBackend(ModelBackend):
         self.language = decoder.prompt_options()["language"]
         self.languages = (AUTO, *sorted(decoder.prompt.languages or ["en"]))
         self.tasks = tuple(decoder.prompt.tasks or ["transcribe"])
-        self.context_limit = self._search.context_limit
+        self.context_limit, self.own_beam = self._search.context_limit, decoder.prompt.beam
         self.has_word_times, self.times_by_attention = True, self._ctc is None
         self.writes_timestamps = self._search.timestamps is not None and self.times_by_attention
 

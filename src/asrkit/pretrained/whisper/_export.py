@@ -145,6 +145,8 @@ def _generation(prompt: Prompt, decoder: dict[str, Any], tokenizer: Tokenizer) -
         "alignment_heads": list(prompt.alignment_heads) or upper_half,  # Whisper's own default.
         "is_multilingual": bool(prompt.languages),
     }
+    if prompt.beam > 1:
+        settings["num_beams"] = prompt.beam
     if "<|startofprev|>" in tokenizer.pieces:
         settings["prev_sot_token_id"] = tokenizer.pieces.index("<|startofprev|>")
     if prompt.languages:

@@ -26,7 +26,7 @@ class Whisper(Family):
     name, title = "whisper", "Whisper"
     model_types = ("whisper", _export.WITH_CTC)
     parts: ClassVar = {"frontend": WhisperFrontend, "encoder": WhisperEncoder, "attention": WhisperDecoder}
-    options = ("short_context", "language", "task")
+    options = ("short_context", "language", "task", "beam")
 
     def read(self, checkpoint: PublishedCheckpoint) -> StoredModel:
         config = checkpoint.config

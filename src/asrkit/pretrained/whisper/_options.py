@@ -1,4 +1,4 @@
-"""Whisper's language, task and context: as published, and as the user sets them."""
+"""Whisper's language, task, beam and context: as published, and as the user sets them."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ _TASKS = "transcribe", "translate"
 _MULTILINGUAL_END = 50257  # English-only models have one token fewer before <|endoftext|>.
 _FOLLOWED = (
     *("suppress_tokens", "begin_suppress_tokens", "alignment_heads", "forced_decoder_ids"),
-    *("is_multilingual", "language", "lang_to_id", "task", "task_to_id"),
+    *("is_multilingual", "language", "lang_to_id", "task", "task_to_id", "num_beams"),
 )
 
 
@@ -48,6 +48,8 @@ def published_prompt(checkpoint: PublishedCheckpoint, tokenizer: Tokenizer) -> d
         "first_timestamp": first_timestamp if first_timestamp < tokenizer.vocab_size else None,
         "alignment_heads": settings.get("alignment_heads") or [],
     }
+    if settings.get("num_beams") not in (None, 1):
+        prompt["beam"] = settings["num_beams"]
     if not settings.get("is_multilingual", tokenizer.end >= _MULTILINGUAL_END):
         return prompt
     listed = sorted((settings.get("lang_to_id") or {}).items(), key=lambda pair: pair[1])
@@ -76,12 +78,17 @@ def with_options(
     short_context: bool | None = None,
     language: str | None = None,
     task: str | None = None,
+    beam: int | None = None,
 ) -> Spec:
     """`spec` with the options that are not `None`."""
     if short_context is not None:
         if spec["frontend"]["type"] != "whisper":
             raise ConfigError(f"short_context is for Whisper models, and {source} is not one. Leave it out.")
         spec = spec | {"frontend": spec["frontend"] | {"short_context": short_context}}
+    if beam is not None:
+        if not (prompt := spec.get("attention", {}).get("prompt")):
+            raise ConfigError(f"finetune.beam is for Whisper's decoder, and {source} has none. Leave it out.")
+        spec = spec | {"attention": spec["attention"] | {"prompt": prompt | {"beam": beam}}}
     for key, value in ("language", language), ("task", task):
         if value is None:
             continue

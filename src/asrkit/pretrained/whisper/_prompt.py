@@ -1,4 +1,4 @@
-"""What Whisper's decoder reads before the text, and what it may not write."""
+"""What Whisper's decoder reads before the text, what it may not write, and how widely it searches."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,6 +21,7 @@ class Prompt:
         no_speech: The id that follows `start` where nothing is said, if the model can be trusted on that.
         first_timestamp: The id of <|0.00|>, if the model can be trusted to write timestamps.
         alignment_heads: `[layer, head]` of each cross-attention head that follows the speech, if known.
+        beam: The width of a search that asks for none.
     """
 
     no_timestamps: int
@@ -33,8 +34,11 @@ class Prompt:
     no_speech: int | None = None
     first_timestamp: int | None = None
     alignment_heads: Sequence[Sequence[int]] = ()
+    beam: int = 1
 
     def __post_init__(self) -> None:
+        if not isinstance(self.beam, int) or self.beam < 1:
+            raise ValueError(f"beam must be a whole number from 1 up, not {self.beam!r}")
         if self.languages:
             one_of("language", self.language, (AUTO, *self.languages))
             one_of("task", self.task, tuple(self.tasks))

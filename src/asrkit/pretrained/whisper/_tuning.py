@@ -18,6 +18,7 @@ def advise(spec: Spec, situation: Situation) -> Iterator[Advice]:
     elif spec.get("attention", {}).get("prompt"):
         yield from _language(spec["attention"]["prompt"], situation)
         yield from _windows(spec, situation)
+        yield Advice({"finetune.beam": 5}, "a beam finds the rarer words that fine-tuning makes less likely")
         yield Advice({"optimizer.lr": _for_width(6e-5, spec)}, "a rate for its width")
         if not (situation.uses_lora or situation.adds_tokens):
             yield Advice(
