@@ -10,7 +10,8 @@ import soundfile
 from asrkit.cli import main
 from asrkit.errors import ConfigError
 from asrkit.inference import ModelBackend, Recognizer, Search, evaluate, tune_lm
-from asrkit.inference._lm_tuning import best_weights
+from asrkit.inference._lm_tuning import best_weights, middle_weights
+from asrkit.scoring import Score
 from asrkit.text import train_ngram_model
 from tests import tiny
 
@@ -62,6 +63,16 @@ def test_the_search_reaches_the_floor_of_a_slanted_valley(seed):
 def test_the_search_keeps_the_defaults_on_a_tie_and_crosses_a_plateau():
     assert best_weights(lambda w, b: (0,)) == (Search.lm_weight, Search.word_bonus)
     assert best_weights(lambda w, b: (w < 2,))[0] >= 2
+
+
+@pytest.mark.parametrize(("words", "expected"), [(150, 0.5), (150_000, 1.0)])
+def test_a_small_dev_set_gets_the_middle_of_its_plateau_and_a_large_one_its_best(words, expected):
+    def scored(wer):
+        counts = {"substitutions": round(wer * words), "deletions": 0, "insertions": 0}
+        return Score(wer=wer, cer=0.2, words=words, utterances=10, **counts)
+
+    rates = {0.1: 0.7, 0.25: 0.52, 0.5: 0.53, 1.0: 0.5, 2.0: 0.7}
+    assert middle_weights({(weight, 1.0): scored(wer) for weight, wer in rates.items()}) == (expected, 1.0)
 
 
 def test_the_encoder_runs_once_and_nothing_is_left(files, untrained, monkeypatch, tmp_path):

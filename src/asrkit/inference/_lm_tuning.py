@@ -1,8 +1,9 @@
 """Finding a language model's weight and word bonus on a dev set."""
 
 import functools
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,11 +45,16 @@ def tune_lm(
     lm: NGramModel | str | os.PathLike[str],
     *,
     normalizer: str = "default",
+    hedge: bool = False,
     **options: Any,
 ) -> LmTuning:
     """Search for the `lm_weight` and `word_bonus` with the fewest errors on a dev `corpus`.
 
     The encoder runs once, and the beam search some 25 times. `options` are the other ones of `evaluate`.
+
+    Args:
+        hedge: Take the middle of the pairs that the corpus cannot tell apart, and not the one that happens to
+            lead. It scores a little worse there, and is a safer guess for other speech.
     """
     if given := sorted({"lm_weight", "word_bonus"} & options.keys()):
         raise ConfigError(f"tune_lm finds {given[0]} itself. Leave it out.")
@@ -70,7 +76,10 @@ def tune_lm(
             by_words = error_unit(each.reference for each in result.hypotheses) == "wer"
             return (score.wer, score.cer) if by_words else (score.cer, score.wer)
 
-        weight, bonus = min(best_weights(errors), (0.0, 0.0), key=lambda pair: errors(*pair))
+        found = [best_weights(errors), (0.0, 0.0)]
+        if hedge and errors(*(middle := middle_weights(scores))) < errors(0.0, 0.0):
+            found = [middle]
+        weight, bonus = min(found, key=lambda pair: errors(*pair))
         evaluation = run(lm_weight=weight, word_bonus=bonus)
     return LmTuning(lm_weight=weight, word_bonus=bonus, evaluation=evaluation, without_lm=scores[0.0, 0.0])
 
@@ -89,6 +98,20 @@ def best_weights(errors: Callable[[float, float], tuple[float, ...]]) -> tuple[f
         while (better := min([best, *_neighbours(best, stride)], key=cost)) != best:
             best = better
     return _WEIGHTS[best[0]], _BONUSES[best[1]]
+
+
+def middle_weights(scores: Mapping[tuple[float, float], Score]) -> tuple[float, float]:
+    """The middle of the pairs that are within a standard error of the best, by WER and CER together."""
+    best = min(scores.values(), key=_both_rates)
+    wrong_words = best.substitutions + best.deletions + best.insertions
+    limit = _both_rates(best) * (1 + 1 / math.sqrt(max(wrong_words, 1)))
+    weights, bonuses = zip(*(pair for pair, x in scores.items() if _both_rates(x) <= limit), strict=True)
+    weight, bonus = math.sqrt(min(weights) * max(weights)), (min(bonuses) + max(bonuses)) / 2
+    return _WEIGHTS[_nearest(_WEIGHTS, weight)], _BONUSES[_nearest(_BONUSES, bonus)]
+
+
+def _both_rates(score: Score) -> float:
+    return score.wer * score.cer
 
 
 def _nearest(values: tuple[float, ...], wanted: float) -> int:

@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
+import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from asrkit import inference
 from asrkit._console import log, quietly
@@ -16,12 +19,14 @@ from asrkit.config import Config
 from asrkit.corpora import prepared_corpus, read_sentences
 from asrkit.errors import ConfigError
 from asrkit.run import writing
+from asrkit.shards import Shards
 from asrkit.text import error_unit, scoring_normalizer, train_ngram_model
 
 if TYPE_CHECKING:
     from asrkit.training._callbacks import Run
 
 _ORDER, _ORDER_BY_CHARACTER = 4, 6
+_TUNING_SECONDS = 20 * 60  # Each pair of weights takes a beam search. Two numbers need no more speech.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,7 +116,7 @@ def _build_and_tune(run: "Run", sentences: Iterator[str], arpa: Path, metric: st
     device = "cpu" if str(run.config.devices).startswith("cpu") else "auto"
     train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
     recognizer = inference.load(run.config.run_dir, trust_code=True, device=device, vad="off", own_lm=False)
-    tuning = inference.tune_lm(recognizer, prepared_corpus(run.dev_corpora), arpa)
+    tuning = inference.tune_lm(recognizer, prepared_corpus(_sample(run.dev_corpora)), arpa, hedge=True)
     without, with_it = (getattr(each, metric) for each in (tuning.without_lm, tuning.evaluation.score))
     return {
         "lm_weight": tuning.lm_weight,
@@ -119,3 +124,8 @@ def _build_and_tune(run: "Run", sentences: Iterator[str], arpa: Path, metric: st
         "prompt": next(iter(run.model.heads.values())).prompt_options(),
         "dev": {"metric": metric, "without": without, "with_it": with_it},
     }
+
+
+def _sample(corpora: Sequence[Shards]) -> list[Shards]:
+    stride = math.ceil(sum(shards.seconds for shards in corpora) / _TUNING_SECONDS)
+    return [shards.subset(np.arange(0, len(shards), stride)) for shards in corpora]
