@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: quickstart check test test-gpu lint docs bench bench-gpu
+.PHONY: quickstart check test test-all test-gpu lint docs bench bench-gpu
 
 quickstart: .venv/.installed
 	$(BIN)/python -m asrkit.train --config configs/quickstart.yaml
@@ -11,7 +11,11 @@ check: lint
 	$(PYTEST) -m 'not slow and not hub and not gpu'
 
 test: .venv/.installed-dev
-	$(PYTEST)
+	$(PYTEST) -m 'not long'
+
+# In new processes, since their memory grows with each graph. Both halves in one would take over 22 GB.
+test-all: test
+	$(PYTEST) -m long
 
 test-gpu: .venv/.installed-cuda
 	$(BIN)/python -m tests.gpu.report

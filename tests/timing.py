@@ -1,4 +1,4 @@
-"""Marks tests as slow by their measured time, and runs the longest files first.
+"""Marks tests as slow or long by their measured time, and runs the longest files first.
 
 `pytest --record-times` measures the tests that it runs, and updates times.json. A test's time is the CPU
 time that it would take alone, with its shared fixtures, so a busy machine hardly changes it.
@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 TIMES = Path(__file__).with_name("times.json")
-SLOW_SECONDS = 0.7
+SLOW_SECONDS, LONG_FILE_SECONDS = 0.7, 45
 
 _fixture_seconds = {}
 
@@ -31,6 +31,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _function(item.nodeid) in times["slow"] and not item.get_closest_marker("essential"):
             item.add_marker(pytest.mark.slow)
+            # By file, since a file's tests share their fixtures and their traces.
+            if times["files"][_file(item.nodeid)] > LONG_FILE_SECONDS:
+                item.add_marker(pytest.mark.long)
     # Workers take whole files. A long one at the end would leave the other worker idle.
     items.sort(key=lambda item: -times["files"].get(_file(item.nodeid), 0))
 

@@ -269,8 +269,8 @@ class FinetuneSettings(Section):
 
     @property
     def prompt_options(self) -> dict[str, Any]:
-        """The options of `read_model` that a model can follow with no training."""
-        return self.model_dump(include={"language", "task", "beam"})
+        """The options of `load_model` that a model can follow with no training."""
+        return self.model_dump(include={"language", "task"})
 
     @property
     def learned_options(self) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Selector:
     def _score_init_from(self, between: Callable[[], object]) -> DevResult | None:
         """None if it cannot decode."""
         task = self._task
-        original = read_original(task.config)
+        original = read_original(task.config, beam=task.config.finetune.beam)
         if not head_names(original.spec):
             return None
         model, tokenizer = build_stored(original, task.config.init_from), original.tokenizer

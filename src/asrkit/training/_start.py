@@ -14,7 +14,8 @@ from asrkit.text import Tokenizer
 
 
 def start_options(config: Config) -> dict[str, Any]:
-    return config.finetune.prompt_options | config.finetune.learned_options
+    settings = config.finetune
+    return settings.prompt_options | settings.learned_options | {"beam": settings.beam}
 
 
 def read_start(config: Config) -> StoredModel | None:
@@ -29,9 +30,10 @@ def read_start(config: Config) -> StoredModel | None:
     return None
 
 
-def read_original(config: Config) -> StoredModel:
+def read_original(config: Config, *, beam: int | None = None) -> StoredModel:
     """`init_from` as it is, in the run's language and task, but with no option that it has yet to learn."""
-    return read_model(str(config.init_from), trust_code=config.trust_code, **config.finetune.prompt_options)
+    options = config.finetune.prompt_options
+    return read_model(str(config.init_from), trust_code=config.trust_code, beam=beam, **options)
 
 
 def load_original(config: Config) -> tuple[SpeechModel, Tokenizer]:
