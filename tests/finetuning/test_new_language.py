@@ -109,6 +109,8 @@ def test_the_language_model_is_kept_and_used_unasked(tuned, capsys):
     assert wer() == found.with_it < wer("--lm", "off") == wer("--beam", "1")
     arpa = asrkit.text.NGramModel(run_dir / "model" / "lm.arpa.gz")
     assert {"dead", "cde"} <= arpa.unigrams.keys()
+    recognizer = asrkit.load(run_dir, vad="off")
+    assert [recognizer.provenance(**x)["options"]["beam"] for x in ({}, {"beam": 4})] == [16, 4]
 
 
 def test_a_config_gets_the_same_language_model_unless_it_wants_none(tuned, tmp_path):

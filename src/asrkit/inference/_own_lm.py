@@ -45,6 +45,7 @@ def own_lm_options(folder: Path, prompt: Mapping[str, Any]) -> dict[str, Any]:
         "lm": folder.absolute() / OWN_LM,
         "lm_weight": record["lm_weight"],
         "word_bonus": record["word_bonus"],
+        "beam": record.get("beam"),
     }
 
 

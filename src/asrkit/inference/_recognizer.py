@@ -72,7 +72,7 @@ class Recognizer:
         device: "auto", "cpu", "gpu" or "gpu:N". By default, ops go wherever TensorFlow puts them.
         language: For Whisper: the language of every recording, whatever a corpus says of it.
         vad: "on" for a voice detector before the model, the folder of one, or "off".
-        own_lm: The `lm`, `lm_weight` and `word_bonus` of every search that does not say otherwise. A search
+        own_lm: The `lm`, its weights and the `beam` of every search that does not say otherwise. A search
             goes without them if it has `lm=None` or `beam=1`, or if it streams.
 
     Attributes:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from asrkit.training._callbacks import Run
 
 _ORDER, _ORDER_BY_CHARACTER = 4, 6
-_TUNING_SECONDS = 20 * 60  # Each pair of weights takes a beam search. Two numbers need no more speech.
+_CTC_BEAM = 16  # Its paths cost no pass through a network, and letters need more of them than words do.
+_TUNING_SECONDS = 10 * 60  # Each pair of weights takes a beam search. Two numbers need no more speech.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,11 +117,14 @@ def _build_and_tune(run: "Run", sentences: Iterator[str], arpa: Path, metric: st
     device = "cpu" if str(run.config.devices).startswith("cpu") else "auto"
     train_ngram_model(sentences, arpa, order=order, language=run.config.tokenizer.language)
     recognizer = inference.load(run.config.run_dir, trust_code=True, device=device, vad="off", own_lm=False)
-    tuning = inference.tune_lm(recognizer, prepared_corpus(_sample(run.dev_corpora)), arpa, hedge=True)
+    beam = _CTC_BEAM if next(iter(run.model.heads)) == "ctc" else None
+    dev = prepared_corpus(_sample(run.dev_corpora))
+    tuning = inference.tune_lm(recognizer, dev, arpa, hedge=True, beam=beam)
     without, with_it = (getattr(each, metric) for each in (tuning.without_lm, tuning.evaluation.score))
     return {
         "lm_weight": tuning.lm_weight,
         "word_bonus": tuning.word_bonus,
+        "beam": beam,
         "prompt": next(iter(run.model.heads.values())).prompt_options(),
         "dev": {"metric": metric, "without": without, "with_it": with_it},
     }
