@@ -105,6 +105,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     from_scratch = [*ASRKIT, "train", "--config", "an4/fastconformer_tdt", f"run_dir={folder / 'an4'}"]
     finetune = [*ASRKIT, "finetune", WHISPER, SPEECHOCEAN, "--out", folder / "finetune", "--minutes", minutes]
+    finetune.append("finetune.beam=1")  # As transformers is scored.
     measures = {
         "an4": lambda: watch(from_scratch, folder / "an4"),
         "finetune": lambda: watch(finetune, folder / "finetune"),
