@@ -3,6 +3,7 @@
 from asrkit.config._data import CorpusSettings, DataSettings
 from asrkit.config._devices import DeviceRequest, parse_devices
 from asrkit.config._dump import differences, dump_config
+from asrkit.config._finetune import FinetuneSettings, LoRASettings, TopSettings
 from asrkit.config._leaves import leaves
 from asrkit.config._load import load_config
 from asrkit.config._marks import PATHS, is_marked
@@ -17,10 +18,7 @@ from asrkit.config._schema import (
     CallbackSettings,
     ClusterSettings,
     Config,
-    FinetuneSettings,
-    LoRASettings,
     OptimizerSettings,
-    TopSettings,
     TrainSettings,
 )
 from asrkit.config._section import Mark
