@@ -76,10 +76,11 @@ def tune_lm(
             by_words = error_unit(each.reference for each in result.hypotheses) == "wer"
             return (score.wer, score.cer) if by_words else (score.cer, score.wer)
 
-        found = [best_weights(errors), (0.0, 0.0)]
-        if hedge and errors(*(middle := middle_weights(scores))) < errors(0.0, 0.0):
-            found = [middle]
-        weight, bonus = min(found, key=lambda pair: errors(*pair))
+        best, without = best_weights(errors), (0.0, 0.0)
+        if hedge:
+            middle = middle_weights(scores)  # Before `without` is among them.
+            best = middle if errors(*middle) < errors(*without) else best
+        weight, bonus = min(best, without, key=lambda pair: errors(*pair))
         evaluation = run(lm_weight=weight, word_bonus=bonus)
     return LmTuning(lm_weight=weight, word_bonus=bonus, evaluation=evaluation, without_lm=scores[0.0, 0.0])
 
